@@ -1,9 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(overlap VERSION 0.1.0 LANGUAGES C CXX
+project(overlap VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Measures how much communication hides behind compute")
 
 option(OVERLAP_TESTS "Build the tests and the benchmarks' peers" OFF)
 option(OVERLAP_CUDA "Build the CUDA back end where the toolkit and NCCL are found" ON)
+set(OVERLAP_CUDA_ARCHITECTURES "" CACHE STRING "The GPUs to compile for; empty for all that are supported")
 option(OVERLAP_WERROR "Treat compiler warnings as errors" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
@@ -17,7 +18,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 
-foreach(folder support program collectives workloads traces results backends profiler planner reports launch)
+foreach(folder support job program collectives workloads traces results backends profiler planner reports launch)
   add_subdirectory(${folder})
 endforeach()
 

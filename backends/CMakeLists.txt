@@ -5,14 +5,10 @@ target_include_directories(overlap_plugin_header INTERFACE
                            $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                            $<INSTALL_INTERFACE:include>)
 
-# Not through pkg-config, which would ask for hwloc's own private dependencies.
-find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
-find_library(HWLOC_LIBRARY hwloc REQUIRED)
-overlap_folder(backends USES program traces PRIVATE ${HWLOC_LIBRARY} ${CMAKE_DL_LIBS})
-target_include_directories(overlap_backends SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
+overlap_folder(backends USES job program traces PARTS lowering */declared PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(overlap_backends PUBLIC overlap::plugin)
 target_compile_options(overlap_backends PRIVATE -fopenmp-simd)
-target_compile_definitions(overlap_backends PRIVATE OVERLAP_LIBDIR="${OVERLAP_LIBDIR}")
+target_compile_definitions(overlap_backends PRIVATE OVERLAP_CUDA_FOLDERS="$<TARGET_PROPERTY:CUDA_FOLDERS>")
 
 # Each back end is loaded at run time, so a command pays only for the libraries that it uses.
 add_subdirectory(cpu)

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "program/basic_ops.h"
+#include "program/model_ops.h"
 
 /// What a back end has to be able to do. Every op is lowered to these calls on device addresses.
 namespace overlap::backends {
@@ -45,6 +46,17 @@ struct CopyCall {
 };
 
 using LocalCall = std::variant<GemmCall, KernelCall, CopyCall>;
+
+/// Causal attention in one piece, for a back end that has a kernel for it. Each matrix has a row
+/// per token, with the heads side by side. Without `d_out` it is the forward pass.
+struct AttentionCall {
+  DType dtype = DType::bf16;
+  op::AttentionShape shape;
+  Matrix q, k, v, out, d_out, dq, dk, dv;
+  std::byte* log_sums = nullptr;  ///< fp32, by sequence, head and token
+  std::byte* scratch = nullptr;
+  std::int64_t scratch_bytes = 0;
+};
 
 struct CommCall {
   op::Primitive primitive = op::Primitive::all_reduce;

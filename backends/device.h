@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "backends/calls.h"
-#include "backends/job.h"
 #include "backends/recorder.h"
 #include "backends/tuning.h"
+#include "job/job.h"
 #include "program/program.h"
 
 namespace overlap::backends {
@@ -38,6 +38,14 @@ class Stream {
  public:
   virtual ~Stream() = default;
   virtual Prepared prepare(const LocalCall& call) = 0;
+  /// For a device with `fused_attention`. Throws, with the reason, where it declines this one.
+  virtual Prepared prepare_whole(const AttentionCall& /*call*/) {
+    throw std::logic_error("no fused attention");
+  }
+  /// Whether its settings ask for work to be recorded once, and then launched as one.
+  virtual bool replays() const { return false; }
+  /// Only where it `replays`. `work` must have run before.
+  virtual Prepared capture(const Prepared& work) { return work; }
   /// `work` must outlive its run.
   virtual void launch(const Prepared& work, Tag tag) = 0;
   virtual void record(Event& event) = 0;
@@ -53,16 +61,26 @@ class Gate {
   /// Where one stream must learn of the opening from the other, `first` has the head start.
   virtual void close(Stream& first, Stream& second) = 0;
   virtual void open() = 0;
+  /// From now on it also waits for the group's other devices, whose hosts leave a barrier at
+  /// different times. Every rank of the job calls it.
+  virtual void align_with(const Group& /*group*/) {}
   /// When it opened.
   virtual const Event& start() const = 0;
   /// How many calls may safely wait behind it.
   virtual std::int64_t capacity() const = 0;
 };
 
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
 class Communicator {
  public:
   virtual ~Communicator() = default;
   virtual Prepared prepare(const CommCall& call, Stream& stream) = 0;
+  /// How much of a Gate's capacity the call takes.
+  virtual std::int64_t weight(const CommCall& /*call*/) const { return 1; }
+  /// Memory that it has registered, where its settings ask for that; otherwise null. Every rank of
+  /// the job calls it.
+  virtual Memory allocate_registered(std::int64_t /*bytes*/) { return {}; }
 };
 
 struct DeviceInfo {
@@ -79,7 +97,15 @@ struct DeviceInfo {
   std::string caveat;        ///< what the user must know before trusting a time from this device
   std::string nearest_cpus;  ///< as "0-15,32-47"; empty where it is not known
   std::string comm_library;
+  std::int64_t comm_bytes = 0;  ///< about what that library will take for itself, once it is used
   std::map<std::string, std::string> versions;
+  std::map<std::string, std::string> libraries;  ///< the files that were loaded
+  /// The library that takes attention whole, in place of its lowered form, if there is one to ask.
+  std::string fused_attention;
+  /// The setting that puts all streams in one queue, if any. One stream's end then cannot be timed
+  /// apart from another's.
+  std::string one_queue;
+  std::string placement_doubt;  ///< why the way in which this rank got its device may not work
 };
 
 /// Clocks and throttling at one moment.
@@ -91,12 +117,10 @@ struct Condition {
 
 struct StreamOptions {
   StreamId id = StreamId::compute;
-  Tuning tuning;
+  Settings settings;
   /// Nothing will run beside it and no gate will hold it, so the caller's thread may do its work.
   bool alone = false;
 };
-
-using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 class Device {
  public:
@@ -117,9 +141,9 @@ class Device {
   virtual std::unique_ptr<Stream> make_stream(const StreamOptions& options) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
   virtual std::unique_ptr<Gate> make_gate() = 0;
-  /// Every rank of the job calls it.
+  /// Every rank of the job calls it. `alone` is as in StreamOptions.
   virtual std::unique_ptr<Communicator> make_communicator(const Group& group,
-                                                          const Tuning& tuning) = 0;
+                                                          const Settings& settings, bool alone) = 0;
   virtual Recorder& recorder() = 0;
 
   /// A named range for outside profilers.

@@ -13,8 +13,8 @@ std::vector<std::string> backend_names();
 /// Why a back end cannot run on this host. Empty where it can.
 std::string obstacle_to(const std::string& backend);
 
-/// Opens this rank's device. `backend` may be "auto", which is cuda where the host has an NVIDIA
-/// GPU, even one that cannot be used: that is an error, never a silent turn to the CPU.
+/// Opens this rank's device. `backend` may be "auto", which is a GPU's wherever the job has
+/// one, even one that cannot be used: that is an error, never a silent turn to the CPU.
 std::unique_ptr<Device> open_device(Job& job, const std::string& backend,
                                     const DeviceOptions& options);
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "backends/calls.h"
-#include "backends/job.h"
+#include "job/job.h"
 
 namespace overlap::backends {
 

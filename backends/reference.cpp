@@ -1,7 +1,7 @@
 #include "backends/reference.h"
 
 #include "backends/kernels/host.h"
-#include "backends/lowerer.h"
+#include "backends/lowering/lowerer.h"
 
 namespace overlap::backends {
 namespace {

@@ -1,29 +1,65 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
+#include <vector>
+
+#include "program/basic_ops.h"
+#include "support/json.h"
 
 namespace overlap::backends {
 
-/// How the CPU's communication thread waits for MPI.
-enum class Wait {
-  adaptive,  ///< spins while compute is idle; otherwise sleeps between polls
-  spin,
-  yield,
-  blocking,  ///< MPI's blocking calls
+struct DeviceInfo;
+
+/// Everything that governs overlap and that a user can change, by Knob key. A setting that is at
+/// its default is absent.
+struct Settings {
+  std::map<std::string, std::string> changed;
+
+  /// Empty, or 0, at the default.
+  std::string text(const std::string& key) const;
+  int number(const std::string& key) const;
+
+  bool operator==(const Settings&) const = default;
 };
 
-/// The back ends' settings that govern overlap. Each ignores the other's. Zero or empty leaves the
-/// choice to the library.
-struct Tuning {
-  Wait wait = Wait::adaptive;
-
-  bool comm_high_priority = false;
-  int sm_target = 0;
-  int max_ctas = 0;
-  std::string algorithm;
-  std::string protocol;
-
-  bool operator==(const Tuning&) const = default;
+/// What settings are being chosen for.
+struct Tuned {
+  const DeviceInfo& device;
+  op::Primitive primitive;
 };
+
+/// One setting. Its key in Results is its flag's name, with `_` for `-`.
+struct Knob {
+  std::string key;
+  std::string help;
+  /// The first is the default, where "auto" leaves the choice to a library. None for a number.
+  std::vector<std::string> choices;
+  std::int64_t most = 0;         ///< for a number
+  int usual = 0;                 ///< a number's default; 0 leaves the choice to a library
+  bool bare = false;             ///< its flag alone means the second choice
+  bool of_run = false;           ///< only `run` and `tune` follow it
+  bool of_communicator = false;  ///< each value needs a communicator of its own
+
+  /// The values that `tune` tries, where "" is the default.
+  std::function<std::vector<std::string>(const Tuned&)> worth_trying;
+  /// The line that gives a PyTorch job this value.
+  std::function<std::string(const std::string& value, const Tuned&)> advice;
+  /// Why this value would not take effect on this rank. May be null.
+  std::function<std::string(const std::string& value, const DeviceInfo&)> obstacle;
+
+  std::string backend;  ///< filled in by `knobs`; empty where it applies to all
+
+  std::string flag() const;
+  void set(Settings& settings, const std::string& value) const;
+  /// As in Results.
+  Json value_in(const Settings& settings) const;
+};
+
+/// `worth_trying` for values that are always the same.
+inline auto always(std::vector<std::string> values) {
+  return [values = std::move(values)](const Tuned&) { return values; };
+}
 
 }  // namespace overlap::backends

@@ -63,6 +63,16 @@ def estimate(samples: Sequence[float]) -> Estimate:
     return Estimate(statistics.fmean(samples), means[50], means[-51])
 
 
+def interleaved(
+    ours: Callable[[], Document], peer: Callable[[], Document], pairs: int
+) -> list[tuple[Document, Document]]:
+    """Pairs of whole results, each side first in turn."""
+    runs = [
+        {side: side() for side in ((ours, peer) if i % 2 else (peer, ours))} for i in range(pairs)
+    ]
+    return [(run[ours], run[peer]) for run in runs]
+
+
 def paired_ratio(ours: Callable[[], float], peer: Callable[[], float], pairs: int) -> Estimate:
     """The geometric mean of ours / peer over interleaved pairs, each side first in turn."""
     logs = []

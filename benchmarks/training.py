@@ -5,10 +5,9 @@ Run it with a Python that has torch.
 
 import json
 import sys
-from collections.abc import Callable
 from functools import partial
 
-from common import ROOT, Document, estimate, measure, output, report
+from common import ROOT, Document, estimate, interleaved, measure, output, report
 
 ONE_THREAD = ("--backend", "cpu", "--threads", 1)
 PAIRS = 8
@@ -19,16 +18,6 @@ def pytorch(what: str) -> Document:
         output(sys.executable, ROOT / "benchmarks/peers/pytorch.py", what)
     )
     return figures
-
-
-def interleaved(
-    ours: Callable[[], Document], peer: Callable[[], Document], pairs: int
-) -> list[tuple[Document, Document]]:
-    """Pairs of whole results, each side first in turn."""
-    runs = [
-        {side: side() for side in ((ours, peer) if i % 2 else (peer, ours))} for i in range(pairs)
-    ]
-    return [(run[ours], run[peer]) for run in runs]
 
 
 def step() -> None:

@@ -39,11 +39,12 @@ function(overlap_target target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 endfunction()
 
-# overlap_folder(NAME [USES folders...] [PUBLIC libraries...] [PRIVATE libraries...])
-# Builds every .cpp file of the current folder into overlap_NAME.
+# overlap_folder(NAME [USES folders...] [PARTS subfolders...] [PUBLIC libraries...] [PRIVATE libraries...])
+# Builds every .cpp file of the current folder and of its parts into overlap_NAME.
 function(overlap_folder name)
-  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(arg "" "" "USES;PARTS;PUBLIC;PRIVATE" ${ARGN})
+  list(TRANSFORM arg_PARTS APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${arg_PARTS})
   list(TRANSFORM arg_USES PREPEND overlap_)
   add_library(overlap_${name} SHARED ${sources})
   overlap_target(overlap_${name})

@@ -7,19 +7,10 @@
 #include <cstring>
 #include <filesystem>
 
+#include "job/launcher.h"
 #include "support/error.h"
 
 namespace overlap::launch {
-
-bool on_terminal() {
-  if (const char* told = std::getenv(kTerminalVariable)) return told == std::string_view("1");
-  if (isatty(STDERR_FILENO) != 0) return true;
-  if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return false;
-  std::error_code ignored;
-  const auto target =
-      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/2", getppid()), ignored);
-  return target.string().starts_with("/dev/pts/");
-}
 
 void Console::answer(const Json& document) {
   if (muted) return;

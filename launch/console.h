@@ -36,10 +36,4 @@ class Console {
   std::atomic<std::size_t> answered_ = 0;  // bytes of the summary
 };
 
-/// Whether standard error reaches a person. A launcher puts a pipe in between, so a rank is told
-/// by the process that started it, or else asks about its launcher.
-bool on_terminal();
-
-inline constexpr const char* kTerminalVariable = "OVERLAP_TERMINAL";
-
 }  // namespace overlap::launch

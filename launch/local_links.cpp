@@ -33,8 +33,8 @@ Json measure_links(Session& session, profiler::Rig& rig, const Program& step) {
       cases.push_back(result.figures);
     }
   }
-  const auto hosts = static_cast<std::size_t>(
-      backends::sum_over_ranks(session.job, session.job.local_rank == 0 ? 1 : 0));
+  const auto hosts =
+      static_cast<std::size_t>(sum_over_ranks(session.job, session.job.local_rank == 0 ? 1 : 0));
   const Json document{{"environment",
                        {{"backend", session.device->info().backend},
                         {"ranks", session.job.size},

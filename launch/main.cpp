@@ -24,7 +24,8 @@ int main(int count, char** arguments) {
   using namespace overlap;
   launch::Console console;
   try {
-    console.muted = launch::Launcher::detect().rank != 0;
+    prefer_own_mpi();
+    console.muted = Launcher::detect().rank != 0;
     return static_cast<int>(launch::run_program(count, arguments, console));
   } catch (const std::exception& exception) {
     // A launcher ends the job when the first rank leaves, so the one that speaks must be first.

@@ -2,17 +2,18 @@
 
 #include "backends/loader.h"
 #include "backends/plugins.h"
+#include "job/solo_job.h"
 #include "support/text.h"
 
 namespace overlap::launch {
 namespace {
 
 /// Different sizes would hang MPI or NCCL, or give one rank wrong data.
-void require_same_arguments(backends::Job& job, const Invocation& invocation) {
+void require_same_arguments(Job& job, const Invocation& invocation) {
   const std::string own =
       printable("overlap " OVERLAP_VERSION " " + join(invocation.arguments, " "));
   const std::string first = job.broadcast(own, 0);
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (own == first) return;
     throw bad_input("started as '{}', but rank 0 as '{}'. All ranks need the same arguments.", own,
                     first);
@@ -42,7 +43,7 @@ void MeasuringCommand::declare(Flags& flags) {
                device_options_.share_gpu);
 }
 
-std::unique_ptr<backends::Device> MeasuringCommand::open_device(backends::Job& job) {
+std::unique_ptr<backends::Device> MeasuringCommand::open_device(Job& job) {
   return backends::open_device(job, backend_, device_options_);
 }
 
@@ -81,11 +82,12 @@ Exit MeasuringCommand::run(const Invocation& invocation) {
   if (!launcher.started_ranks() && (ranks_.value_or(1) > 1 || launches_ > 1))
     return start_ranks(invocation);
   launcher.require_usable();
-  MpiJob job(launcher, timeout_s_);
+  // A plug-in may call MPI from threads of its own.
+  MpiJob job(launcher, timeout_s_, plugins_.empty() ? mpi_callers() : MpiJob::Callers::any);
   return run_in(job, invocation);
 }
 
-Exit MeasuringCommand::run_in(WatchedJob& job, const Invocation& invocation) {
+Exit MeasuringCommand::run_in(Job& job, const Invocation& invocation) {
   invocation.console.muted = job.rank != 0;
   Session session(job, invocation);
   try {
@@ -95,7 +97,7 @@ Exit MeasuringCommand::run_in(WatchedJob& job, const Invocation& invocation) {
       plan(session);
     } catch (const Error& error) {
       if (error.status() != Exit::bad_input) throw;  // planning may measure, and fail on one rank
-      throw backends::AgreedError(error);
+      throw AgreedError(error);
     }
     session.begin(base_dir_);
     const Exit status = measure(session);
@@ -103,8 +105,7 @@ Exit MeasuringCommand::run_in(WatchedJob& job, const Invocation& invocation) {
     return status;
   } catch (const std::exception& exception) {
     const Error error = as_error(exception);
-    if (job.size > 1 && dynamic_cast<const backends::AgreedError*>(&exception) == nullptr)
-      job.fail(error);
+    if (job.size > 1 && dynamic_cast<const AgreedError*>(&exception) == nullptr) job.fail(error);
     session.abandon(error.what());
     invocation.console.notice(error.what());
     return error.status();
@@ -112,10 +113,10 @@ Exit MeasuringCommand::run_in(WatchedJob& job, const Invocation& invocation) {
 }
 
 void MeasuringCommand::join_ranks(Session& session, const Invocation& invocation) {
-  WatchedJob& job = session.job;
-  backends::agree(job, [] {});  // with the ranks in refuse_arguments
+  Job& job = session.job;
+  agree(job, [] {});  // with the ranks in refuse_arguments
   require_same_arguments(job, invocation);
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (const Launcher launcher = Launcher::detect(); launcher.size != job.size) {
       throw bad_input(
           "{} started {}, but MPI connected {}. Use the launcher of the MPI that this program was "
@@ -145,8 +146,8 @@ Exit refuse_arguments(const Error& error, Console& console) {
   }
   MpiJob job(launcher, 60);
   try {
-    backends::agree(job, [&] { throw error; });
-  } catch (const backends::AgreedError& agreed) {
+    agree(job, [&] { throw error; });
+  } catch (const AgreedError& agreed) {
     console.notice(agreed.what());
   }
   return error.status();

@@ -22,7 +22,8 @@ class MeasuringCommand : public Command {
 
   /// Without one it runs without MPI, too.
   virtual bool needs_device() const { return true; }
-  virtual std::unique_ptr<backends::Device> open_device(backends::Job& job);
+  virtual MpiJob::Callers mpi_callers() const { return MpiJob::Callers::one_at_a_time; }
+  virtual std::unique_ptr<backends::Device> open_device(Job& job);
 
   /// Refuses a job of one rank.
   static void require_peers(const Session& session);
@@ -34,7 +35,7 @@ class MeasuringCommand : public Command {
 
  private:
   Exit start_ranks(const Invocation& invocation) const;
-  Exit run_in(WatchedJob& job, const Invocation& invocation);
+  Exit run_in(Job& job, const Invocation& invocation);
   void join_ranks(Session& session, const Invocation& invocation);
 
   int launches_ = 1;

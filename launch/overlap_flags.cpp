@@ -1,5 +1,7 @@
 #include "launch/overlap_flags.h"
 
+#include <cmath>
+
 #include "support/text.h"
 #include "support/units.h"
 
@@ -11,8 +13,9 @@ std::string OverlapCase::label() const {
 }
 
 Program OverlapCase::program(const profiler::Settings& settings) const {
-  return workloads::gemms_beside(shape, *collective, message,
-                                 {settings.comm_first, settings.chunks});
+  return workloads::gemms_beside(
+      shape, *collective, message,
+      {settings.text("order") == "comm-first", std::max(settings.number("chunks"), 1)});
 }
 
 results::OverlapSubject OverlapCase::subject(const profiler::Settings& settings,
@@ -22,7 +25,7 @@ results::OverlapSubject OverlapCase::subject(const profiler::Settings& settings,
           .count = message.count,
           .bytes = message.count * size_of(message.dtype),
           .group_size = message.ranks,
-          .bus_factor = collective->bus_factor(message.ranks),
+          .bus_factor = message.ranks == 1 ? NAN : collective->bus_factor(message.ranks),
           .seq_len = shape.seq_len,
           .d_model = shape.d_model,
           .layers = shape.layers,
@@ -46,6 +49,8 @@ void OverlapFlags::declare(Flags& flags, const std::string& time_help) {
   flags.integer("--layers", "Linear layers (3)", layers_, 1, 4096);
   declare_dtype(flags, dtype_, "bf16");
   groups_.declare(flags);
+  flags.toggle("--loopback", "One rank sends to itself: what that costs GEMMs, with no link",
+               loopback_);
   flags.group = "Measuring";
   flags.integer("--warmup", "Iterations before any is timed (3)", options.warmup, 0, 100'000);
   flags.integer("--active", "Traced iterations; 0 for no trace (2)", options.active, 0, 1000);
@@ -55,10 +60,30 @@ void OverlapFlags::declare(Flags& flags, const std::string& time_help) {
   declare_settings(flags, settings);
 }
 
+void OverlapFlags::settle_ranks(const Job& job) {
+  if (!loopback_ && job.size == 1) {
+    throw bad_input(
+        "a collective needs at least 2 ranks, and this job has 1. Use mpirun -n 2, srun --mpi=pmix "
+        "-n 2, or --ranks 2. With one GPU, --loopback shows what communication kernels cost "
+        "GEMMs.");
+  }
+  if (!loopback_) return;
+  if (job.size > 1)
+    throw bad_input("--loopback is for one rank, and this job has {}. Leave one of them out.",
+                    job.size);
+  for (const std::string& name : collectives_) {
+    if (name == "all" || collectives::find(name).name != "sendrecv")
+      throw bad_input("--loopback measures sendrecv. On one rank, {} is only a copy.",
+                      name == "all" ? "any other collective" : printable(name));
+  }
+  collectives_ = {"sendrecv"};
+}
+
 void OverlapFlags::plan(Session& session, int copies) {
+  settle_ranks(session.job);
   backends::Device& device = *session.device;
   const bool small = device.info().is_host;
-  backends::agree(session.job, [&] { profiler::require_effective(settings, device.info()); });
+  agree(session.job, [&] { profiler::require_effective(settings, device.info()); });
   group = groups_.resolve(session);
   const workloads::GemmShape shape{dtype_.value_or(DType::bf16),
                                    seq_len_.value_or(small ? 256 : 8192),

@@ -29,10 +29,13 @@ class OverlapFlags {
 
   profiler::OverlapOptions options;
   profiler::Settings settings;
-  backends::Group group;
+  Group group;
   std::vector<OverlapCase> cases;
 
  private:
+  void settle_ranks(const Job& job);
+
+  bool loopback_ = false;
   std::vector<std::string> collectives_;
   std::vector<std::int64_t> counts_;
   std::optional<DType> dtype_;

@@ -110,8 +110,17 @@ void Prediction::calibrate(Session& session, profiler::Rig& rig, DType dtype) {
   if (hardware_.dtypes.contains(dtype) && !recalibrate_) return;
   session.progress("calibrating");
   std::vector<Program> steps;
-  for (const workloads::Training& step : workloads::calibration_steps(dtype, for_cpu_))
+  for (workloads::Training& step : workloads::calibration_steps(dtype, for_cpu_)) {
+    step.fused_attention = !session.device->info().fused_attention.empty();
     steps.push_back(workloads::training_step(step));
+    // Attention is fitted in one form, and fused kernels are not used with dropout.
+    const auto keep_all = [](auto& work) {
+      if constexpr (requires { work.log_sums; }) {
+        if (work.log_sums) work.dropout = {};
+      }
+    };
+    for (Op& op : steps.back().ops) std::visit(keep_all, op.work);
+  }
   const auto seconds = profiler::time_in_turns(rig, steps);
   std::vector<planner::Observation> observations;
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -145,10 +154,10 @@ planner::OpCost Prediction::benchmark(Session& session, profiler::Rig& rig,
 }
 
 planner::Machine Prediction::machine(Session& session, const workloads::Training& training,
-                                     Mode how, const backends::Tuning& tuning) {
+                                     Mode how, const profiler::Settings& settings) {
   planner::OpCost cost;
   if (is_local()) {
-    profiler::Rig rig(session.job, *session.device, backends::Group::whole(session.job), tuning);
+    profiler::Rig rig(session.job, *session.device, Group::whole(session.job), settings);
     how == Mode::benchmark ? void(cost = benchmark(session, rig, training))
                            : calibrate(session, rig, training.dtype);
     const bool own_links = training.parallel != workloads::Parallel::none && session.job.size > 1 &&
@@ -191,7 +200,7 @@ void fit_to_budget(workloads::Training& training, const planner::Machine& machin
   planner::CheckpointPlanner planner = make_planner(training, machine);
   const planner::Plan* plan = planner.best(budget_bytes);
   if (plan == nullptr) {
-    throw backends::AgreedError(
+    throw AgreedError(
         bad_input("no checkpoint plan fits --budget {}. The least that would do is {} MiB.",
                   format_bytes(budget_bytes), ceil_div(planner.smallest().peak_bytes, kMiB)));
   }

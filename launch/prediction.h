@@ -24,7 +24,7 @@ class Prediction {
   int ranks() const { return ranks_; }
 
   planner::Machine machine(Session& session, const workloads::Training& training, Mode how,
-                           const backends::Tuning& tuning);
+                           const profiler::Settings& settings);
   /// Of the last Machine.
   const planner::Hardware& hardware() const { return hardware_; }
   std::vector<std::string> assumptions(const planner::Machine& machine, Mode how) const;

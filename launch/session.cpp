@@ -8,7 +8,7 @@
 
 namespace overlap::launch {
 
-Session::Session(WatchedJob& ranks, const Invocation& invocation)
+Session::Session(Job& ranks, const Invocation& invocation)
     : job(ranks),
       console(invocation.console),
       first_document_(results::new_document(invocation.command)) {
@@ -20,13 +20,15 @@ Session::~Session() { job.on_last_words(nullptr); }
 void Session::begin(const std::filesystem::path& base) {
   Json environment{{"backend", "none"}, {"ranks", job.size}};
   if (device) {
-    const std::string caveat = backends::first_text(job, device->info().caveat);
-    if (!caveat.empty()) notice(caveat);
+    for (const std::string& own : {device->info().caveat, device->info().placement_doubt}) {
+      if (const std::string text = first_text(job, own); !text.empty()) notice(text);
+    }
     environment = profiler::describe_environment(job, *device, MpiJob::library_version());
   }
+  pass_on_notices();
   environment["launcher"] = Launcher::detect().name;
   first_document_["environment"] = std::move(environment);
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (job.rank == 0) folder_ = std::make_unique<RunFolder>(base, std::move(first_document_));
   });
   job.on_last_words([this](const std::string& message) { abandon(message); });
@@ -45,7 +47,7 @@ void Session::progress(const std::string& detail) {
 
 std::string Session::from_first_rank(const std::function<std::string()>& read) {
   std::string text;
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (job.rank == 0) text = read();
   });
   return job.broadcast(std::move(text), 0);
@@ -58,9 +60,14 @@ void Session::notice(const std::string& text) {
   first_document_["notices"].push_back(text);
 }
 
+void Session::pass_on_notices() {
+  for (const std::string& text : std::exchange(job.notices, {})) notice(text);
+}
+
 void Session::add_case(Json result) {
+  pass_on_notices();
   job.set_phase("saving the results");
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (folder_) folder_->add_case(std::move(result));
   });
 }
@@ -72,7 +79,7 @@ void Session::set(const std::string& key, Json value) {
 
 void Session::write_files(
     const std::function<void(const std::filesystem::path&, const Json&)>& write) {
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (folder_) write(folder_->path(), folder_->document());
   });
 }
@@ -88,7 +95,7 @@ std::vector<std::string> Session::write_traces(const traces::Timeline& timeline,
     paths.push_back(folder / traces::trace_file_name(rank, label));
     if (rank > 0 && job.rank == rank) job.send(0, own);
     const std::string bytes = rank > 0 && job.rank == 0 ? job.receive(rank) : own;
-    backends::agree(job, [&] {
+    agree(job, [&] {
       if (!folder_) return;
       std::error_code ignored;  // the write then fails, with the cause
       std::filesystem::create_directory(folder_->path() / folder, ignored);
@@ -110,15 +117,16 @@ void Session::fail_at_end(const std::string& message) {
 }
 
 void Session::finish() {
+  pass_on_notices();
   job.set_subject("");
   job.set_phase("saving the results");
-  backends::agree(job, [&] {
+  agree(job, [&] {
     if (!folder_) return;
     folder_->finish(failure_);
     if (!answered_.exchange(true)) console.answer(folder_->document());
   });
   job.on_last_words(nullptr);
-  if (failure_) throw backends::AgreedError(run_failure("{}", *failure_));
+  if (failure_) throw AgreedError(run_failure("{}", *failure_));
 }
 
 void Session::abandon(const std::string& error) {

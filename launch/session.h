@@ -6,8 +6,8 @@
 #include <set>
 
 #include "backends/device.h"
+#include "job/mpi_job.h"
 #include "launch/command.h"
-#include "launch/mpi_job.h"
 #include "launch/run_folder.h"
 #include "traces/timeline.h"
 
@@ -17,12 +17,12 @@ namespace overlap::launch {
 /// the same calls; only rank 0 prints and writes, so no file system has to be shared.
 class Session {
  public:
-  Session(WatchedJob& ranks, const Invocation& invocation);
+  Session(Job& ranks, const Invocation& invocation);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  WatchedJob& job;
+  Job& job;
   Console& console;
   std::unique_ptr<backends::Device> device;  ///< null where a command only predicts
 
@@ -54,6 +54,8 @@ class Session {
   void abandon(const std::string& error);
 
  private:
+  void pass_on_notices();
+
   Json first_document_;
   std::unique_ptr<RunFolder> folder_;  // on rank 0, once begun
   std::set<std::string> noticed_;

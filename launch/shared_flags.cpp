@@ -12,17 +12,21 @@ void declare_dtype(Flags& flags, std::optional<DType>& target, const std::string
 void declare_settings(Flags& flags, profiler::Settings& target, bool backend_only) {
   flags.group = "Settings";
   for (const profiler::Knob& knob : profiler::knobs()) {
-    if (backend_only && knob.backend.empty()) continue;
+    if (backend_only && knob.of_run) continue;
     std::string help = (knob.backend.empty() ? "" : knob.backend + ": ") + knob.help;
     if (!knob.choices.empty()) {
       help += fmt::format(": {} (default), {}", knob.choices[0],
                           join({knob.choices.begin() + 1, knob.choices.end()}, ", "));
     }
-    flags.add(knob.flag(), knob.choices.empty() ? "N" : "NAME", help, [&](const std::string& text) {
-      knob.set(target, static_cast<int>(knob.choices.empty()
-                                            ? Flags::parse_integer(text, knob.flag(), 1, knob.most)
-                                            : choose(knob.flag(), text, knob.choices)));
-    });
+    const auto set = [&](const std::string& text) {
+      knob.set(target, knob.choices.empty()
+                           ? std::to_string(Flags::parse_integer(text, knob.flag(), 1, knob.most))
+                       : knob.bare && text.empty()
+                           ? knob.choices[1]
+                           : knob.choices[choose(knob.flag(), text, knob.choices)]);
+    };
+    flags.add(knob.flag(), knob.choices.empty() ? "N" : "NAME", help, set,
+              knob.bare ? Flag::Takes::optional : Flag::Takes::one);
   }
 }
 
@@ -36,9 +40,9 @@ void GroupFlags::declare(Flags& flags) {
             });
 }
 
-backends::Group GroupFlags::resolve(Session& session) const {
-  const backends::Job& job = session.job;
-  const auto group = backends::Group::of(job.rank, job.size, size.value_or(job.size), strided);
+Group GroupFlags::resolve(Session& session) const {
+  const Job& job = session.job;
+  const auto group = Group::of(job.rank, job.size, size.value_or(job.size), strided);
   session.set("groups", {{"count", group.count},
                          {"size", group.size},
                          {"layout", strided ? "strided" : "consecutive"}});
@@ -55,7 +59,7 @@ const collectives::Collective& find_collective(const std::string& name,
   return collective;
 }
 
-collectives::Message message_for(const backends::Group& group, DType dtype, std::int64_t count) {
+collectives::Message message_for(const Group& group, DType dtype, std::int64_t count) {
   return {.dtype = dtype,
           .count = count,
           .rank = group.rank,

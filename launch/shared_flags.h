@@ -12,7 +12,7 @@ namespace overlap::launch {
 
 void declare_dtype(Flags& flags, std::optional<DType>& target, const std::string& default_text);
 
-/// Every knob, or with `backend_only` those that do not change the Program.
+/// Every knob, or with `backend_only` those that any command follows.
 void declare_settings(Flags& flags, profiler::Settings& target, bool backend_only = false);
 
 struct GroupFlags {
@@ -21,7 +21,7 @@ struct GroupFlags {
 
   void declare(Flags& flags);
   /// Also records the groups in the session's results.
-  backends::Group resolve(Session& session) const;
+  Group resolve(Session& session) const;
 };
 
 /// Refuses a plug-in that was written for another back end.
@@ -29,6 +29,6 @@ const collectives::Collective& find_collective(const std::string& name,
                                                const backends::Device& device);
 
 /// The first message of a launch in this group.
-collectives::Message message_for(const backends::Group& group, DType dtype, std::int64_t count);
+collectives::Message message_for(const Group& group, DType dtype, std::int64_t count);
 
 }  // namespace overlap::launch

@@ -63,8 +63,7 @@ std::vector<workloads::Training> TrainingFlags::resolve(Session& session,
                                                         const TrainingDefaults& defaults,
                                                         bool for_cpu, int ranks) {
   if (session.device) {
-    backends::agree(session.job,
-                    [&] { profiler::require_effective(settings, session.device->info()); });
+    agree(session.job, [&] { profiler::require_effective(settings, session.device->info()); });
   } else {
     profiler::refuse_for_profile(settings);
   }
@@ -99,7 +98,8 @@ std::vector<workloads::Training> TrainingFlags::resolve(Session& session,
       .parallel = parallel,
       .rank = session.job.rank % ranks,
       .ranks = ranks,
-      .attention_block = workloads::attention_block(for_cpu)};
+      .attention_block = workloads::attention_block(for_cpu),
+      .fused_attention = session.device && !session.device->info().fused_attention.empty()};
   workloads::require_modelled(training);
   training.hyper.lr = lr_.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {

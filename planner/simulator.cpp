@@ -120,7 +120,7 @@ Json predicted_figures(const Program& program, const Machine& machine, const Sim
   figures.update(results::memory_figures(program, machine.workspace_bytes));
   if (s.comm_s == 0) return figures;
   const Json three_way = results::overlap_figures(
-      {{s.compute_s}, {s.comm_s}, {s.both_s}, {s.compute_beside_s}, {s.comm_beside_s}});
+      {{s.compute_s}, {s.comm_s}, {s.both_s}, {s.compute_beside_s}, {s.comm_beside_s}}, true);
   for (const char* key :
        {"compute_s", "comm_s", "both_s", "hidden_share", "efficiency", "exposed_s"})
     figures[key] = three_way[key];

@@ -1,1 +1,1 @@
-overlap_folder(profiler USES backends traces results)
+overlap_folder(profiler USES backends traces results PARTS doctor tune)

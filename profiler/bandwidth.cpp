@@ -34,13 +34,18 @@ std::int64_t rotation(const SizeSweep& sweep, std::int64_t bytes, std::int64_t i
 
 BandwidthResult measure_bandwidth(Executable& executable, std::int64_t calls,
                                   const BandwidthOptions& options) {
-  backends::Job& job = executable.rig().job;
+  Job& job = executable.rig().job;
   const std::int64_t ops_per_call = std::ssize(executable.program().ops) / calls;
   const Phase phase(executable.rig(), "timing back-to-back calls");
   // nccl-tests makes one call before each timing, whatever -w says.
-  const double first_s = backends::max_over_ranks(job, executable.run_back_to_back(ops_per_call));
+  // That one may connect the ranks, which says nothing of how long the others will take.
+  executable.run_back_to_back(ops_per_call);
+  const double first_s = executable.rig().device.info().is_host
+                             ? 0
+                             : max_over_ranks(job, executable.run_back_to_back(ops_per_call));
   // A GPU shows no progress until it is waited for, so a very long timing goes in batches.
-  const auto batch = static_cast<std::int64_t>(std::clamp(job.timeout_s / 4 / first_s, 1.0, 1e9));
+  const auto batch =
+      static_cast<std::int64_t>(std::clamp(job.timeout_s / 4 / (first_s + 1e-9), 1.0, 1e9));
   const auto time_calls = [&](std::int64_t count) {
     double seconds = 0;
     for (; count > 0; count -= batch)
@@ -53,23 +58,23 @@ BandwidthResult measure_bandwidth(Executable& executable, std::int64_t calls,
   BandwidthResult result;
   switch (options.average) {
     case Average::first_rank:
-      result.time_s = backends::sum_over_ranks(job, job.rank == 0 ? own : 0);
+      result.time_s = sum_over_ranks(job, job.rank == 0 ? own : 0);
       break;
     case Average::mean:
-      result.time_s = backends::sum_over_ranks(job, own) / job.size;
+      result.time_s = sum_over_ranks(job, own) / job.size;
       break;
     case Average::min:
-      result.time_s = -backends::max_over_ranks(job, -own);
+      result.time_s = -max_over_ranks(job, -own);
       break;
     case Average::max:
-      result.time_s = backends::max_over_ranks(job, own);
+      result.time_s = max_over_ranks(job, own);
       break;
   }
   for (std::int64_t check = 0; check < options.checks && result.wrong.value_or(0) == 0; ++check) {
     job.set_phase("checking the results");
     executable.reset();
     executable.run_back_to_back(ops_per_call);
-    result.wrong = std::llround(backends::sum_over_ranks(job, executable.count_wrong()));
+    result.wrong = std::llround(sum_over_ranks(job, executable.count_wrong()));
   }
   return result;
 }

@@ -20,11 +20,10 @@ std::filesystem::path cache_folder() {
 DeviceCache::DeviceCache(Rig& rig, const std::string& kind) : job_(rig.job) {
   const backends::DeviceInfo& device = rig.device.info();
   // Ranks on one CPU share its caches and its memory, so their number is part of the device.
-  const Json identity{
-      OVERLAP_VERSION,        results::kMethod,
-      device.backend,         device.name,
-      device.processors,      device.versions,
-      rig.tuning().sm_target, device.is_host || device.shared ? job_.local_size : 1};
+  const Json identity{OVERLAP_VERSION,      results::kMethod,
+                      device.backend,       device.name,
+                      device.processors,    device.versions,
+                      rig.settings.changed, device.is_host || device.shared ? job_.local_size : 1};
   path_ = cache_folder() /
           fmt::format("{}-{:016x}.json", kind, std::hash<std::string>{}(compact_json(identity)));
 }

@@ -20,7 +20,7 @@ class DeviceCache {
   const std::filesystem::path& path() const { return path_; }
 
  private:
-  backends::Job& job_;
+  Job& job_;
   std::filesystem::path path_;
 };
 

@@ -7,7 +7,7 @@
 
 namespace overlap::profiler {
 
-ClockAlignment align_clocks(backends::Job& job) {
+ClockAlignment align_clocks(Job& job) {
   constexpr int exchanges = 16;
   constexpr std::int64_t now_on_common_clock = traces::kFirstTimeNs;
   const std::int64_t own_shift = now_on_common_clock - now_ns();

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/job.h"
+#include "job/job.h"
 
 namespace overlap::profiler {
 
@@ -14,6 +14,6 @@ struct ClockAlignment {
 };
 
 /// Each rank trades messages with rank 0, and trusts the quickest exchange.
-ClockAlignment align_clocks(backends::Job& job);
+ClockAlignment align_clocks(Job& job);
 
 }  // namespace overlap::profiler

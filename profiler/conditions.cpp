@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "backends/host.h"
+#include "job/host.h"
 #include "results/document.h"
 
 namespace overlap::profiler {
@@ -40,7 +40,7 @@ Json conditions_under_load(Executable& executable, Repeats repeats) {
   return all;
 }
 
-Json describe_environment(backends::Job& job, const backends::Device& device,
+Json describe_environment(Job& job, const backends::Device& device,
                           const std::string& mpi_version) {
   const backends::DeviceInfo& info = device.info();
   Json versions = info.versions;
@@ -55,7 +55,7 @@ Json describe_environment(backends::Job& job, const backends::Device& device,
             {"pci", info.pci},
             {"processors", info.processors},
             {"memory_bytes", info.memory_bytes},
-            {"affinity", backends::affinity()},
+            {"affinity", affinity()},
             {"nearest_cpus", info.nearest_cpus}};
   // A rank's own versions and settings are kept only where they are not rank 0's.
   for (const auto& [key, own] : {std::pair{"versions", versions}, {"settings", settings}}) {
@@ -72,10 +72,10 @@ Json describe_environment(backends::Job& job, const backends::Device& device,
     binding.push_back(devices.back()["affinity"]);
     devices.back().erase("affinity");
   }
-  return {{"backend", info.backend}, {"ranks", job.size},
-          {"hosts", hosts},          {"devices", devices},
-          {"binding", binding},      {"versions", versions},
-          {"settings", settings},    {"timings_meaningful", !info.shared}};
+  return {
+      {"backend", info.backend},     {"ranks", job.size},    {"hosts", hosts},
+      {"devices", devices},          {"binding", binding},   {"versions", versions},
+      {"libraries", info.libraries}, {"settings", settings}, {"timings_meaningful", !info.shared}};
 }
 
 }  // namespace overlap::profiler

@@ -10,7 +10,6 @@ namespace overlap::profiler {
 Json conditions_under_load(Executable& executable, Repeats repeats);
 
 /// The `environment` of a Results document, on rank 0.
-Json describe_environment(backends::Job& job, const backends::Device& device,
-                          const std::string& mpi_version);
+Json describe_environment(Job& job, const backends::Device& device, const std::string& mpi_version);
 
 }  // namespace overlap::profiler

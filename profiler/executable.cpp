@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/reference.h"
+#include "profiler/fused_attention.h"
 #include "program/dependencies.h"
 #include "support/clock.h"
 #include "support/text.h"
@@ -15,7 +16,7 @@ namespace {
 /// A launch that fails on one rank leaves the others waiting in work that is in flight, and
 /// unwinding would wait for that too. Only a refusal, which all ranks get, may be thrown.
 template <class F>
-void launch_or_fail(backends::Job& job, F launch) {
+void launch_or_fail(Job& job, F launch) {
   try {
     launch();
   } catch (const Error& error) {
@@ -29,10 +30,14 @@ void launch_or_fail(backends::Job& job, F launch) {
 Executable::Executable(Rig& rig, Program program)
     : rig_(rig), program_(std::move(program)), plan_(plan_memory(program_)) {
   const auto communicates = [](const Op& op) { return op.communication() != nullptr; };
-  if (std::any_of(program_.ops.begin(), program_.ops.end(), communicates)) rig.communicator();
+  for (const Op& op : program_.ops) takes_whole(rig, op);  // its check needs the memory first
+  const std::int64_t bytes = plan_.arena_bytes + kBufferAlignment;
+  if (std::any_of(program_.ops.begin(), program_.ops.end(), communicates))
+    arena_ = rig.communicator().allocate_registered(bytes);
+
   const Phase phase(rig, "allocating and preparing");
-  backends::agree(rig.job, [&] {
-    arena_ = rig.device.allocate(plan_.arena_bytes + kBufferAlignment);
+  agree(rig.job, [&] {
+    if (!arena_) arena_ = rig.device.allocate(bytes);
     for (const std::int64_t offset : plan_.offsets)
       addresses_.buffers.push_back(arena_.get() + offset);
     addresses_.wrong = reinterpret_cast<unsigned long long*>(arena_.get() + plan_.arena_bytes);
@@ -55,14 +60,19 @@ std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops,
   std::vector<Step> steps;
   for (const Op& op : ops) {
     backends::Stream& target = rig_.stream(stream.value_or(op.stream));
+    Step step{.stream = op.stream, .name = op.module + " " + op.name()};
     std::vector<backends::Prepared> calls;
-    for (const backends::Call& call : backends::lower(op, addresses_)) {
-      const auto* local = std::get_if<backends::LocalCall>(&call);
-      calls.push_back(
-          local ? target.prepare(*local)
-                : rig_.communicator().prepare(std::get<backends::CommCall>(call), target));
+    if (takes_whole(rig_, op)) {
+      calls.push_back(target.prepare_whole(*backends::attention_call(op, addresses_)));
+      step.calls = 4;  // such a kernel comes with helpers
+    } else {
+      for (const backends::Call& call : backends::lower(op, addresses_)) {
+        const auto* shared = std::get_if<backends::CommCall>(&call);
+        calls.push_back(shared ? rig_.communicator().prepare(*shared, target)
+                               : target.prepare(std::get<backends::LocalCall>(call)));
+        step.calls += shared ? rig_.communicator().weight(*shared) : 1;
+      }
     }
-    Step step{.stream = op.stream, .name = op.module + " " + op.name(), .calls = std::ssize(calls)};
     if (calls.size() == 1) {
       step.work = std::move(calls[0]);
     } else {
@@ -73,6 +83,27 @@ std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops,
     steps.push_back(std::move(step));
   }
   return steps;
+}
+
+void Executable::capture_graphs() {
+  if (!rig_.stream(StreamId::compute).replays()) return;
+  if (std::any_of(steps_.begin(), steps_.end(),
+                  [](const Step& step) { return step.waits_for != kNoOp; }))
+    throw std::logic_error("graphs of streams that wait for each other");
+  const Phase phase(rig_, "capturing graphs");
+  launch_or_fail(rig_.job, [&] {
+    for (const Step& first : steps_) {
+      const auto of_stream = [&](const Step& step) { return step.stream == first.stream; };
+      if (std::any_of(graphs_.begin(), graphs_.end(), of_stream)) continue;
+      const backends::Prepared all = [&] {
+        for (const Step& step : steps_) {
+          if (of_stream(step)) step.work();
+        }
+      };
+      graphs_.push_back({rig_.stream(first.stream).capture(all), first.stream, "graph", 1});
+    }
+  });
+  run_untimed();
 }
 
 void Executable::reset() {
@@ -88,9 +119,10 @@ void Executable::refresh() {
 
 void Executable::issue(Repeats repeats, std::int64_t first_tag,
                        const std::function<void(const Step&)>& before) {
+  const StreamId first = steps_.empty() ? StreamId::compute : steps_.front().stream;
   for (std::int64_t pass = 0; pass < std::max(repeats.compute, repeats.comm); ++pass) {
-    for (std::size_t i = 0; i < steps_.size(); ++i) {
-      const Step& step = steps_[i];
+    for (std::size_t i = 0; i < iteration().size(); ++i) {
+      const Step& step = iteration()[i];
       if (pass >= repeats.of(step.stream)) continue;
       before(step);
       backends::Stream& stream = rig_.stream(step.stream);
@@ -102,7 +134,9 @@ void Executable::issue(Repeats repeats, std::int64_t first_tag,
       if (step.done) stream.record(*step.done);
     }
     // A stream's end is marked at once, not after the other's repeats have been issued.
-    for (const StreamId id : {StreamId::compute, StreamId::comm}) {
+    // Where all streams share one queue, the one that was issued first must be marked first.
+    for (const StreamId id :
+         {first, first == StreamId::comm ? StreamId::compute : StreamId::comm}) {
       if (pass + 1 == repeats.of(id)) rig_.stream(id).record(*ends_[static_cast<int>(id)]);
     }
   }
@@ -195,21 +229,25 @@ std::int64_t reserved_bytes(const Program& program, const backends::DeviceInfo& 
   return plan_memory(program).arena_bytes + workspace_bytes(program, device);
 }
 
-void require_memory(backends::Job& job, backends::Device& device, std::int64_t bytes,
+void require_memory(Job& job, backends::Device& device, std::int64_t bytes,
                     const std::string& advice) {
   // The rank with the least room speaks for all.
   const std::int64_t free = device.free_bytes();
-  const auto shortage = static_cast<double>(bytes - free);
-  const double worst = backends::max_over_ranks(job, shortage);
+  const std::int64_t library = device.info().comm_bytes;
+  const auto shortage = static_cast<double>(bytes + library - free);
+  const double worst = max_over_ranks(job, shortage);
   if (worst <= 0) return;
   const int speaker =
-      -static_cast<int>(backends::max_over_ranks(job, shortage == worst ? -job.rank : -job.size));
+      -static_cast<int>(max_over_ranks(job, shortage == worst ? -job.rank : -job.size));
   const std::string message = fmt::format(
-      "rank {} ({}) needs {} but {} {} free{}. {}", job.rank, printable(job.host),
-      format_bytes(bytes), device.info().is_host ? "its host has" : "its GPU has",
-      format_bytes(free),
+      "rank {} ({}) needs {}{} but {} {} free{}. {}", job.rank, printable(job.host),
+      format_bytes(bytes),
+      library > 0
+          ? fmt::format(", and about {} for {},", format_bytes(library), device.info().comm_library)
+          : "",
+      device.info().is_host ? "its host has" : "its GPU has", format_bytes(free),
       device.info().is_host && job.local_size > 1 ? " for each of its ranks" : "", advice);
-  throw backends::AgreedError(Error(Exit::bad_input, job.broadcast(message, speaker)));
+  throw AgreedError(Error(Exit::bad_input, job.broadcast(message, speaker)));
 }
 
 }  // namespace overlap::profiler

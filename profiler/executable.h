@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "backends/lowering.h"
+#include "backends/lowering/lowering.h"
 #include "profiler/rig.h"
 #include "program/memory_plan.h"
 
@@ -44,6 +44,12 @@ class Executable {
   /// connect on first use, and that deadlocks behind a gate. `meanwhile` runs while the device
   /// does.
   void run_untimed(Repeats repeats = kBoth, const std::function<void()>& meanwhile = {});
+  /// Where the settings ask for it, later runs launch each stream's ops as one recorded graph,
+  /// until `drop_graphs`. Every op must have run before.
+  void capture_graphs();
+  /// A recorder cannot tell the ops within a graph apart.
+  void drop_graphs() { graphs_.clear(); }
+
   /// From a barrier and a common start. A recorder sees op `i` under the tag `first_tag + i`.
   Timing run_timed(Repeats repeats, std::int64_t first_tag = 0);
   /// The first `count` ops, going round as often as needed, by the host's clock. For one stream.
@@ -60,12 +66,13 @@ class Executable {
     backends::Prepared work;
     StreamId stream = StreamId::compute;
     std::string name;
-    std::int64_t calls = 0;
+    std::int64_t calls = 0;  // what it takes of the gate's capacity
     int waits_for = -1;
     std::unique_ptr<backends::Event> done;  // only where the other stream waits for it
   };
 
   std::vector<Step> prepare(const std::vector<Op>& ops, std::optional<StreamId> stream);
+  const std::vector<Step>& iteration() const { return graphs_.empty() ? steps_ : graphs_; }
   void refresh();
   /// Calls `before` ahead of each step.
   void issue(Repeats repeats, std::int64_t first_tag,
@@ -76,7 +83,7 @@ class Executable {
   MemoryPlan plan_;
   backends::Memory arena_;
   backends::Addresses addresses_;
-  std::vector<Step> setup_, refresh_, steps_, checks_;
+  std::vector<Step> setup_, refresh_, steps_, graphs_, checks_;
   std::array<std::unique_ptr<backends::Event>, 2> ends_;
 };
 
@@ -86,7 +93,7 @@ std::int64_t workspace_bytes(const Program& program, const backends::DeviceInfo&
 std::int64_t reserved_bytes(const Program& program, const backends::DeviceInfo& device);
 
 /// Refuses, on every rank, where one has less than `bytes` free. `advice` ends the message.
-void require_memory(backends::Job& job, backends::Device& device, std::int64_t bytes,
+void require_memory(Job& job, backends::Device& device, std::int64_t bytes,
                     const std::string& advice);
 
 }  // namespace overlap::profiler

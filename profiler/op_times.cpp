@@ -62,8 +62,7 @@ class Excerpt {
 std::vector<double> time_in_place(Rig& rig, Program program, int iterations) {
   Executable executable(rig, std::move(program));
   const Trace trace = record_trace(executable, iterations);
-  if (!trace.complete)
-    throw backends::AgreedError(run_failure("cannot time the ops: {}", trace.caveat));
+  if (!trace.complete) throw AgreedError(run_failure("cannot time the ops: {}", trace.caveat));
   std::vector<double> seconds = results::op_seconds(trace.op_spans);
   rig.job.max(seconds);  // a step takes as long as its slowest rank
   return seconds;

@@ -12,12 +12,11 @@ namespace {
 
 /// Up to `most` times of one iteration, cut short after `seconds` but never below `least`.
 std::vector<double> time_steps(Executable& executable, int least, int most, double seconds) {
-  backends::Job& job = executable.rig().job;
+  Job& job = executable.rig().job;
   const std::int64_t start_ns = now_ns();
   std::vector<double> times;
   while (std::ssize(times) < most &&
-         (std::ssize(times) < least ||
-          backends::max_over_ranks(job, seconds_since(start_ns)) < seconds)) {
+         (std::ssize(times) < least || max_over_ranks(job, seconds_since(start_ns)) < seconds)) {
     times.push_back(slowest_rank(job, executable.run_timed(kComputeAlone)).compute_s);
   }
   return times;
@@ -44,11 +43,10 @@ Json measure_optimizer(Rig& rig, Program program, Program exact, const RowOption
   rig.job.set_phase("timing optimizer steps");
   const std::int64_t start_ns = now_ns();
   const Json first_step = conditions_under_load(executable, kComputeAlone);
-  const double left_s =
-      options.seconds / 5 - backends::max_over_ranks(rig.job, seconds_since(start_ns));
+  const double left_s = options.seconds / 5 - max_over_ranks(rig.job, seconds_since(start_ns));
   const std::size_t warmup = 1 + time_steps(executable, 0, options.warmup - 1, left_s).size();
   const std::vector<double> times = time_steps(executable, 3, options.steps, options.seconds);
-  const bool finite = backends::sum_over_ranks(rig.job, executable.count_wrong()) == 0;
+  const bool finite = sum_over_ranks(rig.job, executable.count_wrong()) == 0;
 
   Executable reference(rig, std::move(exact));
   for (std::size_t step = 0; step < warmup + times.size(); ++step) reference.run_untimed();

@@ -1,35 +1,55 @@
 #pragma once
 
 #include <array>
-#include <memory>
+#include <list>
 
 #include "backends/device.h"
 
 namespace overlap::profiler {
 
-/// The streams, gate and communicator on which Programs run under one Tuning.
+using backends::Settings;
+
+/// Connecting takes seconds, so Rigs whose settings differ only in other things share one of these.
+class Communicators {
+ public:
+  std::shared_ptr<backends::Communicator>& for_settings(const Settings& settings);
+  void clear() { all_.clear(); }
+
+ private:
+  // In the order in which they were made, which is the same on every rank.
+  std::list<std::pair<Settings, std::shared_ptr<backends::Communicator>>> all_;
+};
+
+struct FusedVerdict {
+  std::string refusal;  ///< empty where the fused kernels are used
+  bool wrong = false;   ///< they ran, and gave other results
+};
+
+/// The streams, gate and communicator on which Programs run under one set of Settings.
 class Rig {
  public:
   /// With `alone`, only one stream ever has work, and nothing is gated.
-  Rig(backends::Job& ranks, backends::Device& own, const backends::Group& members,
-      const backends::Tuning& tuning = {}, bool alone = false);
+  Rig(Job& ranks, backends::Device& own, const Group& members, const Settings& chosen = {},
+      bool alone = false, Communicators* kept = nullptr);
 
   backends::Stream& stream(StreamId id) { return *streams_[static_cast<int>(id)]; }
-  const backends::Tuning& tuning() const { return tuning_; }
   backends::Gate& gate() { return *gate_; }
   /// Connects the ranks on the first call, which all must make together.
   backends::Communicator& communicator();
   void synchronize();
 
-  backends::Job& job;
+  Job& job;
   backends::Device& device;
-  const backends::Group group;
+  const Group group;
+  const Settings settings;
+  std::map<std::string, FusedVerdict> fused_verdicts;  ///< by shape
 
  private:
-  backends::Tuning tuning_;
+  bool alone_;
+  Communicators* kept_;
   std::unique_ptr<backends::Gate> gate_;
   std::array<std::unique_ptr<backends::Stream>, 2> streams_;
-  std::unique_ptr<backends::Communicator> communicator_;
+  std::shared_ptr<backends::Communicator> communicator_;
 };
 
 /// Names what the job is doing, to the watchdog and to outside profilers, while it lives.

@@ -44,14 +44,13 @@ double workers_cpu_seconds() {
   return read(CLOCK_PROCESS_CPUTIME_ID) - read(CLOCK_THREAD_CPUTIME_ID);
 }
 
-std::vector<results::RankRounds> gather_ranks(backends::Job& job, const Rounds& own,
-                                              double late_s) {
+std::vector<results::RankRounds> gather_ranks(Job& job, const Rounds& own, double late_s) {
   std::vector<double> flat{late_s};
   for (const auto column : kColumns)
     flat.insert(flat.end(), (own.*column).begin(), (own.*column).end());
   const std::vector<std::string> hosts = job.gather(job.host);
   std::vector<results::RankRounds> ranks;
-  for (const std::vector<double>& values : backends::gather_values(job, flat)) {
+  for (const std::vector<double>& values : gather_values(job, flat)) {
     results::RankRounds rank{.host = hosts[ranks.size()], .late_s = values[0]};
     auto next = values.begin() + 1;
     for (const auto column : kColumns) {
@@ -65,7 +64,7 @@ std::vector<results::RankRounds> gather_ranks(backends::Job& job, const Rounds& 
 
 }  // namespace
 
-Timing slowest_rank(backends::Job& job, const Timing& own) {
+Timing slowest_rank(Job& job, const Timing& own) {
   std::array values{own.compute_s, own.comm_s, own.barrier_s};
   job.max(values);
   return {values[0], values[1], values[2]};
@@ -73,7 +72,7 @@ Timing slowest_rank(backends::Job& job, const Timing& own) {
 
 MeasuredRounds measure_rounds(Executable& executable, const Stopping& stopping,
                               const OnRound& on_round) {
-  backends::Job& job = executable.rig().job;
+  Job& job = executable.rig().job;
   const backends::DeviceInfo& device = executable.rig().device.info();
   std::mt19937 shared_order(1);
   std::array order{kComputeAlone, kCommAlone, kBoth};
@@ -99,13 +98,12 @@ MeasuredRounds measure_rounds(Executable& executable, const Stopping& stopping,
       keep(measured.slowest, repeats, slowest);
     }
     on_round(static_cast<int>(own.both.size()));
-  } while (
-      !enough(measured.slowest, stopping, backends::max_over_ranks(job, seconds_since(start_ns))));
+  } while (!enough(measured.slowest, stopping, max_over_ranks(job, seconds_since(start_ns))));
 
   measured.ranks = gather_ranks(job, own, median(late));
   // On short work, waking a thread is most of the time.
   if (device.is_host && median(measured.slowest.compute) > 5e-3) {
-    measured.cpu_share = -backends::max_over_ranks(job, -median(cpu_shares));
+    measured.cpu_share = -max_over_ranks(job, -median(cpu_shares));
   }
   return measured;
 }
@@ -113,7 +111,7 @@ MeasuredRounds measure_rounds(Executable& executable, const Stopping& stopping,
 std::optional<double> time_under_load(Executable& executable, StreamId measured,
                                       const Timing& alone) {
   constexpr double most_repeats = 100'000;
-  backends::Job& job = executable.rig().job;
+  Job& job = executable.rig().job;
   const bool of_comm = measured == StreamId::comm;
   const auto own = [&](const Timing& t) { return of_comm ? t.comm_s : t.compute_s; };
   const auto load = [&](const Timing& t) { return of_comm ? t.compute_s : t.comm_s; };
@@ -124,7 +122,7 @@ std::optional<double> time_under_load(Executable& executable, StreamId measured,
     const auto count = static_cast<std::int64_t>(repeats);
     const Timing timing = executable.run_timed(of_comm ? Repeats{count, 1} : Repeats{1, count});
     const Timing slowest = slowest_rank(job, timing);
-    const double shortfall = backends::max_over_ranks(job, own(timing) / load(timing));
+    const double shortfall = max_over_ranks(job, own(timing) / load(timing));
     if (shortfall > 1) {
       // Some rank's load ran out first. Keeping only the samples that were covered would keep the
       // fast ones, so start again with more.

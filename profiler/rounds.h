@@ -32,7 +32,7 @@ MeasuredRounds measure_rounds(Executable& executable, const Stopping& stopping,
                               const OnRound& on_round);
 
 /// The time of the rank that took longest, for each stream.
-Timing slowest_rank(backends::Job& job, const Timing& own);
+Timing slowest_rank(Job& job, const Timing& own);
 
 /// The time of `measured` while the other stream is kept busy throughout. Empty where that could
 /// not be done in reasonable time. `alone` holds each stream's time by itself.

@@ -1,115 +1,91 @@
 #include "profiler/settings.h"
 
-#include <algorithm>
-#include <cstdlib>
+#include "backends/declaration.h"
 
 namespace overlap::profiler {
 namespace {
 
-std::vector<std::string> waits() { return {"adaptive", "spin", "yield", "blocking"}; }
-std::vector<std::string> algorithms() {
-  return {"auto", "Ring", "Tree", "NVLS", "NVLSTree", "CollnetDirect", "CollnetChain", "PAT"};
-}
-std::vector<std::string> protocols() { return {"auto", "Simple", "LL", "LL128"}; }
+using backends::Tuned;
 
-Json unless_zero(int value) { return value == 0 ? Json() : Json(value); }
-Json unless_empty(const std::string& value) { return value.empty() ? Json() : Json(value); }
+std::vector<Knob> program_knobs() {
+  const auto order_advice = [](const std::string& value, const Tuned&) {
+    return fmt::format("# issue the collective (async_op=True) {} the layers",
+                       value == "comm-first" ? "before" : "after");
+  };
+  const auto chunk_counts = [](const Tuned& tuned) {
+    return tuned.device.is_host ? std::vector<std::string>{"", "2", "4", "8"}
+                                : std::vector<std::string>{"", "4"};
+  };
+  const auto chunk_advice = [](const std::string& value, const Tuned&) {
+    return fmt::format("# call the collective on each of tensor.chunk({}), with async_op=True",
+                       value);
+  };
+  return {{.key = "order",
+           .help = "Which is issued first",
+           .choices = {"compute-first", "comm-first"},
+           .of_run = true,
+           .worth_trying = backends::always({"", "comm-first"}),
+           .advice = order_advice},
+          {.key = "chunks",
+           .help = "Split the message into this many calls (1)",
+           .most = 1024,
+           .usual = 1,
+           .of_run = true,
+           .worth_trying = chunk_counts,
+           .advice = chunk_advice}};
+}
 
 }  // namespace
 
-std::string Knob::flag() const {
-  std::string name = "--" + key;
-  std::replace(name.begin(), name.end(), '_', '-');
-  return name;
+const std::vector<Knob>& knobs() {
+  static const std::vector<Knob> all = [] {
+    std::vector<Knob> found = program_knobs();
+    for (const std::string& backend : backends::declarations().names()) {
+      for (const Knob& knob : backends::declarations().at(backend).knobs)
+        found.emplace_back(knob).backend = backend;
+    }
+    return found;
+  }();
+  return all;
 }
 
-const std::vector<Knob>& knobs() {
-  using S = Settings;
-  static const std::vector<Knob> all{
-      {"order",
-       "",
-       "Which is issued first",
-       {"compute-first", "comm-first"},
-       0,
-       [](const S& s) { return Json(s.comm_first ? "comm-first" : "compute-first"); },
-       [](S& s, int i) { s.comm_first = i == 1; }},
-      {"chunks",
-       "",
-       "Split the message into this many calls (1)",
-       {},
-       1024,
-       [](const S& s) { return Json(s.chunks); },
-       [](S& s, int n) { s.chunks = n; }},
-      {"wait", "cpu", "How to wait for MPI", waits(), 0,
-       [](const S& s) { return Json(waits()[static_cast<int>(s.tuning.wait)]); },
-       [](S& s, int i) { s.tuning.wait = static_cast<backends::Wait>(i); }},
-      {"comm_priority",
-       "cuda",
-       "The communication stream's priority",
-       {"normal", "high"},
-       0,
-       [](const S& s) { return Json(s.tuning.comm_high_priority ? "high" : "normal"); },
-       [](S& s, int i) { s.tuning.comm_high_priority = i == 1; }},
-      {"nccl_max_ctas",
-       "cuda",
-       "The most CTAs that NCCL may use",
-       {},
-       64,
-       [](const S& s) { return unless_zero(s.tuning.max_ctas); },
-       [](S& s, int n) { s.tuning.max_ctas = n; }},
-      {"nccl_algo", "cuda", "NCCL's algorithm", algorithms(), 0,
-       [](const S& s) { return unless_empty(s.tuning.algorithm); },
-       [](S& s, int i) { s.tuning.algorithm = i == 0 ? "" : algorithms()[i]; }},
-      {"nccl_proto", "cuda", "NCCL's protocol", protocols(), 0,
-       [](const S& s) { return unless_empty(s.tuning.protocol); },
-       [](S& s, int i) { s.tuning.protocol = i == 0 ? "" : protocols()[i]; }},
-      {"sm_target",
-       "cuda",
-       "The SMs that cuBLASLt should plan for",
-       {},
-       4096,
-       [](const S& s) { return unless_zero(s.tuning.sm_target); },
-       [](S& s, int n) { s.tuning.sm_target = n; }},
-  };
-  return all;
+std::vector<const Knob*> knobs_of(const std::string& backend) {
+  std::vector<const Knob*> own;
+  for (const Knob& knob : knobs()) {
+    if (knob.backend.empty() || knob.backend == backend) own.push_back(&knob);
+  }
+  return own;
 }
 
 Json describe(const Settings& settings, const std::string& backend) {
   Json described = Json::object();
-  for (const Knob& knob : knobs()) {
-    if (knob.backend.empty() || knob.backend == backend) described[knob.key] = knob.get(settings);
-  }
+  for (const Knob* knob : knobs_of(backend)) described[knob->key] = knob->value_in(settings);
   return described;
 }
 
-std::optional<std::string> cta_override() {
-  for (const char* name : {"NCCL_MAX_CTAS", "NCCL_MIN_CTAS"}) {
-    if (std::getenv(name) != nullptr) return name;
+Settings communicator_settings(Settings settings) {
+  for (const Knob& knob : knobs()) {
+    if (!knob.of_communicator) settings.changed.erase(knob.key);
   }
-  return std::nullopt;
+  return settings;
 }
 
 void require_effective(const Settings& settings, const backends::DeviceInfo& device) {
   for (const Knob& knob : knobs()) {
-    if (!knob.backend.empty() && knob.backend != device.backend &&
-        knob.get(settings) != knob.get({})) {
+    if (!settings.changed.contains(knob.key)) continue;
+    if (!knob.backend.empty() && knob.backend != device.backend) {
       throw bad_input("{} is for the {} back end, and this job runs on {}.", knob.flag(),
                       knob.backend, device.backend);
     }
-  }
-  if (const auto variable = cta_override(); variable && settings.tuning.max_ctas > 0) {
-    throw bad_input("{} is set, and NCCL would follow it and not --nccl-max-ctas. Unset one.",
-                    *variable);
-  }
-  if (settings.tuning.sm_target > device.processors) {
-    throw bad_input("--sm-target is {}, but the GPU has {} SMs.", settings.tuning.sm_target,
-                    device.processors);
+    const std::string obstacle =
+        knob.obstacle ? knob.obstacle(settings.text(knob.key), device) : "";
+    if (!obstacle.empty()) throw bad_input("{}", obstacle);
   }
 }
 
 void refuse_for_profile(const Settings& settings) {
   for (const Knob& knob : knobs()) {
-    if (knob.get(settings) == knob.get({})) continue;
+    if (!settings.changed.contains(knob.key)) continue;
     throw bad_input(
         "a hardware profile cannot say what {} does. Measure it with `overlap run`, and pass the "
         "results as --links.",

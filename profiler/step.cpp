@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "profiler/conditions.h"
+#include "profiler/fused_attention.h"
 #include "results/step_case.h"
 #include "support/text.h"
 
@@ -11,14 +12,13 @@ namespace overlap::profiler {
 namespace {
 
 double mean_loss(Executable& executable) {
-  backends::Job& job = executable.rig().job;
-  return backends::sum_over_ranks(job, executable.read(executable.program().view("loss"))[0]) /
-         job.size;
+  Job& job = executable.rig().job;
+  return sum_over_ranks(job, executable.read(executable.program().view("loss"))[0]) / job.size;
 }
 
 /// Each collective with the most that any rank spent in it. One rank may leave it long before
 /// another, and the step waits for the last.
-Json slowest_calls(backends::Job& job, const Program& step, const results::OpSpans& spans) {
+Json slowest_calls(Job& job, const Program& step, const results::OpSpans& spans) {
   Json calls = results::collective_calls(step, spans);
   for (const char* key : {"time_s", "exposed_s"}) {
     std::vector<double> seconds;
@@ -42,7 +42,7 @@ std::vector<double> train(Executable& executable, int steps) {
 
 StepResult measure_step(Rig& rig, Program program, std::int64_t tokens, const StepOptions& options,
                         const std::function<void(const std::string&)>& on_progress) {
-  backends::Job& job = rig.job;
+  Job& job = rig.job;
   const std::int64_t used_before = rig.device.used_bytes();
   Executable executable(rig, std::move(program));
   const Program& step = executable.program();
@@ -70,10 +70,8 @@ StepResult measure_step(Rig& rig, Program program, std::int64_t tokens, const St
     MeasuredRounds rounds =
         measure_rounds(executable, stopping, [&](int done) { on_progress(plural(done, "round")); });
     if (const auto notice = starvation_notice(rounds.cpu_share)) result.notices.push_back(*notice);
-    three_way = results::overlap_figures(rounds.slowest);
-    // A step's streams wait for each other, so when each one ends says nothing of its speed.
-    for (const char* key : {"interference_s", "uncovered_s", "compute_slowdown", "comm_slowdown"})
-      three_way[key] = nullptr;
+    // A step's streams wait for each other.
+    three_way = results::overlap_figures(rounds.slowest, /*ends_apart=*/false);
     times = rounds.slowest.both;
     ranks = std::move(rounds.ranks);
   }
@@ -104,6 +102,9 @@ StepResult measure_step(Rig& rig, Program program, std::int64_t tokens, const St
   figures["memory"]["device_bytes"] = used;
   figures["memory"]["device_growth_bytes"] = used - used_before;
   figures["conditions"] = conditions;
+  const bool fused = std::any_of(step.ops.begin(), step.ops.end(),
+                                 [&](const Op& op) { return takes_whole(rig, op); });
+  figures["attention_method"] = fused ? rig.device.info().fused_attention : "GEMMs and a softmax";
   figures.update(three_way);
   if (!ranks.empty()) figures.update(results::rank_figures(ranks));
   return result;

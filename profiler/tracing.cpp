@@ -4,6 +4,7 @@
 
 #include "profiler/clock_alignment.h"
 #include "profiler/rounds.h"
+#include "support/text.h"
 #include "traces/overlap.h"
 #include "traces/program_timeline.h"
 
@@ -23,9 +24,9 @@ Trace record_trace(Executable& executable, int iterations, Repeats repeats) {
   const backends::DeviceInfo& device = rig.device.info();
   Trace trace{.timings = std::move(timings),
               .source = recording.source,
-              .caveat = backends::first_text(rig.job, recording.caveat),
-              .complete = backends::max_over_ranks(rig.job, recording.complete ? 0 : 1) == 0,
-              .clock_error_s = backends::max_over_ranks(rig.job, clock.error_ns * 1e-9)};
+              .caveat = first_text(rig.job, recording.caveat),
+              .complete = max_over_ranks(rig.job, recording.complete ? 0 : 1) == 0,
+              .clock_error_s = max_over_ranks(rig.job, clock.error_ns * 1e-9)};
   trace.op_spans.assign(iterations, std::vector<std::pair<std::int64_t, std::int64_t>>(stride));
   std::vector<traces::OpSlice> slices;
   for (backends::Activity& activity : recording.activities) {
@@ -44,7 +45,7 @@ Trace record_trace(Executable& executable, int iterations, Repeats repeats) {
   timeline.rank = rig.job.rank;
   timeline.world_size = rig.job.size;
   timeline.host = rig.job.host;
-  timeline.backend = device.is_host ? "mpi" : "nccl";
+  timeline.backend = lowercase(device.comm_library);
   timeline.device_name = device.name;
   timeline.device_index = device.index;
   timeline.base_time_ns = clock.base_time_ns;
@@ -73,13 +74,12 @@ Overhead measure_tracing_overhead(Executable& executable, double seconds) {
   return {excess(std::array{median(times[0]), median(times[1])}), bootstrap_medians(times, excess)};
 }
 
-Json trace_figures(backends::Job& job, const Trace& trace,
-                   std::vector<std::optional<double>>& overlaps) {
+Json trace_figures(Job& job, const Trace& trace, std::vector<std::optional<double>>& overlaps) {
   std::vector<double> own;
   const auto share = traces::overlap_times(trace.timeline).share();
   if (share && trace.complete) own.push_back(*share);
   std::vector<double> known;
-  for (const std::vector<double>& values : backends::gather_values(job, own)) {
+  for (const std::vector<double>& values : gather_values(job, own)) {
     overlaps.push_back(values.empty() ? std::nullopt : std::optional(values[0]));
     known.insert(known.end(), values.begin(), values.end());
   }

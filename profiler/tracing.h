@@ -33,7 +33,6 @@ struct Overhead {
 Overhead measure_tracing_overhead(Executable& executable, double seconds);
 
 /// A case's keys about its trace. `overlaps` gets each rank's timeline overlap, on rank 0.
-Json trace_figures(backends::Job& job, const Trace& trace,
-                   std::vector<std::optional<double>>& overlaps);
+Json trace_figures(Job& job, const Trace& trace, std::vector<std::optional<double>>& overlaps);
 
 }  // namespace overlap::profiler

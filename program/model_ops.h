@@ -131,16 +131,23 @@ struct AttentionShape {
   std::int64_t score_count() const {
     return kv_heads * std::min(block, seq_len) * ((seq_len + 7) / 8 * 8);
   }
+  /// fp32 elements that a fused backward pass needs: the sums of dq, and dk and dv for every head.
+  std::int64_t fused_scratch_count() const {
+    return (batch * seq_len * heads * (2 * head_dim + 4) / 128 + 512) * 128;
+  }
   /// Over the full square, as PyTorch's counter has it.
   double flops() const { return 4.0 * batch * heads * seq_len * seq_len * head_dim; }
 };
 
-/// Where `k` and `v` are not set, each row of `q` holds all three side by side.
+/// Where `k` and `v` are not set, each row of `q` holds all three side by side. With `log_sums`, a
+/// back end may take it whole, and leave there the logarithm of each softmax's denominator.
 struct Attention {
   static constexpr const char* kName = "attention";
   View q, k, v, out, scores, weights;
   AttentionShape shape;
   Dropout dropout;
+  View log_sums;
+
   std::vector<Access> accesses() const {
     return {reads(q),
             reads(k),
@@ -148,7 +155,8 @@ struct Attention {
             writes(out),
             scratches(scores),
             scratches(weights),
-            reads(dropout.clock)};
+            reads(dropout.clock),
+            writes(log_sums)};
   }
   double flops() const { return shape.flops(); }
 };
@@ -159,9 +167,13 @@ struct AttentionBackward {
   View q, k, v, d_out, dq, dk, dv, scores, weights;
   AttentionShape shape;
   Dropout dropout;
+  View log_sums, out;  ///< the forward's, for a back end that takes it whole
+
   std::vector<Access> accesses() const {
-    return {reads(q),   reads(k),   reads(v),          reads(d_out),       writes(dq),
-            writes(dk), writes(dv), scratches(scores), scratches(weights), reads(dropout.clock)};
+    return {
+        reads(q),        reads(k),   reads(v),          reads(d_out),       writes(dq),
+        writes(dk),      writes(dv), scratches(scores), scratches(weights), reads(dropout.clock),
+        reads(log_sums), reads(out)};
   }
   double flops() const { return 2 * shape.flops(); }
 };

@@ -47,9 +47,11 @@ std::string three_way_table(const Json& result, const BandwidthUnit& unit) {
   table.rows.push_back(
       {text_at(result, "collective"), format_seconds(f("comm_s")),
        format_seconds(f("comm_s") * f("comm_slowdown")), format_change(f("comm_slowdown") - 1),
-       fmt::format(" {} -> {} {} busbw (algbw alone {})", unit.format(f("busbw_GBps")),
-                   unit.format(f("busbw_under_load_GBps")), unit.name,
-                   unit.format(f("algbw_GBps")))});
+       field(result, "loopback") == true
+           ? fmt::format(" copies at {} {} alone", unit.format(f("algbw_GBps")), unit.name)
+           : fmt::format(" {} -> {} {} busbw (algbw alone {})", unit.format(f("busbw_GBps")),
+                         unit.format(f("busbw_under_load_GBps")), unit.name,
+                         unit.format(f("algbw_GBps")))});
   table.rows.push_back({"both", format_seconds(serial), format_seconds(f("both_s")),
                         format_change(f("both_s") / serial - 1),
                         fmt::format(" {:.2f}x; perfect overlap would take {}", serial / f("both_s"),
@@ -81,6 +83,8 @@ std::string why(const Json& result) {
                ? "The collective fits behind compute, and barely slows it."
                : "Compute is covered; the collective simply outlasts it.";
   }
+  if (std::isnan(f("interference_s")))
+    return text + "With all streams in one queue, it cannot be told which side is slowed.";
   if (f("interference_s") >= f("uncovered_s")) {
     text += fmt::format("Compute runs {} longer while the collective is active",
                         format_share(f("compute_slowdown") - 1));
@@ -106,7 +110,8 @@ std::string what_to_change(const Json& document, const Json& result) {
   }
   if (f("efficiency") >= 0.9 || dwarfs_compute(f)) {
     if (f("comm_s") <= f("compute_s")) return "Nothing.";
-    return fmt::format("Only less data, a faster link or {} more compute would hide the rest.",
+    return fmt::format("Only less data{} or {} more compute would hide the rest.",
+                       field(result, "loopback") == true ? "" : ", a faster link",
                        format_seconds(f("comm_s") - f("compute_s")));
   }
   if (text_at(field(environment, "settings"), "CUDA_DEVICE_MAX_CONNECTIONS") == "1") {

@@ -36,6 +36,12 @@ std::string closing_lines(const Json& document) {
   if (field(field(document, "environment"), "timings_meaningful") == false) {
     text += labelled("MEANINGLESS", "ranks shared a GPU, so no timing above means anything");
   }
+  if (const Json& cases = field(document, "cases");
+      !cases.empty() && field(cases[0], "loopback") == true) {
+    text += labelled("LOOPBACK",
+                     "one rank sent to itself. This shows what communication kernels cost GEMMs, "
+                     "and says nothing of any link");
+  }
   if (field(document, "complete") == false)
     text += labelled("INCOMPLETE", "the launch failed or was cut off");
   const std::filesystem::path directory = text_at(document, "directory");

@@ -31,34 +31,7 @@ std::string as_flags(const Changes& changes) {
   return flags.empty() ? "the default" : join(flags, " ");
 }
 
-std::string pytorch_line(const std::string& key, const std::string& value, double processors) {
-  static const std::map<std::string, std::string> variables{
-      {"nccl_max_ctas", "NCCL_MAX_CTAS"}, {"nccl_algo", "NCCL_ALGO"}, {"nccl_proto", "NCCL_PROTO"}};
-  if (variables.contains(key)) {
-    if (value.empty()) return "unset " + variables.at(key);
-    return fmt::format("export {}={}{}", variables.at(key), value,
-                       value == "Tree" ? ",Ring   # the other collectives have no tree" : "");
-  }
-  if (key == "comm_priority")
-    return fmt::format("export TORCH_NCCL_HIGH_PRIORITY={}", value == "high" ? 1 : 0);
-  if (key == "sm_target") {
-    return fmt::format("torch._C._set_sm_carveout_experimental({})   # in Python",
-                       value.empty()
-                           ? "None"
-                           : fmt::format("{}", processors - std::strtod(value.c_str(), nullptr)));
-  }
-  if (key == "chunks")
-    return fmt::format("# call the collective on each of tensor.chunk({}), with async_op=True",
-                       value);
-  if (key == "order")
-    return fmt::format("# issue the collective (async_op=True) {} the layers",
-                       value == "comm-first" ? "before" : "after");
-  return fmt::format("# --{} {} is how this program waits for MPI; PyTorch has no such setting",
-                     key, value);
-}
-
-std::string verdict(const Json& document, const Json& baseline,
-                    const std::vector<const Json*>& tried) {
+std::string verdict(const Json& baseline, const std::vector<const Json*>& tried) {
   const auto challenger = std::find_if(tried.begin(), tried.end(), [](auto* c) {
     return field(*c, "speedup_interval").size() == 2;
   });
@@ -82,17 +55,12 @@ std::string verdict(const Json& document, const Json& baseline,
                                        format_seconds(number_at(baseline, "both_s")),
                                        format_seconds(number_at(best, "both_s")), gain));
   text += "\nIn a PyTorch job:\n";
-  const Json& devices = field(field(document, "environment"), "devices");
-  for (const auto& [key, value] : changes) {
-    text += "  " +
-            pytorch_line(key, value,
-                         devices.empty() ? 0 : number_at(devices[0], "processors").value_or(0)) +
-            "\n";
-  }
+  for (const Json& line : field(best, "advice"))
+    text += "  " + printable(line.get<std::string>()) + "\n";
   return text;
 }
 
-std::string one_search(const Json& document, const std::vector<const Json*>& tried) {
+std::string one_search(const std::vector<const Json*>& tried) {
   constexpr std::size_t shown = 8;
   const auto found = std::find_if(tried.begin(), tried.end(),
                                   [](auto* c) { return field(*c, "baseline") == true; });
@@ -117,7 +85,7 @@ std::string one_search(const Json& document, const std::vector<const Json*>& tri
                      printable(text_at(baseline, "collective")),
                      format_bytes(number_at(baseline, "bytes")), tried.size(),
                      number_at(baseline, "candidates").value_or(0), to_terminal(table), failures,
-                     verdict(document, baseline, tried));
+                     verdict(baseline, tried));
 }
 
 std::string summarise_tune(const Json& document, const SummaryOptions& /*options*/) {
@@ -126,7 +94,7 @@ std::string summarise_tune(const Json& document, const SummaryOptions& /*options
     searches[{text_at(result, "collective"), number_at(result, "bytes").value_or(0)}].push_back(
         &result);
   std::string text = describe_job(document) + "\n";
-  for (const auto& [subject, tried] : searches) text += one_search(document, tried);
+  for (const auto& [subject, tried] : searches) text += one_search(tried);
   return text + closing_lines(document);
 }
 

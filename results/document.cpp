@@ -36,8 +36,8 @@ std::optional<std::int64_t> start_of(const Json& launch) {
 bool is_recorded_setting(std::string_view name) {
   constexpr std::array settings{"NCCL_", "TORCH_NCCL_", "RCCL_", "CUDA_", "OMPI_MCA_"};
   constexpr std::array launchers_own{
-      "OMPI_MCA_orte_",         "OMPI_MCA_ess",       "OMPI_MCA_pmix",    "OMPI_MCA_initial_wdir",
-      "OMPI_MCA_shmem_RUNTIME", "OMPI_MCA_num_procs", "OMPI_MCA_cpu_type"};
+      "OMPI_MCA_orte_",         "OMPI_MCA_ess",       "OMPI_MCA_pmix",     "OMPI_MCA_initial_wdir",
+      "OMPI_MCA_shmem_RUNTIME", "OMPI_MCA_num_procs", "OMPI_MCA_cpu_type", "OMPI_MCA_schizo"};
   constexpr std::array secrets{"token", "secret", "passw", "credential", "_key", "licen"};
   const std::string lower = lowercase(name);
   const auto starts = [&](const char* prefix) { return name.starts_with(prefix); };

@@ -62,7 +62,7 @@ Estimate efficiency(const Rounds& rounds) {
   return estimate(rounds, [](Medians m) { return (m[0] + m[1] - m[2]) / std::min(m[0], m[1]); });
 }
 
-Json overlap_figures(const Rounds& slowest) {
+Json overlap_figures(const Rounds& slowest, bool ends_apart) {
   const double compute = median(slowest.compute);
   const double comm = median(slowest.comm);
   const double both = median(slowest.both);
@@ -72,10 +72,11 @@ Json overlap_figures(const Rounds& slowest) {
   add_share(figures, "hidden_share", hidden_share(slowest));
   add_share(figures, "efficiency", efficiency(slowest));
   figures["exposed_s"] = both - compute;
-  figures["interference_s"] = compute_beside - compute;
-  figures["uncovered_s"] = both - compute_beside;
-  figures["compute_slowdown"] = compute_beside / compute;
-  figures["comm_slowdown"] = median(slowest.comm_beside) / comm;
+  const auto if_apart = [&](double value) { return ends_apart ? Json(value) : Json(); };
+  figures["interference_s"] = if_apart(compute_beside - compute);
+  figures["uncovered_s"] = if_apart(both - compute_beside);
+  figures["compute_slowdown"] = if_apart(compute_beside / compute);
+  figures["comm_slowdown"] = if_apart(median(slowest.comm_beside) / comm);
   figures["samples"] = samples_of(slowest);
   return figures;
 }
@@ -116,26 +117,22 @@ Json rank_figures(const std::vector<RankRounds>& ranks) {
 }
 
 Json subject_keys(const OverlapSubject& subject) {
-  return {{"collective", subject.collective},
-          {"dtype", subject.dtype},
-          {"count", subject.count},
-          {"bytes", subject.bytes},
-          {"group_size", subject.group_size},
-          {"seq_len", subject.seq_len},
-          {"d_model", subject.d_model},
-          {"layers", subject.layers},
-          {"gemm_method", subject.gemm_method},
+  return {{"collective", subject.collective}, {"dtype", subject.dtype},
+          {"count", subject.count},           {"bytes", subject.bytes},
+          {"group_size", subject.group_size}, {"loopback", subject.group_size == 1},
+          {"seq_len", subject.seq_len},       {"d_model", subject.d_model},
+          {"layers", subject.layers},         {"gemm_method", subject.gemm_method},
           {"settings", subject.settings}};
 }
 
 Json overlap_case(const OverlapSubject& subject, const OverlapMeasurement& measured) {
   const auto rate = [](double amount, std::optional<double> seconds) {
-    return seconds ? Json(amount / *seconds) : Json();
+    return seconds && std::isfinite(amount) ? Json(amount / *seconds) : Json();
   };
   const double gigabytes = subject.bytes / 1e9;
   const double teraflops = subject.flops / 1e12;
   Json result = subject_keys(subject);
-  result.update(overlap_figures(measured.slowest));
+  result.update(overlap_figures(measured.slowest, measured.ends_apart));
   result["flops"] = subject.flops;
   result["tflops"] = rate(teraflops, median(measured.slowest.compute));
   result["tflops_under_load"] = rate(teraflops, measured.compute_under_load_s);

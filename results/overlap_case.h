@@ -34,8 +34,9 @@ struct Estimate {
 Estimate hidden_share(const Rounds& rounds);
 Estimate efficiency(const Rounds& rounds);
 
-/// The three-way figures of docs/method.md, from the slowest rank's samples.
-Json overlap_figures(const Rounds& slowest);
+/// The three-way figures of docs/method.md, from the slowest rank's samples. Without `ends_apart`,
+/// when each stream ends says nothing of its speed.
+Json overlap_figures(const Rounds& slowest, bool ends_apart);
 
 /// Each rank's times and samples, and the rank that holds the others up, if one stands out.
 Json rank_figures(const std::vector<RankRounds>& ranks);
@@ -47,6 +48,7 @@ struct OverlapMeasurement {
   std::optional<double> comm_under_load_s;
   std::optional<double> compute_under_load_s;
   std::int64_t wrong = 0;
+  bool ends_apart = true;
 };
 
 /// What was measured.
@@ -56,7 +58,7 @@ struct OverlapSubject {
   std::int64_t count = 0;
   std::int64_t bytes = 0;
   int group_size = 0;
-  double bus_factor = 0;
+  double bus_factor = 0;  ///< NaN where no link is used
   std::int64_t seq_len = 0;
   std::int64_t d_model = 0;
   int layers = 0;

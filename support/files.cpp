@@ -116,6 +116,8 @@ fs::path make_new_directory(const fs::path& base, std::string_view label) {
 
 fs::path install_prefix() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path(); }
 
+fs::path library_folder() { return install_prefix() / OVERLAP_LIBDIR; }
+
 void require_writable(const fs::path& path) {
   try {
     const WholeFile unused(path);

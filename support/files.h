@@ -40,6 +40,9 @@ std::filesystem::path make_new_directory(const std::filesystem::path& base, std:
 /// The folder above the one that holds this program.
 std::filesystem::path install_prefix();
 
+/// Where the back ends and the helper programs are.
+std::filesystem::path library_folder();
+
 /// Refuses a file that could not be written, as bad input, before any work is done for it.
 void require_writable(const std::filesystem::path& path);
 

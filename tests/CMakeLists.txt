@@ -4,8 +4,14 @@ add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 target_compile_options(test_main PUBLIC -O0)
 
+# What tests/gpu needs. Test programs run in this folder, or in its copy in a bundle.
+set(in_bundle COMPONENT tests EXCLUDE_FROM_ALL)
+install(PROGRAMS gpu DESTINATION tests ${in_bundle})
+install(DIRECTORY fixtures/logs DESTINATION tests/fixtures ${in_bundle})
+install(FILES ../benchmarks/common.py ../benchmarks/gpu.py ../benchmarks/gpu_peer.py DESTINATION benchmarks ${in_bundle})
+
 # One test program per source folder, from the files of the same name here.
-foreach(folder support program collectives workloads traces results backends profiler planner reports)
+foreach(folder support job program collectives workloads traces results backends profiler planner reports)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(NOT sources)
     continue()
@@ -13,8 +19,8 @@ foreach(folder support program collectives workloads traces results backends pro
   add_executable(${folder}_test ${sources})
   overlap_target(${folder}_test)
   target_link_libraries(${folder}_test PRIVATE overlap_${folder} test_main)
-  target_compile_definitions(${folder}_test PRIVATE OVERLAP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  add_test(NAME ${folder} COMMAND ${folder}_test)
+  add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  install(TARGETS ${folder}_test RUNTIME DESTINATION tests ${in_bundle})
 endforeach()
 
 # Plug-ins, which the tests of the command line load.
@@ -36,10 +42,7 @@ endif()
 
 # Programs run on a device and read back. It needs ranks, so the tests of the command line start it.
 file(GLOB sources CONFIGURE_DEPENDS training/*.cpp)
-foreach(part console diagnosis launcher mpi_job watchdog)
-  list(APPEND sources ../launch/${part}.cpp)
-endforeach()
 add_executable(training_test ${sources})
 overlap_target(training_test)
-target_link_libraries(training_test PRIVATE overlap_workloads overlap_profiler overlap_planner overlap_reports test_main MPI::MPI_CXX)
-target_compile_definitions(training_test PRIVATE OVERLAP_MPIEXEC="${MPIEXEC_EXECUTABLE}" OVERLAP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(training_test PRIVATE overlap_workloads overlap_profiler overlap_planner test_main)
+install(TARGETS training_test RUNTIME DESTINATION tests ${in_bundle})

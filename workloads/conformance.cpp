@@ -72,6 +72,30 @@ Program small_step(const Model& model, DType dtype) {
                         .attention_block = 16});
 }
 
+/// A GPU gives such rows a whole block, and loads them 16 bytes at a time.
+Program wide_rows(DType dtype) {
+  constexpr std::int64_t rows = 9, width = 4224, head_dim = 64, vocab = 2051;
+  ProgramBuilder program;
+  const auto data = [&](const char* name, std::int64_t of_rows = 9) {
+    return random_buffer(program, name, dtype, of_rows * width);
+  };
+  const auto wide = [&](const char* name, std::int64_t count) {
+    return random_buffer(program, name, accumulator_of(dtype), count);
+  };
+  const View x = data("x"), y = data("normed"), dy = data("dy"), weight = data("weight", 1);
+  const View stats = wide("statistics", 2 * rows), table = wide("angles", rows * head_dim);
+  const View tokens = program.buffer("tokens", DType::int32, rows);
+  program.initialise(tokens, Pattern::labels(1, 3));
+  program.add(op::Norm{x, weight, data("bias", 1), y, stats, 1e-5});
+  program.add(op::NormBackward{dy, x, weight, stats, data("residual"), data("dx")});
+  program.add(op::ColumnSum{dy, x, stats, data("column sums", 1), wide("parts", width)});
+  program.add(op::Rotary{data("rotated"), table, width / head_dim, head_dim});
+  program.add(op::EmbedBackward{tokens, dy, data("table", 3), width});
+  program.add(op::CrossEntropy{random_buffer(program, "logits", dtype, rows * vocab), tokens,
+                               wide("losses", rows)});
+  return program.finish();
+}
+
 Program every_optimizer(DType dtype) {
   ProgramBuilder program;
   for (const op::Optimizer optimizer :
@@ -79,7 +103,7 @@ Program every_optimizer(DType dtype) {
     op::Hyper hyper = default_hyper(optimizer);
     hyper.lr = 0.5;  // so that a wrong step stands out from the rounding of the parameter
     const View clock = make_clock(program);
-    const View gradients = program.buffer("gradients", dtype, 2051);
+    const View gradients = program.buffer("gradients", dtype, 9221);
     program.add(op::Fill{gradients, Pattern::uniform(1, 1, 2), clock});
     program.add(op::Tick{clock, hyper});
     for (const Variant variant : {Variant::foreach, Variant::fused}) {
@@ -91,7 +115,7 @@ Program every_optimizer(DType dtype) {
     OptimizerState(program, hyper, clock,
                    random_buffer(program, "master", DType::fp32, gradients.count))
         .add_fused_step(gradients, random_buffer(program, "parameters", dtype, gradients.count),
-                        0.5, 1000);
+                        0.5, 4100);
   }
   return program.finish();
 }
@@ -103,6 +127,7 @@ std::vector<NamedProgram> conformance_programs(DType dtype) {
           {"stream waits", relay(dtype)},
           {"GPT-2 ops", small_step(gpt2_style("", 1, 48, 3, 301, 0), dtype)},
           {"Llama ops", small_step(llama_style("", 1, 48, 4, 2, 88, 301), dtype)},
+          {"wide rows", wide_rows(dtype)},
           {"optimizer ops", every_optimizer(dtype)},
           {"ReLU network",
            small_network_step(default_hyper(op::Optimizer::sgd), Variant::fused, dtype)}};

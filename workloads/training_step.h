@@ -24,7 +24,8 @@ struct Training {
   int rank = 0;
   int ranks = 1;
   std::int64_t attention_block = 128;
-  Schedule schedule;  ///< empty for no recomputation
+  bool fused_attention = false;  ///< keeps what a back end needs to take attention whole
+  Schedule schedule;             ///< empty for no recomputation
 
   /// The chain: the embedding, each block's attention and MLP, and the head with the loss.
   int stages() const { return static_cast<int>(2 * model.layers + 2); }

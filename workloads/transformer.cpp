@@ -221,11 +221,12 @@ View Transformer::attend(const std::string& block, Saved& saved) {
   rotate(saved.inner, false);
   const op::AttentionShape shape = attention_shape();
   saved.mixed = activation(model_.heads * model_.head_dim);
+  if (training_.fused_attention) saved.log_sums = wide_buffer(rows_ * model_.heads);
   const auto& [q, k, v] = saved.inner;
   program_.add(op::Attention{
       q, k, v, saved.mixed, wide_buffer(shape.score_count()),
       program_.buffer("attention weights", training_.dtype, shape.score_count(), Role::activation),
-      shape, dropout(1)});
+      shape, dropout(1), saved.log_sums});
   return add_residual(block, names_.attention,
                       linear(module + "." + names_.attention_out, saved.mixed), saved.input);
 }
@@ -240,11 +241,13 @@ View Transformer::attend_backward(const std::string& block, const Saved& saved, 
     d[i] = activation(saved.inner[i].count / rows_);
   const op::AttentionShape shape = attention_shape();
   const auto& [q, k, v] = saved.inner;
-  program_.add(op::AttentionBackward{q, k, v, d_mixed, d[0], d[1], d[2],
-                                     wide_buffer(2 * shape.score_count()),
-                                     program_.buffer("attention weights", training_.dtype,
-                                                     2 * shape.score_count(), Role::activation),
-                                     shape, dropout(1)});
+  program_.add(op::AttentionBackward{
+      q, k, v, d_mixed, d[0], d[1], d[2],
+      wide_buffer(
+          std::max(2 * shape.score_count(), saved.log_sums ? shape.fused_scratch_count() : 0)),
+      program_.buffer("attention weights", training_.dtype, 2 * shape.score_count(),
+                      Role::activation),
+      shape, dropout(1), saved.log_sums, saved.log_sums ? saved.mixed : View{}});
   rotate(d, true);
   View d_normed;
   for (std::size_t i = names_.qkv.size(); i-- > 0;)

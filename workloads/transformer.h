@@ -26,7 +26,7 @@ class Transformer {
  private:
   /// What a stage's backward needs.
   struct Saved {
-    View input, stats, normed;
+    View input, stats, normed, log_sums;
     std::array<View, 3> inner;  ///< q, k and v; or the MLP's first layers; or the logits' gradient
     View mixed;                 ///< the input of its last linear layer
   };

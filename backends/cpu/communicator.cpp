@@ -16,7 +16,6 @@ namespace overlap::cpu {
 namespace {
 
 using backends::CommCall;
-using backends::Wait;
 using op::Primitive;
 
 /// MPI counts in int, and a count that wraps can succeed with the wrong data. Larger messages go in
@@ -29,7 +28,7 @@ std::int64_t piece_limit() {
 
 class MpiCommunicator final : public backends::Communicator {
  public:
-  MpiCommunicator(Shared& shared, const backends::Group& group, Wait wait)
+  MpiCommunicator(Shared& shared, const Group& group, Wait wait)
       : shared_(shared), group_(group), wait_(wait) {
     check_mpi(MPI_Comm_split(MPI_COMM_WORLD, group.index, group.rank, &comm_));
   }
@@ -232,7 +231,7 @@ class MpiCommunicator final : public backends::Communicator {
   }
 
   Shared& shared_;
-  backends::Group group_;
+  Group group_;
   Wait wait_;
   std::int64_t limit_ = piece_limit();
   mutable std::vector<int> shard_counts_ = std::vector<int>(group_.size);
@@ -241,8 +240,7 @@ class MpiCommunicator final : public backends::Communicator {
 
 }  // namespace
 
-std::unique_ptr<backends::Communicator> make_mpi_communicator(Shared& shared,
-                                                              const backends::Group& group,
+std::unique_ptr<backends::Communicator> make_mpi_communicator(Shared& shared, const Group& group,
                                                               Wait wait) {
   return std::make_unique<MpiCommunicator>(shared, group, wait);
 }

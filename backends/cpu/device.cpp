@@ -9,28 +9,28 @@
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/instructions.h"
 #include "backends/cpu/stream.h"
-#include "backends/host.h"
+#include "job/host.h"
 
 namespace overlap::cpu {
 namespace {
 
 /// With several ranks and cores to spare, one is left for the communication thread.
-int default_threads(const backends::Job& job, int cores) {
+int default_threads(const Job& job, int cores) {
   return std::max(1, job.size > 1 && cores > 2 ? cores - 1 : cores);
 }
 
 class CpuDevice final : public backends::Device {
  public:
-  CpuDevice(backends::Job& job, const backends::DeviceOptions& options)
-      : CpuDevice(job, options.threads, backends::share_of_cores(job)) {}
+  CpuDevice(Job& job, const backends::DeviceOptions& options)
+      : CpuDevice(job, options.threads, share_of_cores(job)) {}
 
-  CpuDevice(backends::Job& job, int threads, int cores)
+  CpuDevice(Job& job, int threads, int cores)
       : shared_{job, threads > 0 ? threads : default_threads(job, cores)},
         info_{.backend = "cpu",
-              .name = backends::cpu_name(),
+              .name = cpu_name(),
               .is_host = true,
               .processors = shared_.threads,
-              .memory_bytes = backends::host_memory_bytes(),
+              .memory_bytes = host_memory_bytes(),
               .workspace_bytes = {kGemmWorkspaceBytes, kGemmWorkspaceBytes, kGemmPanelBytes, 0},
               .caveat = shared_.threads > cores ? "there are more ranks and threads than cores, so "
                                                   "times mostly show their turns at a core."
@@ -41,13 +41,11 @@ class CpuDevice final : public backends::Device {
                            {"instructions", has_avx512() ? "avx512" : "avx2"}}} {}
 
   const backends::DeviceInfo& info() const override { return info_; }
-  backends::Condition condition() override { return {.clock_mhz = backends::cpu_clock_mhz()}; }
+  backends::Condition condition() override { return {.clock_mhz = cpu_clock_mhz()}; }
   std::string gemm_method(DType dtype) const override { return cpu::gemm_method(dtype); }
 
-  std::int64_t free_bytes() override {
-    return backends::host_free_bytes() / shared_.job.local_size;
-  }
-  std::int64_t used_bytes() override { return backends::resident_bytes(); }
+  std::int64_t free_bytes() override { return host_free_bytes() / shared_.job.local_size; }
+  std::int64_t used_bytes() override { return resident_bytes(); }
 
   backends::Memory allocate(std::int64_t bytes) override {
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -66,10 +64,17 @@ class CpuDevice final : public backends::Device {
   }
   std::unique_ptr<backends::Event> make_event() override { return std::make_unique<CpuEvent>(); }
   std::unique_ptr<backends::Gate> make_gate() override { return std::make_unique<CpuGate>(); }
-  std::unique_ptr<backends::Communicator> make_communicator(
-      const backends::Group& group, const backends::Tuning& tuning) override {
-    return make_mpi_communicator(shared_, group, tuning.wait);
+  std::unique_ptr<backends::Communicator> make_communicator(const Group& group,
+                                                            const backends::Settings& settings,
+                                                            bool alone) override {
+    const std::string name = settings.text("wait");
+    const Wait wait = alone || name == "blocking" ? Wait::blocking
+                      : name == "spin"            ? Wait::spin
+                      : name == "yield"           ? Wait::yield
+                                                  : Wait::adaptive;
+    return make_mpi_communicator(shared_, group, wait);
   }
+
   backends::Recorder& recorder() override { return shared_.recorder; }
 
   // No profiler of CPUs listens for ranges.
@@ -88,7 +93,7 @@ extern "C" const overlap::backends::Module* overlap_backend() {
   using namespace overlap;
   static const backends::Module module{
       .obstacle = [] { return std::string(cpu::has_avx2() ? "" : "this CPU lacks AVX2"); },
-      .open = [](backends::Job& job,
+      .open = [](Job& job,
                  const backends::DeviceOptions& options) -> std::unique_ptr<backends::Device> {
         return std::make_unique<cpu::CpuDevice>(job, options);
       }};

@@ -1,7 +1,7 @@
 #include "backends/cpu/reductions.h"
 
 #include "backends/cpu/half_vectors.h"
-#include "backends/lowerer.h"
+#include "backends/lowering/lowerer.h"
 
 namespace overlap::cpu {
 namespace {

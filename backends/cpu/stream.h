@@ -54,7 +54,7 @@ class SpanRecorder final : public backends::Recorder {
 
 /// What a device's streams and communicators have in common.
 struct Shared {
-  backends::Job& job;
+  Job& job;
   int threads = 1;
   SpanRecorder recorder;
   std::atomic<int> computing = 0;  ///< compute streams that are in an op

@@ -1,9 +1,13 @@
 #include "backends/cuda/communicator.h"
 
+#include <dlfcn.h>
+
 #include <cstdlib>
 #include <cstring>
 
+#include "backends/cuda/nccl_settings.h"
 #include "backends/plugins.h"
+#include "support/environment.h"
 #include "support/text.h"
 
 namespace overlap::cuda {
@@ -21,29 +25,31 @@ ncclRedOp_t nccl_op(ReduceOp op) {
   return std::array{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg}[static_cast<std::size_t>(op)];
 }
 
-/// Sets a variable for as long as it lives. NCCL rereads NCCL_ALGO and NCCL_PROTO for each new
-/// communicator, and has no other way to choose them.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value)
-      : name_(value.empty() ? nullptr : name) {
-    if (name_ == nullptr) return;
-    if (const char* before = std::getenv(name)) before_ = before;
-    setenv(name, value.c_str(), 1);
-  }
-  ~ScopedVariable() {
-    if (name_ != nullptr) before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_);
-  }
+/// A function that only some of the NCCLs that we may be given have. The setting that leads here
+/// has been checked against the version.
+template <class... Arguments>
+ncclResult_t call_newer(const char* name, Arguments... arguments) {
+  void* function = dlsym(dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), name);
+  return function != nullptr
+             ? reinterpret_cast<ncclResult_t (*)(Arguments...)>(function)(arguments...)
+             : ncclInvalidUsage;
+}
 
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
+bool uses_sends(Primitive primitive) {
+  return primitive == Primitive::all_to_all || primitive == Primitive::gather ||
+         primitive == Primitive::scatter || primitive == Primitive::sendrecv;
+}
+
+int nccl_code() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version;
+}
 
 /// Each group's first rank makes an id, and the job's first rank passes it on.
-ncclUniqueId share_id(backends::Job& job, const backends::Group& group) {
+ncclUniqueId share_id(Job& job, const Group& group) {
   ncclUniqueId id{};
-  backends::agree(job, [&] {
+  agree(job, [&] {
     const ncclResult_t status = group.rank == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
     if (status == ncclSuccess) return;
     throw run_failure("NCCL failed to start: {}. Set NCCL_DEBUG=INFO to see why.",
@@ -63,21 +69,24 @@ ncclUniqueId share_id(backends::Job& job, const backends::Group& group) {
 
 }  // namespace
 
-NcclCommunicator::NcclCommunicator(Shared& shared, const backends::Group& group,
-                                   const backends::Tuning& tuning)
-    : shared_(shared), group_(group) {
-  const ScopedVariable algorithm("NCCL_ALGO", tuning.algorithm);
-  const ScopedVariable protocol("NCCL_PROTO", tuning.protocol);
+NcclCommunicator::NcclCommunicator(Shared& shared, const Group& group,
+                                   const backends::Settings& settings)
+    : shared_(shared), group_(group), registration_(settings.text("register_buffers")) {
+  const ScopedVariable algorithm("NCCL_ALGO", settings.text("nccl_algo"));
+  const ScopedVariable protocol("NCCL_PROTO", settings.text("nccl_proto"));
+  if (nccl_code() < 22400 && settings.changed.contains("nccl_algo")) {
+    shared.job.notices.push_back(fmt::format(
+        "NCCL {} silently runs Ring where it cannot follow --nccl-algo. From 2.24 it refuses.",
+        nccl_version()));
+  }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  if (tuning.max_ctas > 0) {
+  if (const int most = settings.number("nccl_max_ctas"); most > 0) {
     config.minCTAs = 1;
-    config.maxCTAs = tuning.max_ctas;
+    config.maxCTAs = most;
   }
   const ncclUniqueId id = share_id(shared.job, group);
-  ncclComm_t made = nullptr;
-  check_nccl(ncclCommInitRankConfig(&made, group.size, id, group.rank, &config),
+  check_nccl(ncclCommInitRankConfig(&comm_, group.size, id, group.rank, &config),
              "to connect the ranks");
-  comm_ = made;
   shared_.communicators.push_back(this);
 }
 
@@ -97,6 +106,47 @@ backends::Prepared NcclCommunicator::prepare(const backends::CommCall& call,
   return [call, arguments] { backends::run_plugin(call, arguments); };
 }
 
+std::int64_t NcclCommunicator::weight(const backends::CommCall& call) const {
+  if (!uses_sends(call.primitive) || call.primitive == Primitive::sendrecv) return 1;
+  // Each peer takes 64 bytes of NCCL's work queue, and the host blocks when that is full. What is
+  // behind the gate may take half.
+  const int given = integer_variable("NCCL_WORK_FIFO_BYTES");
+  return ceil_div(CudaGate::kCapacity * 64 * group_.size,
+                  std::max<std::int64_t>((given > 0 ? given : kMiB) / 2, 1));
+}
+
+backends::Memory NcclCommunicator::allocate_registered(std::int64_t bytes) {
+  if (registration_.empty()) return {};
+  constexpr int symmetric_window = 1;  // NCCL_WIN_COLL_SYMMETRIC
+  const auto size = static_cast<std::size_t>(round_up(bytes, 4096));
+  const auto release = [](void* start) { call_newer("ncclMemFree", start); };
+  backends::Memory memory(nullptr, release);
+  agree(shared_.job, [&] {
+    void* start = nullptr;
+    check_nccl(call_newer("ncclMemAlloc", &start, size), "to allocate buffers to register");
+    memory.reset(static_cast<std::byte*>(start));
+  });
+  void* handle = nullptr;
+  void* start = memory.get();
+  const bool local = registration_ == "local";
+  agree(shared_.job, [&] {
+    check_nccl(
+        local ? call_newer("ncclCommRegister", comm_, start, size, &handle)
+              : call_newer("ncclCommWindowRegister", comm_, start, size, &handle, symmetric_window),
+        "to register the buffers");
+  });
+  // It succeeds without a handle where registration is switched off, or the GPUs cannot do it.
+  if (max_over_ranks(shared_.job, handle == nullptr ? 1 : 0) > 0)
+    shared_.job.notices.emplace_back(
+        "NCCL did not register the buffers, so these are the times without --register-buffers.");
+  return {memory.release(), [=, this](std::byte* own) {
+            if (comm_ != nullptr && handle != nullptr)
+              settled(call_newer(local ? "ncclCommDeregister" : "ncclCommWindowDeregister", comm_,
+                                 handle));
+            release(own);
+          }};
+}
+
 void NcclCommunicator::check_health() {
   ncclResult_t state = ncclSuccess;
   if (comm_ == nullptr || ncclCommGetAsyncError(comm_, &state) != ncclSuccess) return;
@@ -109,10 +159,27 @@ void NcclCommunicator::abort() {
   if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
 }
 
+/// Under NCCL_COMM_BLOCKING=0 a call may return before it has queued its work.
+ncclResult_t NcclCommunicator::settled(ncclResult_t status) {
+  while (status == ncclInProgress && comm_ != nullptr && !shared_.job.ending()) {
+    if (const ncclResult_t asked = ncclCommGetAsyncError(comm_, &status); asked != ncclSuccess)
+      return asked;
+  }
+  return status;
+}
+
 void NcclCommunicator::check_nccl(ncclResult_t status, const char* doing) {
+  status = settled(status);
   if (status == ncclSuccess) return;
   const std::string detail = printable(trim(ncclGetLastError(comm_)));
-  // A setting that NCCL cannot follow is refused on every rank, before anything is queued.
+  // A setting that NCCL cannot follow is refused on every rank, before anything is queued. It
+  // calls that an internal error, since NCCL_ALGO and NCCL_PROTO are no longer set by then.
+  if (detail.find("algorithm/protocol available") != std::string::npos) {
+    throw bad_input(
+        "NCCL cannot follow this algorithm and protocol {} ({}). Change --nccl-algo or "
+        "--nccl-proto.",
+        doing, detail);
+  }
   throw Error(status == ncclInvalidUsage ? Exit::bad_input : Exit::run_failed,
               fmt::format("NCCL failed {}: {}{}. Set NCCL_DEBUG=WARN to see more.", doing,
                           ncclGetErrorString(status), detail.empty() ? "" : " (" + detail + ")"));
@@ -176,9 +243,24 @@ void NcclCommunicator::issue_point_to_point(const backends::CommCall& call, cuda
   check_nccl(status == ncclSuccess ? ended : status, "in a send or a receive");
 }
 
+StartLine::StartLine(Shared& shared, const Group& group)
+    : communicator_(shared, group, {{{"nccl_max_ctas", "1"}}}) {
+  void* word = nullptr;
+  check(cudaMalloc(&word, 16), "to allocate");
+  word_.reset(word);
+  CudaStream stream(shared, {});
+  await(stream);  // NCCL connects on first use, which a closed gate would block
+  stream.synchronize();
+}
+
+void StartLine::await(CudaStream& stream) {
+  auto* word = static_cast<std::byte*>(word_.get());
+  communicator_.prepare(
+      {.dtype = DType::int32, .from = word, .to = word, .count = 4, .in_place = true}, stream)();
+}
+
 std::string nccl_version() {
-  int version = 0;
-  ncclGetVersion(&version);
+  const int version = nccl_code();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

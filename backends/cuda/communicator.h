@@ -8,12 +8,15 @@ namespace overlap::cuda {
 
 class NcclCommunicator final : public backends::Communicator {
  public:
-  NcclCommunicator(Shared& shared, const backends::Group& group, const backends::Tuning& tuning);
+  NcclCommunicator(Shared& shared, const Group& group, const backends::Settings& settings);
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
   ~NcclCommunicator() override;
 
   backends::Prepared prepare(const backends::CommCall& call, backends::Stream& stream) override;
+
+  std::int64_t weight(const backends::CommCall& call) const override;
+  backends::Memory allocate_registered(std::int64_t bytes) override;
 
   /// Throws where NCCL has met an error in the background.
   void check_health();
@@ -21,13 +24,26 @@ class NcclCommunicator final : public backends::Communicator {
   void abort();
 
  private:
+  ncclResult_t settled(ncclResult_t status);
   void check_nccl(ncclResult_t status, const char* doing);
   void issue(const backends::CommCall& call, cudaStream_t stream);
   void issue_point_to_point(const backends::CommCall& call, cudaStream_t stream);
 
   Shared& shared_;
-  backends::Group group_;
+  Group group_;
+  std::string registration_;
   ncclComm_t comm_ = nullptr;
+};
+
+/// A tiny all-reduce, which a group's GPUs leave at nearly one instant.
+class StartLine {
+ public:
+  StartLine(Shared& shared, const Group& group);
+  void await(CudaStream& stream);
+
+ private:
+  Owned<void*, cudaFree> word_;
+  NcclCommunicator communicator_;
 };
 
 std::string nccl_version();

@@ -6,8 +6,12 @@
 #include <cstdlib>
 
 #include "backends/cuda/communicator.h"
+#include "backends/cuda/declared/libraries.h"
+#include "backends/cuda/nccl_settings.h"
 #include "backends/cuda/nvml.h"
 #include "backends/cuda/recorder.h"
+#include "backends/declaration.h"
+#include "support/environment.h"
 #include "support/files.h"
 #include "support/text.h"
 
@@ -35,9 +39,14 @@ std::string obstacle() {
   return status == cudaSuccess ? "" : cudaGetErrorString(status);
 }
 
-int choose_gpu(const backends::Job& job, bool share) {
+int visible_gpus() {
   int count = 0;
   check(cudaGetDeviceCount(&count), "to count the GPUs");
+  return count;
+}
+
+int choose_gpu(const Job& job, bool share) {
+  const int count = visible_gpus();
   // With one in sight, the launcher may have given each rank its own.
   if (count == 1 || job.local_rank < count || share) return job.local_rank % count;
   throw bad_input(
@@ -48,24 +57,38 @@ int choose_gpu(const backends::Job& job, bool share) {
 
 class CudaDevice final : public backends::Device {
  public:
-  CudaDevice(backends::Job& job, const backends::DeviceOptions& options) : shared_{job, recorder_} {
-    backends::agree(job, [&] { open(choose_gpu(job, options.share_gpu)); });
+  CudaDevice(Job& job, const backends::DeviceOptions& options) : shared_{job, recorder_} {
+    prepare_nccl_environment();
+    agree(job, [&] { open(choose_gpu(job, options.share_gpu)); });
     const std::vector<std::string> ids = job.share_on_host(info_.id);
     sharers_ = std::count(ids.begin(), ids.end(), info_.id);
-    backends::agree(job, [&] {
+    agree(job, [&] {
       if (sharers_ == 1 || options.share_gpu) return;
       throw bad_input(
           "{} are on one GPU. Start one rank per GPU, or pass --share-gpu to check results without "
           "timing.",
           plural(sharers_, "rank"));
     });
-    info_.shared = backends::max_over_ranks(job, sharers_) > 1;
+    info_.shared = max_over_ranks(job, sharers_) > 1;
     if (info_.shared) {
       info_.caveat = "ranks share a GPU, so results are checked but no timing means anything.";
       // NCCL refuses two ranks on a GPU unless it takes them for different hosts.
       setenv("NCCL_HOSTID", fmt::format("overlap-rank-{}", job.rank).c_str(), 1);
-      if (job.local_size == job.size) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+      setenv("NCCL_MNNVL_ENABLE", "0", 0);
+      if (job.local_size == job.size) {
+        setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+        setenv("NCCL_IB_DISABLE", "1", 0);
+      }
+    } else if (job.local_size > 1 && visible_gpus() == 1) {
+      info_.placement_doubt =
+          "a rank sees only its own GPU, so NCCL may fail with \"invalid device ordinal\", or "
+          "avoid NVLink. Use srun "
+          "--gpus-per-node, not --gpus-per-task.";
     }
+    if (job.size > 1) info_.comm_bytes = info_.memory_bytes / 64;
+    if (trim(variable("CUDA_DEVICE_MAX_CONNECTIONS")) == "1")
+      info_.one_queue = "CUDA_DEVICE_MAX_CONNECTIONS=1";
+    if (job.rank == 0 && !other_nccl_notice().empty()) job.notices.push_back(other_nccl_notice());
   }
 
   const backends::DeviceInfo& info() const override { return info_; }
@@ -97,11 +120,16 @@ class CudaDevice final : public backends::Device {
   }
   std::unique_ptr<backends::Event> make_event() override { return std::make_unique<CudaEvent>(); }
   std::unique_ptr<backends::Gate> make_gate() override {
-    return std::make_unique<CudaGate>(shared_.job.timeout_s);
+    return std::make_unique<CudaGate>(
+        shared_.job.timeout_s, [this](const Group& group) -> StartLine* {
+          if (group.size == 1 || info_.shared) return nullptr;
+          return &start_lines_.try_emplace({group.size, group.index}, shared_, group).first->second;
+        });
   }
-  std::unique_ptr<backends::Communicator> make_communicator(
-      const backends::Group& group, const backends::Tuning& tuning) override {
-    return std::make_unique<NcclCommunicator>(shared_, group, tuning);
+  std::unique_ptr<backends::Communicator> make_communicator(const Group& group,
+                                                            const backends::Settings& settings,
+                                                            bool /*alone*/) override {
+    return std::make_unique<NcclCommunicator>(shared_, group, settings);
   }
   backends::Recorder& recorder() override { return recorder_; }
 
@@ -138,9 +166,27 @@ class CudaDevice final : public backends::Device {
                           {"driver", nvml_->driver_version()},
                           {"cublaslt", std::to_string(cublasLtGetVersion())},
                           {"cupti", cupti_version()},
-                          {"nccl", nccl_version()}}};
+                          {"nccl", nccl_version()}},
+             .fused_attention = "cuDNN"};
+    load_attention();
+    info_.libraries = loaded_libraries();
     for (const char byte : properties.uuid.bytes)
       info_.id += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  }
+
+  /// Only steps need it, so its absence is told only to them.
+  void load_attention() {
+    try {
+      const std::filesystem::path module = load_attention_libraries(CUDART_VERSION / 1000);
+      const auto version = reinterpret_cast<decltype(&overlap_cudnn_version)>(
+          backends::load_symbol(module, "overlap_cudnn_version"));
+      shared_.make_attention =
+          reinterpret_cast<MakeAttention*>(backends::load_symbol(module, "overlap_make_attention"));
+      info_.versions["cudnn"] = std::to_string(version());
+    } catch (const Error& error) {
+      shared_.why_no_attention = error.what();
+      info_.versions["cudnn"] = "none";
+    }
   }
 
   static std::int64_t memory_free() {
@@ -156,6 +202,7 @@ class CudaDevice final : public backends::Device {
   std::int64_t sharers_ = 1;
   std::optional<Nvml> nvml_;
   std::optional<CudaStream> transfers_;
+  std::map<std::pair<int, int>, StartLine> start_lines_;  // by the size and the index of the group
 };
 
 }  // namespace
@@ -165,7 +212,7 @@ extern "C" const overlap::backends::Module* overlap_backend() {
   using namespace overlap;
   static const backends::Module module{
       .obstacle = cuda::obstacle,
-      .open = [](backends::Job& job,
+      .open = [](Job& job,
                  const backends::DeviceOptions& options) -> std::unique_ptr<backends::Device> {
         return std::make_unique<cuda::CudaDevice>(job, options);
       }};

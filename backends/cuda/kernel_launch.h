@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "backends/calls.h"
-#include "backends/kernels/numbers.h"
+#include "backends/kernels/packs.h"
 
 namespace overlap::cuda {
 

@@ -25,11 +25,14 @@ double CudaEvent::seconds_since(const Event& earlier) const {
 }
 
 CudaStream::CudaStream(Shared& shared, const backends::StreamOptions& options)
-    : shared_(shared), sm_target_(options.tuning.sm_target) {
+    : shared_(shared),
+      sm_target_(options.settings.number("sm_target")),
+      replays_(options.settings.text("cuda_graph") == "on") {
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "to read the stream priorities");
-  const bool high = options.id == StreamId::comm && options.tuning.comm_high_priority;
+  const bool high =
+      options.id == StreamId::comm && options.settings.text("comm_priority") == "high";
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, high ? highest : lowest),
         "to make a stream");
@@ -48,6 +51,30 @@ backends::Prepared CudaStream::prepare(const backends::LocalCall& call) {
     check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDeviceToDevice, get()),
           "to copy");
   };
+}
+
+backends::Prepared CudaStream::prepare_whole(const backends::AttentionCall& call) {
+  if (shared_.make_attention == nullptr) throw bad_input("{}", shared_.why_no_attention);
+  if (!attention_) attention_.reset(shared_.make_attention(get()));
+  return attention_->prepare(call);
+}
+
+backends::Prepared CudaStream::capture(const backends::Prepared& work) {
+  // Thread-local, or NCCL's own threads would break the capture with their calls.
+  check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal), "to start a graph");
+  cudaGraph_t recorded = nullptr;
+  try {
+    work();
+  } catch (const Error&) {
+    cudaStreamEndCapture(get(), &recorded);
+    throw;
+  }
+  check(cudaStreamEndCapture(get(), &recorded), "to capture a graph");
+  const Owned<cudaGraph_t, cudaGraphDestroy> description(recorded);
+  cudaGraphExec_t raw = nullptr;
+  check(cudaGraphInstantiateWithFlags(&raw, recorded, 0), "to build a graph");
+  const std::shared_ptr<CUgraphExec_st> graph(raw, cudaGraphExecDestroy);
+  return [this, graph] { check(cudaGraphLaunch(graph.get(), get()), "to launch a graph"); };
 }
 
 void CudaStream::launch(const backends::Prepared& work, backends::Tag tag) {
@@ -82,8 +109,9 @@ void CudaStream::synchronize() {
   }
 }
 
-CudaGate::CudaGate(double timeout_s)
-    : timeout_ns_(static_cast<unsigned long long>(2e9 * timeout_s)) {
+CudaGate::CudaGate(double timeout_s, std::function<StartLine*(const Group&)> start_line)
+    : timeout_ns_(static_cast<unsigned long long>(2e9 * timeout_s)),
+      find_start_line_(std::move(start_line)) {
   void* flag = nullptr;
   check(cudaHostAlloc(&flag, sizeof ticket_, cudaHostAllocMapped), "to map the start gate");
   flag_.reset(static_cast<unsigned long long*>(flag));
@@ -95,6 +123,7 @@ void CudaGate::close(backends::Stream& first, backends::Stream& second) {
   const AwaitTicket spin{
       {}, static_cast<unsigned long long*>(flag_on_device_), ++ticket_, timeout_ns_};
   check(launch_kernel(spin, static_cast<CudaStream&>(first).get()), "to close the start gate");
+  if (start_line_ != nullptr) start_line_->await(static_cast<CudaStream&>(first));
   first.record(opened_);
   second.wait(opened_);
 }

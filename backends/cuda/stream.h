@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backends/cuda/check.h"
+#include "backends/cuda/cudnn/attention.h"
 #include "backends/cuda/gemm.h"
 #include "backends/device.h"
 
@@ -10,12 +11,15 @@ namespace overlap::cuda {
 
 class CudaRecorder;
 class NcclCommunicator;
+class StartLine;
 
 /// What a device's streams and communicators have in common.
 struct Shared {
-  backends::Job& job;
+  Job& job;
   CudaRecorder& recorder;
   std::vector<NcclCommunicator*> communicators;  ///< those alive, to be watched while waiting
+  MakeAttention* make_attention = nullptr;
+  std::string why_no_attention;
 };
 
 class CudaEvent final : public backends::Event {
@@ -33,6 +37,9 @@ class CudaStream final : public backends::Stream {
   CudaStream(Shared& shared, const backends::StreamOptions& options);
 
   backends::Prepared prepare(const backends::LocalCall& call) override;
+  backends::Prepared prepare_whole(const backends::AttentionCall& call) override;
+  bool replays() const override { return replays_; }
+  backends::Prepared capture(const backends::Prepared& work) override;
   void launch(const backends::Prepared& work, backends::Tag tag) override;
   void record(backends::Event& event) override;
   void wait(const backends::Event& event) override;
@@ -44,19 +51,25 @@ class CudaStream final : public backends::Stream {
  private:
   Shared& shared_;
   int sm_target_;
+  bool replays_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::optional<Gemms> gemms_;
+  std::unique_ptr<Attention> attention_;
 };
 
 /// A kernel that spins on a flag in host memory, with an event behind it.
 class CudaGate final : public backends::Gate {
  public:
-  explicit CudaGate(double timeout_s);
+  /// A launch blocks once the queue is full, and the gate would then never be opened.
+  static constexpr std::int64_t kCapacity = 32;
+
+  /// `start_line` gives a group's, or null where there is nothing to align.
+  CudaGate(double timeout_s, std::function<StartLine*(const Group&)> start_line);
   void close(backends::Stream& first, backends::Stream& second) override;
   void open() override;
   const backends::Event& start() const override { return opened_; }
-  /// A launch blocks once the queue is full, and the gate would then never be opened.
-  std::int64_t capacity() const override { return 32; }
+  std::int64_t capacity() const override { return kCapacity; }
+  void align_with(const Group& group) override { start_line_ = find_start_line_(group); }
 
  private:
   Owned<unsigned long long*, cudaFreeHost> flag_;
@@ -64,6 +77,8 @@ class CudaGate final : public backends::Gate {
   unsigned long long ticket_ = 0;
   unsigned long long timeout_ns_;
   CudaEvent opened_;
+  std::function<StartLine*(const Group&)> find_start_line_;
+  StartLine* start_line_ = nullptr;
 };
 
 }  // namespace overlap::cuda

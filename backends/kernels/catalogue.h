@@ -3,8 +3,10 @@
 #include <cstddef>
 
 #include "backends/kernels/data.h"
-#include "backends/kernels/model.h"
+#include "backends/kernels/elementwise.h"
 #include "backends/kernels/optimizers.h"
+#include "backends/kernels/rows.h"
+#include "backends/kernels/softmax.h"
 
 namespace overlap::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/kernels/numbers.h"
+#include "backends/kernels/packs.h"
 #include "program/pattern.h"
 
 /// Kernels that make test data and check results.
@@ -67,10 +67,19 @@ OVERLAP_KERNEL auto with_values(const Pattern& pattern, Use use) {
 }
 
 template <class T>
-struct FillConstant : ElementKernel {
+struct FillConstant : MapKernel<T> {
   T* to;
   Wide<T> value;
-  OVERLAP_KERNEL void operator()(int64_t i) const { store(to[i], value); }
+
+  OVERLAP_KERNEL bool packs() const { return aligned(to); }
+  template <class I>
+  OVERLAP_KERNEL Wide<T> read(I /*i*/) const {
+    return value;
+  }
+  template <class I>
+  OVERLAP_KERNEL void write(I i, Wide<T> same) const {
+    store(to, i, same);
+  }
 };
 
 template <class T>

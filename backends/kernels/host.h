@@ -3,7 +3,7 @@
 #include <atomic>
 #include <limits>
 
-#include "backends/kernels/numbers.h"
+#include "backends/kernels/packs.h"
 
 namespace overlap::kernels {
 
@@ -33,6 +33,23 @@ struct HostTeam {
     return most;
   }
 
+  template <class T>
+  HostTeam starting_at(const T* /*row*/) const {
+    return *this;
+  }
+
+  template <class F>
+  void each_in_parts(int64_t parts, int64_t count, F f) const {
+    for (int64_t part = 0; part < parts; ++part) each(count, [&](int64_t i) { f(part, i); });
+  }
+
+  template <class Test, class F>
+  void each_where(int64_t count, Test test, F f) const {
+    for (int64_t i = 0; i < count; ++i) {
+      if (test(i)) f(i);
+    }
+  }
+
   template <class F>
   void once(F f) const {
     f();
@@ -51,7 +68,7 @@ void run_on_host(const void* functor, int64_t begin, int64_t end) {
   kernel.bind();
   if constexpr (std::is_base_of_v<RowKernel, Kernel>) {
     for (int64_t row = begin; row < end; ++row) kernel(row, HostTeam{});
-  } else if constexpr (std::is_base_of_v<MapKernel, Kernel>) {
+  } else if constexpr (std::is_base_of_v<AnyMapKernel, Kernel>) {
     HostTeam{}.each(end - begin,
                     [&](int64_t i) { kernel.write(begin + i, kernel.read(begin + i)); });
   } else {

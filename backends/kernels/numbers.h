@@ -152,29 +152,4 @@ OVERLAP_KERNEL float random_unit(std::uint64_t seed, int64_t index) {
   return (static_cast<float>(static_cast<int>(random_bits(seed, index) >> 9)) + 0.5F) * 0x1p-23F;
 }
 
-/// A kernel is a functor. Each thread calls `bind` on its own copy first, which lets the kernel
-/// read device values that are the same for all elements.
-struct AnyKernel {
-  OVERLAP_KERNEL void bind() {}
-};
-
-/// One that derives from this is called as `kernel(index)` for each element.
-struct ElementKernel : AnyKernel {};
-
-/// One that derives from this is called as `kernel.write(index, kernel.read(index))` for each
-/// element. Only `read` loads, so a GPU can have several elements on their way at once.
-struct MapKernel : AnyKernel {};
-
-/// What a MapKernel reads, where that is several numbers.
-template <class W>
-struct Operands {
-  W a, b, c;
-};
-
-/// One that derives from this is called as `kernel(row, team)` for each row. The team is a warp on
-/// a GPU and the vector lanes on a CPU. It offers `each(n, f)`, `sum(n, f)`, `max(n, f)`, `once(f)`
-/// and `count(counter, n)`; what one of them wrote is visible to the next. `kRowsAtOnce` is how
-/// many rows of a matrix it reads best in one `each`.
-struct RowKernel : AnyKernel {};
-
 }  // namespace overlap::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/kernels/numbers.h"
+#include "backends/kernels/packs.h"
 #include "program/optimizer_ops.h"
 
 /// The arithmetic of program/optimizer_ops.h.
@@ -26,9 +26,9 @@ struct Tick : ElementKernel {
 };
 
 struct SquareRoot {
-  template <class W>
-  OVERLAP_KERNEL W operator()(W value) const {
-    return std::sqrt(value);
+  template <class V>
+  OVERLAP_KERNEL V operator()(V value) const {
+    return by_lane([](auto number) { return std::sqrt(number); }, value);
   }
 };
 
@@ -46,7 +46,7 @@ struct Factors {
 
 /// P is the type of the parameter and the state, G the gradient's.
 template <Rule R, class P, class G>
-struct Update : MapKernel {
+struct Update : MapKernel<G> {
   static constexpr bool kHasFirst = R != Rule::descent;
   static constexpr bool kHasSecond = R == Rule::adam;
 
@@ -67,7 +67,7 @@ struct Update : MapKernel {
     const V g = f.gradient * gradient_value + f.coupled_decay * p;
     V direction = g;
     if constexpr (R == Rule::adagrad) {
-      first_state += g * g;
+      first_state = first_state + g * g;
       direction = g / (root(first_state) + f.eps);
     } else if constexpr (R == Rule::adam) {
       first_state = f.beta1 * first_state + f.rest1 * g;
@@ -80,26 +80,30 @@ struct Update : MapKernel {
     p = f.kept * p - f.step_size * direction;
   }
 
-  struct Values {
-    Wide<P> parameter, gradient, first, second;
-  };
-
-  OVERLAP_KERNEL Values read(int64_t i) const {
-    return {load(parameter[i]), load(gradient[i]), kHasFirst ? load(first[i]) : 0,
-            kHasSecond ? load(second[i]) : 0};
+  OVERLAP_KERNEL bool packs() const {
+    return aligned(parameter, first, second, gradient, narrow_copy);
   }
 
-  OVERLAP_KERNEL void write(int64_t i, Values values) const {
-    step(values.parameter, values.gradient, values.first, values.second, SquareRoot{});
-    store(parameter[i], values.parameter);
-    if constexpr (kHasFirst) store(first[i], values.first);
-    if constexpr (kHasSecond) store(second[i], values.second);
-    if constexpr (!std::is_same_v<P, G>) store(narrow_copy[i], values.parameter);
+  template <class I>
+  OVERLAP_KERNEL auto read(I i) const {
+    auto values = operands(load(parameter, i), load(gradient, i));
+    if constexpr (kHasFirst) values.c = load(first, i);
+    if constexpr (kHasSecond) values.d = load(second, i);
+    return values;
+  }
+
+  template <class I, class V>
+  OVERLAP_KERNEL void write(I i, Operands<V> values) const {
+    step(values.a, values.b, values.c, values.d, SquareRoot{});
+    store(parameter, i, values.a);
+    if constexpr (kHasFirst) store(first, i, values.c);
+    if constexpr (kHasSecond) store(second, i, values.d);
+    if constexpr (!std::is_same_v<P, G>) store(narrow_copy, i, values.a);
   }
 };
 
 template <op::Formula F, class T>
-struct Pointwise : MapKernel {
+struct Pointwise : MapKernel<T> {
   T* out;
   const T *a, *b, *c;
   Wide<T> alpha, beta;
@@ -129,12 +133,19 @@ struct Pointwise : MapKernel {
     }
   }
 
-  OVERLAP_KERNEL Operands<Wide<T>> read(int64_t i) const {
-    return {load(a[i]), kHasB ? load(b[i]) : 0, kHasC ? load(c[i]) : 0};
+  OVERLAP_KERNEL bool packs() const { return aligned(out, a, b, c); }
+
+  template <class I>
+  OVERLAP_KERNEL auto read(I i) const {
+    auto values = operands(load(a, i));
+    if constexpr (kHasB) values.b = load(b, i);
+    if constexpr (kHasC) values.c = load(c, i);
+    return values;
   }
 
-  OVERLAP_KERNEL void write(int64_t i, Operands<Wide<T>> in) const {
-    store(out[i], result(in.a, in.b, in.c, SquareRoot{}));
+  template <class I, class V>
+  OVERLAP_KERNEL void write(I i, Operands<V> in) const {
+    store(out, i, result(in.a, in.b, in.c, SquareRoot{}));
   }
 };
 

@@ -2,23 +2,29 @@
 // usage: bare_mpi BYTES ITERATIONS WARMUP
 
 #include <mpi.h>
+#include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <vector>
 
 int main(int argc, char** argv) {
   if (argc != 4) return 2;
   MPI_Init(&argc, &argv);
   const auto number = [&](int i) { return static_cast<int>(std::strtol(argv[i], nullptr, 10)); };
   const int count = number(1) / 4;
-  const std::vector<float> input(count, 1);
-  std::vector<float> output(count);
+  // The same memory as overlap's: one mapping that asks for huge pages.
+  const std::size_t bytes = 2 * sizeof(float) * count;
+  auto* input = static_cast<float*>(
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  madvise(input, bytes, MADV_HUGEPAGE);
+  std::fill_n(input, 2 * count, 1.0F);
+  float* output = input + count;
   const auto time_calls = [&](int calls) {
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = MPI_Wtime();
     for (int i = 0; i < calls; ++i)
-      MPI_Allreduce(input.data(), output.data(), count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+      MPI_Allreduce(input, output, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     return (MPI_Wtime() - start) / calls;
   };
   time_calls(number(3) + 1);

@@ -55,6 +55,8 @@ class Bandwidth final : public MeasuringCommand {
     groups_.declare(flags);
   }
 
+  MpiJob::Callers mpi_callers() const override { return MpiJob::Callers::main_thread; }
+
   void plan(Session& session) override {
     require_peers(session);
     collective_ = &find_collective(name_, *session.device);
@@ -105,7 +107,7 @@ class Bandwidth final : public MeasuringCommand {
   }
 
   Exit measure(Session& session) override {
-    profiler::Rig rig(session.job, *session.device, group_, {.wait = backends::Wait::blocking},
+    profiler::Rig rig(session.job, *session.device, group_, {},
                       /*alone=*/true);
     const BandwidthUnit& unit = session.console.options.unit;
     session.write_files([&](auto&, const Json& document) {
@@ -149,7 +151,7 @@ class Bandwidth final : public MeasuringCommand {
   GroupFlags groups_;
 
   const collectives::Collective* collective_ = nullptr;
-  backends::Group group_;
+  Group group_;
   std::vector<collectives::Message> rows_;
 };
 

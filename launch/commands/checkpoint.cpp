@@ -39,7 +39,7 @@ class Checkpoint final : public MeasuringCommand {
       throw bad_input("checkpoint sweeps budgets, so it takes one --bucket-size.");
     training_ = steps[0];
     const planner::Machine machine =
-        prediction_.machine(session, training_, prediction_.mode, flags_.settings.tuning);
+        prediction_.machine(session, training_, prediction_.mode, flags_.settings);
     const std::int64_t start_ns = now_ns();
     planner_.emplace(make_planner(training_, machine));
     for (const std::int64_t budget : budgets(session))
@@ -63,7 +63,7 @@ class Checkpoint final : public MeasuringCommand {
     // A GPU's libraries allocate a little more as they are first used.
     const auto room = static_cast<std::int64_t>(
         plan_only_ ? prediction_.hardware().memory_bytes
-                   : -0.97 * backends::max_over_ranks(session.job, -session.device->free_bytes()));
+                   : -0.97 * max_over_ranks(session.job, -session.device->free_bytes()));
     const std::int64_t wanted =
         prediction_.for_cpu() ? round_up(planner_->plain().peak_bytes, kMiB) : 56000 * kMiB;
     return planner::even_budgets(most_bytes_.value_or(std::min(wanted, room)), start_factor_,
@@ -73,8 +73,7 @@ class Checkpoint final : public MeasuringCommand {
   Exit measure(Session& session) override {
     std::optional<profiler::Rig> rig;
     if (!plan_only_)
-      rig.emplace(session.job, *session.device, backends::Group::whole(session.job),
-                  flags_.settings.tuning);
+      rig.emplace(session.job, *session.device, Group::whole(session.job), flags_.settings);
     flags_.options.three_way = false;
     for (const Row& row : rows_) {
       session.start_case("budget " + format_bytes(row.budget), &row - rows_.data(), rows_.size());

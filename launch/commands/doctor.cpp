@@ -1,4 +1,4 @@
-#include "profiler/doctor.h"
+#include "profiler/doctor/doctor.h"
 
 #include <map>
 
@@ -14,10 +14,10 @@ class Doctor final : public MeasuringCommand {
   void declare_own(Flags& flags) override { declare_dtype(flags, dtype_, "all four"); }
 
   /// What would stop another command is a finding here.
-  std::unique_ptr<backends::Device> open_device(backends::Job& job) override {
+  std::unique_ptr<backends::Device> open_device(Job& job) override {
     try {
       return backends::open_device(job, backend_, {device_options_.threads, /*share_gpu=*/true});
-    } catch (const backends::AgreedError& error) {
+    } catch (const AgreedError& error) {
       obstacle_ = error.what();
       return backends::open_device(job, "cpu", device_options_);
     }
@@ -26,7 +26,7 @@ class Doctor final : public MeasuringCommand {
   void plan(Session& /*session*/) override {}
 
   Exit measure(Session& session) override {
-    backends::Job& job = session.job;
+    Job& job = session.job;
     const backends::DeviceInfo& device = session.device->info();
     const auto add = [&](const profiler::Check& check) {
       session.add_case(check.to_json());
@@ -45,7 +45,7 @@ class Doctor final : public MeasuringCommand {
     add(profiler::check_settings(job, device));
     add(profiler::check_cpu_time(job, device));
 
-    profiler::Rig rig(job, *session.device, backends::Group::whole(job));
+    profiler::Rig rig(job, *session.device, Group::whole(job));
     const auto dtypes = dtype_ ? std::vector{*dtype_}
                                : std::vector{DType::bf16, DType::fp16, DType::fp32, DType::fp64};
     std::map<std::string, std::vector<Program>> by_op;
@@ -57,6 +57,7 @@ class Doctor final : public MeasuringCommand {
       session.start_case(name, 0, 1);
       add(profiler::check_against_reference(rig, name, programs, dtypes));
     }
+    add(profiler::check_fused_attention(rig));
     for (const std::string& name : collectives::registry().names()) {
       const collectives::Collective& collective = collectives::find(name);
       if (!collective.backend.empty() && collective.backend != device.backend) continue;

@@ -59,7 +59,7 @@ class Estimate final : public MeasuringCommand {
   }
 
   planner::Machine machine(Session& session, const workloads::Training& training, Mode mode) {
-    return prediction_.machine(session, training, mode, flags_.settings.tuning);
+    return prediction_.machine(session, training, mode, flags_.settings);
   }
 
   Json validation(Session& session, const workloads::Training& training, const Program& program,
@@ -73,8 +73,7 @@ class Estimate final : public MeasuringCommand {
          {"took_s", predicted["took_s"]}},
         {{"mode", name_of(other)}, {"step_s", other_s}, {"took_s", seconds_since(start_ns)}}};
     start_ns = now_ns();
-    profiler::Rig rig(session.job, *session.device, backends::Group::whole(session.job),
-                      flags_.settings.tuning);
+    profiler::Rig rig(session.job, *session.device, Group::whole(session.job), flags_.settings);
     profiler::StepOptions options = flags_.options;
     options.active = 0;
     options.three_way = false;

@@ -63,7 +63,7 @@ class Optimizer final : public MeasuringCommand {
   }
 
   Exit measure(Session& session) override {
-    profiler::Rig rig(session.job, *session.device, backends::Group::whole(session.job));
+    profiler::Rig rig(session.job, *session.device, Group::whole(session.job));
     if (!check_) {
       const std::int64_t count = std::min(session.device->info().is_host ? 64 * kMiB : 256 * kMiB,
                                           session.device->free_bytes() / 16);
@@ -106,7 +106,7 @@ class Optimizer final : public MeasuringCommand {
         result["tensors"] = tensors_;
         try {
           Program program;
-          backends::agree(session.job, [&] {
+          agree(session.job, [&] {
             program = workloads::optimizer_step(
                 {hyper, static_cast<workloads::Variant>(variant), dtype, shape.count, tensors_});
           });
@@ -118,7 +118,7 @@ class Optimizer final : public MeasuringCommand {
                                          std::min<std::int64_t>(shape.count, 65536)});
           result.update(
               profiler::measure_optimizer(rig, std::move(program), exact, options_, memory_GBps_));
-        } catch (const backends::AgreedError& error) {
+        } catch (const AgreedError& error) {
           result.update(profiler::failed_optimizer_row(error.what()));
         }
         session.add_case(std::move(result));

@@ -10,13 +10,10 @@ class Run final : public MeasuringCommand {
     flags_.declare(flags, "Past 20 rounds, stop a case after this long (3)");
   }
 
-  void plan(Session& session) override {
-    require_peers(session);
-    flags_.plan(session, 1);
-  }
+  void plan(Session& session) override { flags_.plan(session, 1); }
 
   Exit measure(Session& session) override {
-    profiler::Rig rig(session.job, *session.device, flags_.group, flags_.settings.tuning);
+    profiler::Rig rig(session.job, *session.device, flags_.group, flags_.settings);
     for (const OverlapCase& item : flags_.cases) {
       session.start_case(item.label(), &item - flags_.cases.data(), flags_.cases.size());
       profiler::Executable executable(rig, item.program(flags_.settings));

@@ -17,17 +17,15 @@ class Step final : public MeasuringCommand {
     steps_ = flags_.resolve(session, TrainingDefaults::of_step(cpu), cpu, session.job.size);
     for (workloads::Training& training : steps_) {
       if (flags_.budget_bytes)
-        fit_to_budget(
-            training,
-            prediction_.machine(session, training, prediction_.mode, flags_.settings.tuning),
-            *flags_.budget_bytes);
+        fit_to_budget(training,
+                      prediction_.machine(session, training, prediction_.mode, flags_.settings),
+                      *flags_.budget_bytes);
       require_room(session, workloads::training_step(training));
     }
   }
 
   Exit measure(Session& session) override {
-    profiler::Rig rig(session.job, *session.device, backends::Group::whole(session.job),
-                      flags_.settings.tuning);
+    profiler::Rig rig(session.job, *session.device, Group::whole(session.job), flags_.settings);
     if (steps_.size() > 1 && flags_.options.active > 0 && !session.device->info().is_host) {
       // CUPTI stays attached once it has been used, which would favour the first case.
       session.device->recorder().start();

@@ -1,6 +1,6 @@
 #include "launch/measuring_command.h"
 #include "launch/overlap_flags.h"
-#include "profiler/tuner.h"
+#include "profiler/tune/tuner.h"
 
 namespace overlap::launch {
 namespace {
@@ -12,7 +12,6 @@ class Tune final : public MeasuringCommand {
   }
 
   void plan(Session& session) override {
-    require_peers(session);
     flags_.plan(session, 2);  // the winner and the default, side by side
   }
 

@@ -2,9 +2,11 @@
 #include <numeric>
 #include <random>
 
-#include "backends/job.h"
 #include "backends/kernels/data.h"
 #include "backends/kernels/grid.h"
+#include "backends/kernels/softmax.h"
+#include "job/job.h"
+#include "tests/standins/grid.h"
 
 using namespace overlap;
 using namespace overlap::kernels;
@@ -15,10 +17,17 @@ int value_at(const Pattern& pattern, std::int64_t index) {
   return with_values<BFloat16>(pattern, [&](auto value) { return value(index); });
 }
 
-struct AddIndex : MapKernel {
+struct AddIndex : MapKernel<std::int64_t> {
   std::int64_t* x;
-  std::int64_t read(std::int64_t i) const { return x[i]; }
-  void write(std::int64_t i, std::int64_t value) const { x[i] = value + i + 1; }
+  bool packs() const { return aligned(x); }
+  template <class I>
+  auto read(I i) const {
+    return load(x, i);
+  }
+  template <class I, class V>
+  void write(I i, V value) const {
+    store(x, i, by_lane([](auto old, auto index) { return old + index + 1; }, value, i));
+  }
 };
 
 struct TakeIndex : ElementKernel {
@@ -29,7 +38,7 @@ struct TakeIndex : ElementKernel {
 }  // namespace
 
 TEST_CASE("a GPU's threads take each element once, whatever the count and the grid") {
-  constexpr int tile = kBlock * kBatch;
+  constexpr int tile = tile_of<AddIndex>();
   std::mt19937 random(9);
   std::vector<std::int64_t> counts{1, kBlock, tile - kBlock, tile - 1, tile, tile + 1};
   while (counts.size() < 60) counts.push_back(1 + random() % 20'000);
@@ -42,10 +51,42 @@ TEST_CASE("a GPU's threads take each element once, whatever the count and the gr
     std::vector<std::int64_t> x(count + tile);
     std::vector<std::int64_t> expected = x;
     std::iota(expected.begin(), expected.begin() + count, 1);
-    run_grid(AddIndex{{}, x.data()});
+    const std::int64_t skew = random() % 2;  // an array that does not start on 16 bytes
+    std::rotate(expected.rbegin(), expected.rbegin() + skew, expected.rend());
+    run_grid(AddIndex{{}, x.data() + skew});
     REQUIRE(x == expected);
-    run_grid(TakeIndex{{}, x.data()});
+    run_grid(TakeIndex{{}, x.data() + skew});
     REQUIRE(x == std::vector<std::int64_t>(x.size()));
+  }
+}
+
+TEST_CASE("in packs, the loss of rows of any length and alignment is the plain formula's") {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 60; ++trial) {
+    const std::int64_t vocab = 2 + random() % (trial % 2 == 0 ? 40 : 5000);
+    const std::vector<int> targets{0, static_cast<int>(vocab - 1),
+                                   static_cast<int>(random() % vocab)};
+    std::vector<BFloat16> logits(3 * vocab + 1);
+    for (BFloat16& logit : logits) store(logit, std::normal_distribution(0.0, 2.0)(random));
+    const std::vector<BFloat16> given = logits;
+    std::vector<float> losses(3);
+    const CrossEntropy<BFloat16> kernel{
+        {{}, vocab}, logits.data(), targets.data(), losses.data(), 1};
+    standin::run_as_grid<CrossEntropy<BFloat16>>(&kernel, 3, 1);
+    REQUIRE(logits.back().bits == given.back().bits);
+    for (int row = 0; row < 3; ++row) {
+      double sum = 0;
+      for (int j = 0; j < vocab; ++j) sum += std::exp(load(given[row * vocab + j]));
+      REQUIRE(losses[row] ==
+              Approx(std::log(sum) - load(given[row * vocab + targets[row]])).margin(1e-4));
+      double worst = 0;
+      for (int j = 0; j < vocab; ++j) {
+        const double gradient =
+            std::exp(load(given[row * vocab + j])) / sum - (j == targets[row] ? 1 : 0);
+        worst = std::max(worst, std::abs(load(logits[row * vocab + j]) / gradient - 1));
+      }
+      REQUIRE(worst < 0.01);
+    }
   }
 }
 
@@ -97,9 +138,9 @@ TEST_CASE("data does not repeat where a 32-bit index would wrap") {
 }
 
 TEST_CASE("groups are consecutive or strided") {
-  const auto consecutive = backends::Group::of(5, 8, 4, false);
-  const auto strided = backends::Group::of(5, 8, 4, true);
+  const auto consecutive = Group::of(5, 8, 4, false);
+  const auto strided = Group::of(5, 8, 4, true);
   CHECK(std::pair(consecutive.index, consecutive.rank) == std::pair(1, 1));
   CHECK(std::pair(strided.index, strided.rank) == std::pair(1, 2));
-  CHECK_THROWS_WITH(backends::Group::of(0, 8, 3, false), Catch::Contains("does not divide"));
+  CHECK_THROWS_WITH(Group::of(0, 8, 3, false), Catch::Contains("does not divide"));
 }

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -82,6 +83,14 @@ def shaped_link(mbit):
     if execute(SHAPED_LINK, mbit, "true", status=None).returncode != 0:
         pytest.skip("cannot make a rate-limited link here")
     return (SHAPED_LINK, mbit)
+
+
+def beside_pytorch(program):
+    """A program of an environment that has PyTorch: the one that tests/run made, or the user's."""
+    torchrun = shutil.which("torchrun", path=f"{ROOT}/build/torch/bin:{os.environ['PATH']}")
+    if torchrun is None:
+        pytest.skip("PyTorch is not installed")
+    return Path(torchrun).with_name(program)
 
 
 def needs_two_cores():

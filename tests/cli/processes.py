@@ -39,10 +39,12 @@ def alive(process):
 
 
 @contextlib.contextmanager
-def running(*command):
+def running(*command, env=None):
     """Gives the launcher and its ranks, once a case is on disk."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    job = subprocess.Popen([str(word) for word in command], env=environment(), text=True, **pipes)
+    job = subprocess.Popen(
+        [str(word) for word in command], env=environment(env), text=True, **pipes
+    )
     family = []
     try:
         devices = wait_for(first_finished_case)["environment"]["devices"]

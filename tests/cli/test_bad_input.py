@@ -28,6 +28,8 @@ def assert_refused(done, words):
         (("run", "--layer", 3), "Did you mean --layers?"),
         (("run", "--dtype", "int8"), "only bandwidth takes int8"),
         (("run", "--nccl-max-ctas", 4), "is for the cuda back end"),
+        (("run", "--loopback"), "--loopback is for one rank"),
+        (("run", "--cuda-graph"), "is for the cuda back end"),
         (("run", "--group-size", 3), "does not divide"),
         (("run", "--ranks", 4), "the launcher started 2"),
         (("bandwidth", "reduce", "-b", "2M", "-e", "1M"), "is above -e"),
@@ -41,7 +43,14 @@ def test_under_mpirun(arguments, words):
 
 @pytest.mark.parametrize("command", [("run",), ("tune",), ("bandwidth", "reduce")])
 def test_one_rank(command):
-    assert_refused(overlap(*command, *CPU, status=2), "at least 2 ranks")
+    done = overlap(*command, *CPU, status=2)
+    assert_refused(done, "at least 2 ranks")
+    assert ("--loopback" in done.stderr) == (command[0] != "bandwidth")
+
+
+def test_loopback_takes_only_sendrecv():
+    done = overlap("run", "--loopback", "-c", "all_reduce", *CPU, status=2)
+    assert_refused(done, "all_reduce is only a copy")
 
 
 @pytest.mark.parametrize(
@@ -52,11 +61,6 @@ def test_ranks_with_different_arguments(other, words):
     done = execute("mpirun", "-n", 2, *program, 1, ":", "-n", 1, *program, other, status=2)
     assert_refused(done, words)
     assert messages(done)[0].startswith("overlap: rank 2 (")
-
-
-def test_torchrun():
-    env = {"TORCHELASTIC_RUN_ID": "1", "RANK": 0, "WORLD_SIZE": 2}
-    assert_refused(overlap("run", env=env, status=2), "torchrun is not supported yet")
 
 
 def test_cuda_where_it_cannot_run():

@@ -23,7 +23,15 @@ TIMED_CHECKS = {"CPU time", "two streams at once", "trace times"}
 def assert_conforms(document):
     checks = {c["check"]: c for c in document["cases"] if c["check"] not in TIMED_CHECKS}
     assert [c for c in checks.values() if c["status"] == "fail"] == []
-    for name in ["gemm", "stream waits", "GPT-2 ops", "Llama ops", "optimizer ops", *COLLECTIVES]:
+    for name in [
+        "gemm",
+        "stream waits",
+        "GPT-2 ops",
+        "Llama ops",
+        "wide rows",
+        "optimizer ops",
+        *COLLECTIVES,
+    ]:
         assert checks[name]["status"] == "pass"
 
 
@@ -83,3 +91,10 @@ def test_groups_run_at_once_without_mixing(on_backend, layout):
     calls = [e["args"] for e in trace_events(document, 0, 1) if "Group size" in e.get("args", {})]
     assert {call["Process Group Name"] for call in calls} == {"1" if layout == "strided" else "0"}
     assert sum(call["In msg nelems"] for call in calls) == 2 * 6000
+
+
+@pytest.mark.parametrize("command", ["run", "tune"])
+def test_one_rank_sends_to_itself_and_claims_no_link(on_backend, command):
+    case = on_backend(command, "--loopback", *TINY, "--max-seconds", 1)["cases"][0]
+    assert (case["collective"], case["loopback"], case["wrong"]) == ("sendrecv", True, 0)
+    assert case.get("busbw_GBps") is None

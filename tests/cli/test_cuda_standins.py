@@ -22,6 +22,7 @@ def failed_checks(env, *arguments):
         ("other_nccl@1", "library versions"),
         ("hot@1", "throttling"),
         ("no_driver", "back end"),
+        ("no_causal_mask", "fused attention"),
     ],
 )
 def test_doctor_finds(fault, check):
@@ -57,9 +58,10 @@ def test_ranks_that_disagree_on_a_count_are_caught():
     [
         ({"fault": "no_driver"}, 2, "no NVIDIA driver is loaded"),
         ({"fault": "old_driver@1"}, 2, "the NVIDIA driver supports CUDA 11.4"),
+        ({"fault": "ancient_nccl"}, 2, "libnccl.so.2 is NCCL 2.14, and 2.17 or later is needed"),
         ({"STANDIN_GPUS": 0}, 2, "no GPU is visible"),
         ({"STANDIN_GPUS": 1}, 2, "2 ranks are on one GPU"),
-        ({"STANDIN_MEMORY_MIB": 16}, 2, "but its GPU has 16 MiB free"),
+        ({"STANDIN_MEMORY_MIB": 16}, 2, "for NCCL, but its GPU has 16 MiB free"),
         ({"CUDA_LAUNCH_BLOCKING": 1}, 2, "nothing can overlap"),
         ({"fault": "out_of_memory@1"}, 3, "out of GPU memory"),
         ({"fault": "no_algorithm"}, 3, "cuBLASLt has no algorithm for a 16x32x32 GEMM"),
@@ -152,8 +154,114 @@ def test_a_plugin_gets_the_native_stream_and_communicator():
     assert "ncclDevKernel_Broadcast" in {event["name"] for event in trace_events(document)}
 
 
-def test_tune_goes_on_past_a_setting_that_nccl_refuses():
-    cases = results("tune", *CUDA, *TINY, env=standins("refused_algorithm"))["cases"]
+def test_tune_goes_on_past_a_refused_setting_and_keeps_its_communicators():
+    env = standins("refused_algorithm", STANDIN_LOG=1)
+    done = overlap("tune", *CUDA, *TINY, "--layers", 1, "--max-seconds", 10, env=env)
+    cases = saved_results()["cases"]
     assert {c["settings"]["nccl_algo"] for c in cases if c["error"]} == {"Ring"}
-    assert len(cases) == 100
-    assert [case["recommended"] for case in cases] == [True] + [False] * 99
+    assert (
+        min(
+            case["rounds"]
+            for case in cases
+            if not case["error"] and not case["baseline"] and not case["speedup_interval"]
+        )
+        >= 10
+    )
+    assert [case["recommended"] for case in cases].count(True) == 1
+    # The default, four limits on CTAs, two algorithms, two protocols, and the start gate's.
+    assert done.stderr.count("stand-in: communicator") == 2 * 10
+
+
+def test_tune_finds_the_one_change_that_matters_and_leaves_sends_their_protocol():
+    sizes = ("-c", "all_to_all", *TINY, "--layers", 1, "--max-seconds", 8)
+    done = overlap("tune", *CUDA, *sizes, env=standins("wants_8_ctas"))
+    cases = saved_results()["cases"]
+    assert cases[0]["settings"]["nccl_max_ctas"] == 8
+    assert "export NCCL_MAX_CTAS=8" in cases[0]["advice"]
+    assert "export NCCL_MAX_CTAS=8" in done.stdout
+    assert {(c["settings"]["nccl_algo"], c["settings"]["nccl_proto"]) for c in cases} == {
+        (None, None)
+    }
+
+
+def test_an_algorithm_that_nccl_lacks_is_bad_input_and_an_old_nccl_gets_a_warning():
+    tree = ("run", *CUDA, *TINY, "-c", "broadcast", "--nccl-algo", "tree")
+    assert "Change --nccl-algo" in messages(overlap(*tree, env=standins(), status=2))[-1]
+    assert "silently runs Ring" in results(*tree, env=standins("old_nccl"))["notices"][0]
+
+
+def test_nccl_conf_is_checked_and_recorded(tmp_path):
+    (tmp_path / ".nccl.conf").write_text("# the site's\nNCCL_MIN_NCHANNELS=8\nNCCL_DEBUG=INFO\n")
+    env = standins(HOME=tmp_path, NCCL_DEBUG="WARN")
+    done = overlap("run", *CUDA, *TINY, "--nccl-max-ctas", 4, env=env, status=2)
+    assert "NCCL_MIN_NCHANNELS is set" in done.stderr
+    settings = results("run", *CUDA, *TINY, "--nccl-max-ctas", 8, env=env)["environment"][
+        "settings"
+    ]
+    assert (settings["NCCL_MIN_NCHANNELS"], settings["NCCL_DEBUG"]) == ("8", "WARN")
+
+
+def test_a_gpu_per_task_gets_a_warning():
+    document = results("run", *CUDA, *TINY, env=standins("gpu_per_task", STANDIN_GPUS=1))
+    assert "invalid device ordinal" in document["notices"][0]
+
+
+@pytest.mark.parametrize("env", [{"NCCL_WORK_FIFO_BYTES": 1024}, {"NCCL_COMM_BLOCKING": 0}])
+def test_many_sends_neither_fill_nccls_queue_nor_overtake_each_other(env):
+    flags = ("-c", "all_to_all,all_reduce", "--chunks", 16, "--order", "comm-first")
+    cases = results("run", *CUDA, *TINY, *flags, env=standins(**env))["cases"]
+    assert [case["wrong"] for case in cases] == [0, 0]
+
+
+def test_in_one_queue_each_sides_own_figures_are_unknown():
+    document = results("run", *CUDA, *TINY, env=standins(CUDA_DEVICE_MAX_CONNECTIONS=1))
+    (case,) = document["cases"]
+    assert case["comm_slowdown"] is case["interference_s"] is case["busbw_under_load_GBps"] is None
+    assert case["both_s"] > 0
+
+
+@pytest.mark.parametrize("kind", [(), ("symmetric",)])
+def test_graphs_and_registered_buffers(kind):
+    flags = ("--cuda-graph", "--chunks", 2, "--register-buffers", *kind)
+    done = overlap("run", *CUDA, *TINY, *flags, env=standins(STANDIN_LOG=1))
+    assert {line for line in done.stderr.splitlines() if "a graph of" in line} == {
+        "stand-in: a graph of 3",
+        "stand-in: a graph of 2",
+    }
+    assert done.stderr.count("stand-in: registered") == 2
+    document = saved_results()
+    assert document["cases"][0]["wrong"] == 0
+    assert len([e for e in trace_events(document) if e.get("cat") == "kernel"]) == 2 * 5
+
+
+def test_buffers_that_nccl_did_not_register_are_not_passed_off_as_registered():
+    document = results(
+        "run", *CUDA, *TINY, "--register-buffers", env=standins(NCCL_LOCAL_REGISTER=0)
+    )
+    assert "did not register" in document["notices"][0]
+
+
+@pytest.mark.parametrize("model", ["gpt2", "llama-3-8b"])
+def test_attention_is_fused_only_where_it_agrees_with_the_lowered_form(model):
+    sizes = ("--layers", 2, "--d-model", 64, "--heads", 8, "--vocab", 64, "--seq-len", 12)
+    step = (
+        "step",
+        "--backend",
+        "cuda",
+        "--model",
+        model,
+        *sizes,
+        "--batch-size",
+        2,
+        "--lr",
+        0.003,
+        "--active",
+        0,
+    )
+    (fused,) = results(*step, env=standins("large_workspace"))["cases"]
+    assert fused["attention_method"] == "cuDNN"
+    for fault, words in [("no_attention_engine", "no kernel"), ("no_causal_mask", "output is off")]:
+        document = results(*step, env=standins(fault))
+        assert words in document["notices"][0]
+        assert document["cases"][0]["attention_method"] != "cuDNN"
+        assert document["cases"][0]["losses"] == pytest.approx(fused["losses"], rel=0.01)

@@ -5,6 +5,7 @@ from statistics import median
 import pytest
 from harness import (
     BUILD,
+    ROOT,
     execute,
     messages,
     overlap,
@@ -49,7 +50,8 @@ def test_the_arithmetic_of_training(backend, tag, ranks):
     if tag == "[shared]":
         shared("data")
     env = {"TEST_BACKEND": backend, **(standins() if backend == "cuda" else {})}
-    done = execute("mpirun", "-n", ranks, BUILD / "bin" / "training_test", tag, env=env)
+    program = BUILD / "bin" / "training_test"
+    done = execute("mpirun", "-n", ranks, program, tag, env=env, cwd=ROOT / "tests")
     assert done.stdout.count("All tests passed") == ranks
 
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "profiler/search.h"
+#include "profiler/tune/search.h"
 
 /// 100 settings with known times, sampled with noise and now and then a hiccup.
 struct MadeUpSpace {
@@ -26,8 +26,8 @@ struct MadeUpSpace {
   overlap::profiler::SearchSpace space() {
     return {times.size(),
             [this](std::size_t candidate, int count) { return draw(candidate, count); },
-            [this](std::size_t challenger, int count) {
-              return overlap::Columns{draw(0, count), draw(challenger, count)};
+            [this](std::size_t first, std::size_t second, int count) {
+              return overlap::Columns{draw(first, count), draw(second, count)};
             }};
   }
 

@@ -55,3 +55,23 @@ TEST_CASE("sizes step and round as in nccl-tests") {
   CHECK(profiler::nccl_tests_count(64, DType::fp32, 8, true) == 0);
   CHECK(profiler::nccl_tests_count(10, DType::fp32, 8, false) == 2);
 }
+
+TEST_CASE("a change that only rode along is dropped from the winner") {
+  // 1 has the change that matters, 2 a useless one, and 3 both, with the luck of the race.
+  int kept = 0;
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    MadeUpSpace made(seed, 0, 0.02);
+    made.times = {1, 0.8, 1, 0.8};
+    overlap::profiler::SearchSpace space = made.space();
+    space.sample = [&](std::size_t candidate, int count) {
+      return std::vector<double>(count, made.times[candidate] - 0.01 * candidate);
+    };
+    space.simpler = [](std::size_t candidate) {
+      return candidate == 3 ? std::vector<std::size_t>{2, 1} : std::vector<std::size_t>{0};
+    };
+    const std::size_t chosen = overlap::profiler::search(space).recommended();
+    REQUIRE((chosen == 1 || chosen == 3));
+    kept += chosen == 3 ? 1 : 0;
+  }
+  CHECK(kept <= 8);
+}

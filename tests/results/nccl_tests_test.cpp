@@ -11,7 +11,7 @@ using Catch::Contains;
 namespace {
 
 std::string log_fixture(const std::string& name) {
-  return read_file(OVERLAP_SOURCE_DIR "/tests/fixtures/logs/" + name, kMiB);
+  return read_file("fixtures/logs/" + name, kMiB);
 }
 
 Json only_run(const std::string& text, std::string_view collective = {}) {

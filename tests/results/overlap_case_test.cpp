@@ -36,17 +36,17 @@ TEST_CASE("the three-way figures follow their definitions") {
 }
 
 TEST_CASE("efficiency is over the shorter side, and nothing is clamped") {
-  const Json covered = results::overlap_figures(steady_rounds(1, 4, 4, 1, 4));
+  const Json covered = results::overlap_figures(steady_rounds(1, 4, 4, 1, 4), true);
   CHECK(covered["efficiency"] == 1);
   CHECK(covered["hidden_share"] == 0.25);
-  CHECK(results::overlap_figures(steady_rounds(1, 1, 3, 3, 3))["efficiency"] == -1);
+  CHECK(results::overlap_figures(steady_rounds(1, 1, 3, 3, 3), true)["efficiency"] == -1);
 }
 
 TEST_CASE("a share that noise leaves open is null") {
   results::Rounds rounds = steady_rounds(1, 0.001, 1, 1, 0.001);
   std::mt19937 random(6);
   for (double& both : rounds.both) both += std::normal_distribution(0.0, 0.02)(random);
-  const Json figures = results::overlap_figures(rounds);
+  const Json figures = results::overlap_figures(rounds, true);
   CHECK(figures["hidden_share"].is_null());
   CHECK(figures["efficiency"].is_null());
   CHECK(figures["efficiency_interval"].size() == 2);

@@ -34,6 +34,10 @@ int current_device() {
   return chosen_device;
 }
 
+int physical_gpu(int device) {
+  return device + (fault("gpu_per_task") ? setting("OMPI_COMM_WORLD_RANK", 0) : 0);
+}
+
 void require_device_memory(const void* start, std::size_t bytes, const char* who) {
   if (bytes > 0 && !on_device(start, bytes))
     violation(std::string(who) + " reaches outside device memory");
@@ -65,10 +69,16 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device();
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {};
   std::snprintf(prop->name, sizeof prop->name, "Stand-in GPU");
-  prop->uuid.bytes[15] = static_cast<char>(device + 1);
+  prop->uuid.bytes[15] = static_cast<char>(physical_gpu(device) + 1);
+  prop->major = 9;
   prop->multiProcessorCount = 132;
   prop->totalGlobalMem = capacity();
   return cudaSuccess;
@@ -138,5 +148,11 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
   require(ends_on_device >= (kind == cudaMemcpyDeviceToDevice ? 2 : 1),
           "a copy reaches outside device memory");
   enqueue(stream, {Work::Kind::copy, "copy", [=] { std::memcpy(dst, src, count); }});
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
+  require_device_memory(devPtr, count, "a memset");
+  enqueue(stream, {Work::Kind::copy, "memset", [=] { std::memset(devPtr, value, count); }});
   return cudaSuccess;
 }

@@ -1,5 +1,6 @@
 // The stand-in for cudart: what nvcc's launch stubs call. It finds the functor's type by the
-// kernel's name, and runs the functor on the host. The grid loop and the warp's team do not run.
+// kernel's name, and runs the functor on the host. Only what passes between a team's threads does
+// not run.
 
 #include <cxxabi.h>
 
@@ -9,9 +10,10 @@
 #include <typeinfo>
 #include <vector>
 
+#include "backends/calls.h"
 #include "backends/cuda/kernel_launch.h"
 #include "backends/kernels/catalogue.h"
-#include "backends/reference.h"
+#include "tests/standins/grid.h"
 #include "tests/standins/standin.h"
 
 using namespace standin;
@@ -27,7 +29,7 @@ struct Configuration {
 };
 
 struct Functor {
-  std::size_t id;
+  void (*run)(const void*, std::int64_t, std::int64_t);
   std::size_t bytes;
 };
 
@@ -35,6 +37,7 @@ thread_local std::vector<Configuration> configurations;
 std::optional<AwaitTicket> last_gate;
 cudaStream_t gate_stream = nullptr;
 int launches_behind_gate = 0;
+std::int64_t nccl_bytes_behind_gate = 0;
 
 /// Filled while libraries load, before this file's own variables may exist.
 std::map<const void*, std::string>& kernel_names() {
@@ -51,8 +54,7 @@ std::string demangle(const char* name) {
 
 template <class... Kernels>
 std::map<std::string, Functor> functors_of(overlap::kernels::List<Kernels...> /*list*/) {
-  return {{demangle(typeid(Kernels).name()),
-           {overlap::kernels::kKernelId<Kernels>, sizeof(Kernels)}}...};
+  return {{demangle(typeid(Kernels).name()), {run_as_grid<Kernels>, sizeof(Kernels)}}...};
 }
 
 /// From "void run_kernel<F>(long, F)".
@@ -122,6 +124,7 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void
     const AwaitTicket gate = last_gate.emplace(*static_cast<AwaitTicket*>(args[1]));
     gate_stream = stream;
     launches_behind_gate = 0;
+    nccl_bytes_behind_gate = 0;
     enqueue(stream, {Work::Kind::runtime_kernel, mangled, [gate] {
                        // A GPU would spin. Here that would take the core from the other ranks.
                        while (*gate.flag < gate.ticket)
@@ -132,11 +135,12 @@ cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void
   }
   static const auto functors = functors_of(overlap::kernels::Catalogue{});
   if (!functors.contains(name)) violation("an unknown kernel, " + name);
-  overlap::backends::KernelCall call{.id = functors.at(name).id,
-                                     .count = *static_cast<std::int64_t*>(args[0])};
-  std::memcpy(call.functor.data(), args[1], functors.at(name).bytes);
+  const Functor functor = functors.at(name);
+  const std::string bytes(static_cast<const char*>(args[1]), functor.bytes);
   enqueue(stream,
-          {Work::Kind::runtime_kernel, mangled, [call] { overlap::backends::run_plainly(call); }});
+          {Work::Kind::runtime_kernel, mangled, [=, count = *static_cast<std::int64_t*>(args[0])] {
+             functor.run(bytes.data(), count, gridDim.x);
+           }});
   return cudaSuccess;
 }
 
@@ -147,8 +151,12 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void*
 
 }  // extern "C"
 
-void standin::count_launch(cudaStream_t stream) {
+void standin::count_launch(cudaStream_t stream, const Work& work) {
   if (!gate_closed()) return;
+  nccl_bytes_behind_gate += work.nccl_queue_bytes;
+  require(nccl_bytes_behind_gate <= setting("NCCL_WORK_FIFO_BYTES", 1 << 20),
+          "NCCL's full work queue behind a closed gate would deadlock");
+  if (work.aligns_gate) return;
   // The gate's own kernel is launch 1.
   require(++launches_behind_gate <= 64, "a full queue behind a closed gate would deadlock");
   require(launches_behind_gate != 2 || stream == gate_stream,

@@ -70,8 +70,15 @@ Observer observer = nullptr;
 
 }  // namespace
 
+struct CUgraph_st {
+  std::vector<Work> nodes;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
 struct CUstream_st {
   std::shared_ptr<Queue> queue;
+  std::unique_ptr<CUgraph_st> capture;
 };
 
 struct CUevent_st {
@@ -84,8 +91,13 @@ void set_observer(Observer given) { observer = given; }
 
 void enqueue(cudaStream_t stream, Work work) {
   require(live_streams.contains(stream), "work on the default stream, or on one that is destroyed");
+  if (stream->capture) {
+    require(work.kind != Work::Kind::internal,
+            "an event within a capture has no time, and joins other streams to it");
+    return stream->capture->nodes.push_back(std::move(work));
+  }
   if (work.kind == Work::Kind::internal) return stream->queue->push(std::move(work.run));
-  count_launch(stream);
+  count_launch(stream, work);
   static std::minstd_rand random(setting("OMPI_COMM_WORLD_RANK", 0) + 1);
   if (fault("slow_host")) std::this_thread::sleep_for(20ms);
   work.run = [run = std::move(work.run), delay = random() % 4 == 0 ? 500us : 0us] {
@@ -128,6 +140,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   require(live_streams.contains(stream),
           "a query of the default stream, or of one that is destroyed");
   require_open_gate("polling a stream");
+  require(!stream->capture, "a query of a stream that is being captured");
   if (!stream->queue->idle_within(1ms)) return cudaErrorNotReady;
   return fault("illegal_address") ? cudaErrorIllegalAddress : cudaSuccess;
 }
@@ -168,5 +181,54 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
   if (!start->latest || !end->latest) return cudaErrorInvalidResourceHandle;
   if (*start->latest == 0 || *end->latest == 0) return cudaErrorNotReady;
   *ms = static_cast<float>((*end->latest - *start->latest) * 1e-6);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  require_open_gate("waiting for an event");
+  if (event->latest) event->latest->wait(0);
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  wait_for_all_streams();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  require(mode != cudaStreamCaptureModeGlobal,
+          "NCCL's threads make calls that break a global capture");
+  stream->capture = std::make_unique<CUgraph_st>();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph) {
+  *pGraph = stream->capture.release();
+  return *pGraph != nullptr ? cudaSuccess : cudaErrorIllegalState;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  require_open_gate("building a graph");
+  *pGraphExec = new CUgraphExec_st{*graph};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+  load_lazily("graph " + std::to_string(reinterpret_cast<std::uintptr_t>(graphExec)));
+  standin::log("a graph of " + std::to_string(graphExec->nodes.size()));
+  enqueue(stream, {Work::Kind::runtime_kernel, "graph", [nodes = graphExec->nodes] {
+                     for (const Work& node : nodes) node.run();
+                   }});
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
+  delete graphExec;
   return cudaSuccess;
 }

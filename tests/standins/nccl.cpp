@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <memory>
 #include <set>
 #include <utility>
 
@@ -22,8 +23,13 @@ struct ncclComm {
   int ranks;
   std::string algorithm;
   std::string name;
+  int max_ctas;
   std::atomic<ncclResult_t> background_error = ncclSuccess;
-  std::atomic<int> in_flight = 0;
+  bool aligns_gates = false;  ///< no fault is put into it
+  /// Each queued kernel and each graph holds a copy.
+  std::shared_ptr<int> in_use = std::make_shared<int>();
+  std::function<void()> unqueued;  ///< of a call that returned ncclInProgress
+  std::set<void*> registered;
 };
 
 namespace {
@@ -40,7 +46,24 @@ struct Transfer {
 };
 
 int group_depth = 0;
+std::string last_error;
 std::vector<Transfer> grouped;
+
+std::string variable(const char* name) {
+  return std::getenv(name) != nullptr ? std::getenv(name) : "";
+}
+
+int version() {
+  return fault("old_nccl")       ? 22105
+         : fault("ancient_nccl") ? 21403
+                                 : NCCL_VERSION_CODE - (fault("other_nccl") ? 100 : 0);
+}
+
+ncclResult_t refuse_algorithm(const std::string& kernel) {
+  last_error = "Error : no algorithm/protocol available for function " + kernel;
+  return variable("NCCL_ALGO").empty() && variable("NCCL_PROTO").empty() ? ncclInternalError
+                                                                         : ncclInvalidUsage;
+}
 
 Element element_of(ncclDataType_t type) {
   const std::array all{Element::of<std::int8_t>(),
@@ -60,29 +83,38 @@ Element element_of(ncclDataType_t type) {
 /// Queues a kernel that shares `input()` among the ranks and hands every rank's to `finish`.
 ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::string& kernel,
                     const std::string& signature, const std::function<std::string()>& input,
-                    const std::function<void(const Inputs&)>& finish) {
-  if (comm->algorithm == "Tree" && kernel != "AllReduce" && kernel != "SendRecv")
-    return ncclInvalidUsage;
-  if (comm->algorithm == "Ring" && fault("refused_algorithm")) return ncclInvalidUsage;
+                    const std::function<void(const Inputs&)>& finish,
+                    std::int64_t queue_bytes = 0) {
+  require(!comm->unqueued, "a call while the last is still in progress");
+  const bool has_tree = kernel == "AllReduce" || kernel == "SendRecv";
+  if (comm->algorithm == "Tree" && !has_tree && version() >= 22400) return refuse_algorithm(kernel);
+  if (comm->algorithm == "Ring" && fault("refused_algorithm")) return refuse_algorithm(kernel);
   load_lazily(comm->name + kernel + signature);
-  const bool fails = fault("background_error");
-  const bool hangs = fails || fault("hang");
-  ++comm->in_flight;
-  enqueue(stream, {Work::Kind::driver_kernel, "ncclDevKernel_" + kernel, [=] {
-                     if (fails) comm->background_error = ncclRemoteError;
-                     while (hangs && !comm->wire.aborted) usleep(1000);
-                     const auto signatures = comm->wire.exchange(kernel + signature);
-                     for (const std::string& other : signatures.value_or(Inputs{})) {
-                       if (other != kernel + signature)
-                         violation(std::string("ranks disagree: ")
-                                       .append(kernel)
-                                       .append(signature)
-                                       .append(" and ")
-                                       .append(other));
-                     }
-                     if (const auto inputs = comm->wire.exchange(input())) finish(*inputs);
-                     --comm->in_flight;
-                   }});
+  const bool fails = !comm->aligns_gates && fault("background_error");
+  const bool hangs = fails || (!comm->aligns_gates && fault("hang"));
+  // So that a tuner has something to find.
+  const int slow_us =
+      !comm->aligns_gates && comm->max_ctas != 8 && fault("wants_8_ctas") ? 20'000 : 0;
+  const auto run = [=, held = comm->in_use] {
+    usleep(slow_us);
+    if (fails) comm->background_error = ncclRemoteError;
+    while (hangs && !comm->wire.aborted) usleep(1000);
+    const auto signatures = comm->wire.exchange(kernel + signature);
+    for (const std::string& other : signatures.value_or(Inputs{})) {
+      if (other != kernel + signature)
+        violation(std::string("ranks disagree: ")
+                      .append(kernel)
+                      .append(signature)
+                      .append(" and ")
+                      .append(other));
+    }
+    if (const auto inputs = comm->wire.exchange(input())) finish(*inputs);
+  };
+  const Work work{Work::Kind::driver_kernel, "ncclDevKernel_" + kernel, run, queue_bytes,
+                  comm->aligns_gates};
+  comm->unqueued = [=] { enqueue(stream, work); };
+  if (variable("NCCL_COMM_BLOCKING") == "0") return ncclInProgress;
+  std::exchange(comm->unqueued, {})();
   return ncclSuccess;
 }
 
@@ -122,7 +154,7 @@ struct Collective {
     require(group_depth == 0, "the stand-in groups only sends and receives");
     if (root >= comm->ranks) return ncclInvalidArgument;
     if (count == 0) return ncclSuccess;
-    if (fault("wrong_count")) --count;
+    if (!comm->aligns_gates && fault("wrong_count")) --count;
     const std::size_t bytes = count * element_of(type).bytes;
     require_device_memory(send, bytes * send_shards, "NCCL's send buffer");
     require_device_memory(receive, bytes * receive_shards, "NCCL's receive buffer");
@@ -137,7 +169,7 @@ struct Collective {
     std::string signature;
     for (const auto part : {static_cast<long>(count), long{type}, long{op}, long{root}})
       signature += " " + std::to_string(part);
-    const bool corrupts = fault("flipped_bit");
+    const bool corrupts = !comm->aligns_gates && fault("flipped_bit");
     return launch(
         comm, stream, kernel, signature,
         [=, *this] { return std::string(from, bytes * send_shards); },
@@ -189,14 +221,10 @@ ncclResult_t add_transfer(const Transfer& transfer) {
   return ncclSuccess;
 }
 
-std::string variable(const char* name) {
-  return std::getenv(name) != nullptr ? std::getenv(name) : "";
-}
-
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE - (fault("other_nccl") ? 100 : 0);
+  *version = ::version();
   return ncclSuccess;
 }
 
@@ -205,7 +233,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
                                    : "invalid usage";
 }
 
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error.c_str(); }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   std::snprintf(uniqueId->internal, sizeof uniqueId->internal, "/nccl-standin-%d-%ld", getpid(),
@@ -217,24 +245,31 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
                                     ncclConfig_t* config) {
   require(config->magic == 0xcafebeef, "a config that NCCL_CONFIG_INITIALIZER did not make");
   if (config->minCTAs > config->maxCTAs || rank >= nranks) return ncclInvalidArgument;
-  auto* made = new ncclComm{
-      {commId.internal, rank, nranks}, rank, nranks, variable("NCCL_ALGO"), commId.internal};
-  const Inputs gpus =
-      *made->wire.exchange(variable("NCCL_HOSTID") + "/" + std::to_string(current_device()));
+  auto* made = new ncclComm{{commId.internal, rank, nranks},
+                            rank,
+                            nranks,
+                            variable("NCCL_ALGO"),
+                            commId.internal,
+                            config->maxCTAs};
+  made->aligns_gates = config->maxCTAs == 1;
+  const Inputs gpus = *made->wire.exchange(variable("NCCL_HOSTID") + "/" +
+                                           std::to_string(physical_gpu(current_device())));
   if (std::set(gpus.begin(), gpus.end()).size() < gpus.size()) {
     delete made;
     return ncclInvalidUsage;
   }
-  if (setting("STANDIN_LOG", 0) != 0) {
-    std::fprintf(stderr, "stand-in: communicator of %d, maxCTAs %d, algorithm %s, protocol %s\n",
-                 nranks, config->maxCTAs, made->algorithm.c_str(), variable("NCCL_PROTO").c_str());
-  }
+  standin::log("communicator of " + std::to_string(nranks) + ", maxCTAs " +
+               std::to_string(config->maxCTAs) + ", algorithm " + made->algorithm + ", protocol " +
+               variable("NCCL_PROTO"));
   *comm = made;
-  return ncclSuccess;
+  return variable("NCCL_COMM_BLOCKING") == "0" ? ncclInProgress : ncclSuccess;
 }
 
+/// As NCCL does, it waits for every graph that holds one of its kernels to be destroyed.
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  while (comm->in_flight > 0) usleep(100);
+  require(comm->wire.aborted || comm->registered.empty(),
+          "a communicator goes before the buffers that it registered");
+  while (comm->in_use.use_count() > 1) usleep(100);
   delete comm;
   return ncclSuccess;
 }
@@ -245,6 +280,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
+  if (comm->unqueued) std::exchange(comm->unqueued, {})();
   *asyncError = comm->background_error;
   return ncclSuccess;
 }
@@ -307,5 +343,45 @@ ncclResult_t ncclGroupEnd() {
   return launch(
       comm, transfers[0].stream, "SendRecv", " " + std::to_string(transfers[0].bytes),
       [=] { return pack_sends(transfers); },
-      [=](const Inputs& inputs) { deliver(transfers, inputs, comm->rank); });
+      [=](const Inputs& inputs) { deliver(transfers, inputs, comm->rank); },
+      32 * std::ssize(transfers));
 }
+
+// Older headers lack some of these.
+extern "C" {
+
+ncclResult_t ncclMemAlloc(void** ptr, size_t size) {
+  return cudaMalloc(ptr, size) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclMemFree(void* ptr) {
+  cudaFree(ptr);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
+  require_device_memory(buff, size, "a registration");
+  standin::log("registered");
+  *handle = variable("NCCL_LOCAL_REGISTER") == "0" ? nullptr : *comm->registered.insert(buff).first;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
+  return comm->registered.erase(handle) == 1 ? ncclSuccess : ncclInvalidUsage;
+}
+
+#if NCCL_VERSION_CODE >= 22700
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
+                                    int winFlags) {
+  require(winFlags == NCCL_WIN_COLL_SYMMETRIC, "a window that collectives cannot use");
+  const Inputs sizes = *comm->wire.exchange(std::to_string(size));
+  require(std::set(sizes.begin(), sizes.end()).size() == 1, "a symmetric window of several sizes");
+  return ncclCommRegister(comm, buff, size, reinterpret_cast<void**>(win));
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
+  return ncclCommDeregister(comm, win);
+}
+#endif
+
+}  // extern "C"

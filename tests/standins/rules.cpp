@@ -12,6 +12,10 @@ void violation(const std::string& what) {
   std::abort();
 }
 
+void log(const std::string& line) {
+  if (setting("STANDIN_LOG", 0) != 0) std::fprintf(stderr, "stand-in: %s\n", line.c_str());
+}
+
 int setting(const char* variable, int otherwise) {
   const char* text = std::getenv(variable);
   return text != nullptr ? std::stoi(text) : otherwise;
@@ -19,7 +23,7 @@ int setting(const char* variable, int otherwise) {
 
 bool fault(const std::string& name) {
   static const std::string asked = std::getenv("STANDIN_FAULT") ? std::getenv("STANDIN_FAULT") : "";
-  static const int rank = setting("OMPI_COMM_WORLD_RANK", 0);
+  static const int rank = setting("OMPI_COMM_WORLD_RANK", setting("RANK", 0));
   if (asked.substr(0, asked.find_first_of("@:")) != name) return false;
   const auto number_after = [](char mark, int otherwise) {
     const std::size_t at = asked.find(mark);

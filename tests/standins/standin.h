@@ -22,6 +22,10 @@ inline void require(bool holds, const char* rule) {
 bool fault(const std::string& name);
 int setting(const char* variable, int otherwise);
 int current_device();
+/// The GPU behind this process's device of that number.
+int physical_gpu(int device);
+/// Prints where STANDIN_LOG is set.
+void log(const std::string& line);
 
 /// The bytes must lie within one live allocation.
 void require_device_memory(const void* start, std::size_t bytes, const char* who);
@@ -31,16 +35,18 @@ void require_open_gate(const std::string& doing);
 /// `require_open_gate`, the first time that it sees `what`.
 void load_lazily(const std::string& what);
 void wait_for_all_streams();
-/// Only so many launches fit behind a closed gate. The first must be on the gate's own stream,
-/// since the other starts an event's latency later.
-void count_launch(cudaStream_t stream);
-
 struct Work {
   enum class Kind { runtime_kernel, driver_kernel, copy, internal };
   Kind kind = Kind::internal;
   std::string name;
   std::function<void()> run;
+  std::int64_t nccl_queue_bytes = 0;
+  bool aligns_gate = false;
 };
+
+/// Only so many launches fit behind a closed gate. The first must be on the gate's own stream,
+/// since the other starts an event's latency later.
+void count_launch(cudaStream_t stream, const Work& work);
 
 /// Defers work to the stream's thread.
 void enqueue(cudaStream_t stream, Work work);

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "backends/loader.h"
-#include "launch/mpi_job.h"
+#include "job/mpi_job.h"
 #include "profiler/step.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -18,10 +18,10 @@ using namespace overlap;
 
 /// The job's device, of the back end that TEST_BACKEND names.
 struct Bench {
-  launch::MpiJob job{launch::Launcher::detect(), 120};
+  MpiJob job{Launcher::detect(), 120};
   std::unique_ptr<backends::Device> device = backends::open_device(
       job, std::getenv("TEST_BACKEND") ? std::getenv("TEST_BACKEND") : "cpu", {});
-  profiler::Rig rig{job, *device, backends::Group::whole(job)};
+  profiler::Rig rig{job, *device, Group::whole(job)};
 };
 
 /// Alive for the whole test run.
@@ -29,9 +29,7 @@ Bench& bench();
 
 /// A file of reference values. The tests that use one are skipped where it is absent.
 inline Json reference(const std::string& name) {
-  return parse_json(
-      read_file(std::filesystem::path(OVERLAP_SOURCE_DIR) / "../shared/data" / name, 1 << 20),
-      name);
+  return parse_json(read_file("../../shared/data/" + name, 1 << 20), name);
 }
 
 inline double largest_difference(const std::vector<double>& a, const std::vector<double>& b) {

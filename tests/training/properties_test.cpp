@@ -113,7 +113,7 @@ TEST_CASE("checkpointing changes no bit of the loss or the gradients", "[one]") 
 }
 
 TEST_CASE("several ranks end with the parameters of one rank on the whole batch", "[ranks]") {
-  const backends::Job& job = bench().job;
+  const Job& job = bench().job;
   const auto parallel = GENERATE(workloads::Parallel::ddp, workloads::Parallel::fsdp);
   const int accumulate = GENERATE(1, 2);
   for (const workloads::Model& model : tiny_models()) {

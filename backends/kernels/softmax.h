@@ -1,0 +1,97 @@
+#pragma once
+
+#include "backends/kernels/functions.h"
+
+/// The softmaxes of attention and of the loss.
+namespace overlap::kernels {
+
+/// One block of attention's scores: `queries` rows for each of several heads.
+template <class T>
+struct CausalSoftmax : RowKernel {
+  Wide<T>* scores;
+  T* weights;  ///< after dropout
+  int64_t queries, first_query, leading, seq_len;
+  int64_t mask_head_stride;
+  Mask mask;
+
+  OVERLAP_KERNEL void bind() { mask.bind(); }
+  OVERLAP_KERNEL int64_t row_length() const { return leading; }
+  OVERLAP_KERNEL int64_t visible(int64_t row) const { return first_query + row % queries + 1; }
+  OVERLAP_KERNEL int64_t mask_index(int64_t row) const {
+    return row / queries * mask_head_stride + (visible(row) - 1) * seq_len;
+  }
+
+  /// Leaves the exponentials in `scores`, and returns what normalises them.
+  template <class Team>
+  OVERLAP_KERNEL Wide<T> weigh(int64_t row, const Team& team) const {
+    Wide<T>* s = scores + row * leading;
+    T* w = weights + row * leading;
+    const int64_t seen = visible(row);
+    const int64_t index = mask_index(row);
+    const Wide<T> most = team.max(seen, [&](int64_t j) { return s[j]; });
+    const Wide<T> inverse =
+        1 / team.sum(seen, [&](int64_t j) { return s[j] = exponential(s[j] - most); });
+    if (mask.threshold == 0) {
+      team.each(seen, [&](int64_t j) { store(w[j], s[j] * inverse); });
+    } else {
+      team.each(seen, [&](int64_t j) { store(w[j], mask.apply(s[j] * inverse, index + j)); });
+    }
+    team.each(first_query + queries - seen, [&](int64_t j) { store(w[seen + j], 0.0F); });
+    return inverse;
+  }
+
+  template <class Team>
+  OVERLAP_KERNEL void operator()(int64_t row, const Team& team) const {
+    weigh(row, team);
+  }
+};
+
+template <class T>
+struct CausalSoftmaxBackward : CausalSoftmax<T> {
+  Wide<T>* d_weights;
+  T* d_scores;
+
+  template <class Team>
+  OVERLAP_KERNEL void operator()(int64_t row, const Team& team) const {
+    const Wide<T> inverse = this->weigh(row, team);
+    const Wide<T>* s = this->scores + row * this->leading;
+    Wide<T>* dw = d_weights + row * this->leading;
+    T* ds = d_scores + row * this->leading;
+    const int64_t seen = this->visible(row);
+    const int64_t index = this->mask_index(row);
+    if (this->mask.threshold != 0)
+      team.each(seen, [&](int64_t j) { dw[j] = this->mask.apply(dw[j], index + j); });
+    const Wide<T> mean = inverse * team.sum(seen, [&](int64_t j) { return s[j] * dw[j]; });
+    team.each(seen, [&](int64_t j) { store(ds[j], s[j] * inverse * (dw[j] - mean)); });
+    team.each(this->first_query + this->queries - seen,
+              [&](int64_t j) { store(ds[seen + j], 0.0F); });
+  }
+};
+
+template <class T>
+struct CrossEntropy : WideRowKernel<T> {
+  T* logits;
+  const int* targets;
+  Wide<T>* losses;
+  Wide<T> scale;
+
+  template <class Team>
+  OVERLAP_KERNEL void operator()(int64_t row, const Team& any) const {
+    using W = Wide<T>;
+    const int64_t vocab = this->width;
+    T* z = logits + row * vocab;
+    const Team team = any.starting_at(z);  // GPT-2's vocabulary is odd
+    const int target = targets[row];
+    const W right = load(z[target]);
+    const W most = team.max(vocab, [&](auto j) { return load(z, j); });
+    const W sum = team.sum(vocab, [&](auto j) { return exponential(load(z, j) - most); });
+    const W factor = scale / sum;
+    team.each(vocab, [&](auto j) { store(z, j, exponential(load(z, j) - most) * factor); });
+    team.once([&] {
+      store(z[target], exponential(right - most) * factor - scale);
+      losses[row] = std::log(sum) + (most - right);
+    });
+  }
+};
+
+}  // namespace overlap::kernels

@@ -1,0 +1,122 @@
+#include "backends/lowering/lowering.h"
+
+#include <limits>
+
+#include "backends/lowering/lowerer.h"
+#include "support/units.h"
+
+namespace overlap::backends {
+namespace {
+
+template <class T>
+kernels::Wide<T> poison_value() {
+  // No pattern reaches 128 in size.
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(-128);
+  } else {
+    return std::numeric_limits<kernels::Wide<T>>::quiet_NaN();
+  }
+}
+
+void lower_op(Lowerer& out, const op::Fill& op) {
+  const Pattern& pattern = op.pattern;
+  if (pattern.kind == Pattern::Kind::uniform) {
+    return with_floating_type(op.to.dtype, [&]<class T>(T) {
+      out.kernel(op.to.count, kernels::FillUniform<T>{{},
+                                                      out.at<T>(op.to),
+                                                      pattern.seed,
+                                                      pattern.first,
+                                                      static_cast<float>(pattern.scale),
+                                                      static_cast<float>(pattern.shift),
+                                                      out.at<double>(op.clock)});
+    });
+  }
+  with_type(op.to.dtype, [&]<class T>(T) {
+    T* to = out.at<T>(op.to);
+    if (pattern.kind == Pattern::Kind::poison) {
+      out.kernel(op.to.count, kernels::FillConstant<T>{{}, to, poison_value<T>()});
+    } else if (pattern.kind == Pattern::Kind::constant) {
+      out.kernel(op.to.count,
+                 kernels::FillConstant<T>{{}, to, static_cast<kernels::Wide<T>>(pattern.shift)});
+    } else {
+      out.kernel(ceil_div(op.to.count, kernels::kPiece),
+                 kernels::FillWhole<T>{{}, to, op.to.count, pattern});
+    }
+  });
+}
+
+void lower_op(Lowerer& out, const op::Check& op) {
+  if (op.expected.kind < Pattern::Kind::label) throw std::logic_error("not a pattern to check");
+  with_type(op.data.dtype, [&]<class T>(T) {
+    out.kernel(ceil_div(op.data.count, kernels::kPiece),
+               kernels::CountWrong<T>{{},
+                                      out.at<T>(op.data),
+                                      op.data.count,
+                                      op.expected,
+                                      epsilon_of(op.data.dtype),
+                                      out.addresses.wrong});
+  });
+}
+
+void lower_op(Lowerer& out, const op::CheckLinear& op) {
+  with_floating_type(op.y.dtype, [&]<class T>(T) {
+    out.kernel(op.m, kernels::CountWrongInLinear<T>{{},
+                                                    out.at<T>(op.x),
+                                                    out.at<T>(op.w),
+                                                    out.at<T>(op.y),
+                                                    op.n,
+                                                    op.k,
+                                                    epsilon_of(op.y.dtype),
+                                                    out.addresses.wrong});
+  });
+}
+
+void lower_op(Lowerer& out, const op::Copy& op) {
+  if (op.from.count == 0) return;
+  out.local(CopyCall{out.addresses.of(op.from), out.addresses.of(op.to), op.from.bytes()});
+}
+
+void lower_op(Lowerer& out, const op::Gemm& op) {
+  out.local(GemmCall{.dtype = op.a.dtype,
+                     .c_dtype = op.c.dtype,
+                     .a = {out.addresses.of(op.a), op.transpose_a ? op.m : op.k, op.transpose_a},
+                     .b = {out.addresses.of(op.b), op.transpose_b ? op.k : op.n, op.transpose_b},
+                     .c = {out.addresses.of(op.c), op.n},
+                     .m = op.m,
+                     .n = op.n,
+                     .k = op.k,
+                     .accumulate = op.accumulate,
+                     .bias = out.addresses.of(op.bias)});
+}
+
+CommCall comm_call(const Addresses& addresses, const op::Communicate& op) {
+  return {.primitive = op.primitive,
+          .dtype = op.from.dtype,
+          .reduction = op.reduction,
+          .root = op.root,
+          .from = addresses.of(op.from),
+          .to = addresses.of(op.to),
+          .count = std::max(op.from.count, op.to.count),
+          .in_place = op.from.overlaps(op.to)};
+}
+
+void lower_op(Lowerer& out, const op::Communicate& op) {
+  out.calls.emplace_back(comm_call(out.addresses, op));
+}
+
+void lower_op(Lowerer& out, const op::External& op) {
+  CommCall call = comm_call(out.addresses, op.like);
+  call.plugin = op.entry;
+  call.scratch = out.addresses.of(op.scratch);
+  out.calls.emplace_back(call);
+}
+
+}  // namespace
+
+std::vector<Call> lower(const Op& op, const Addresses& addresses) {
+  Lowerer out{addresses};
+  std::visit([&](const auto& work) { lower_op(out, work); }, op.work);
+  return std::move(out.calls);
+}
+
+}  // namespace overlap::backends

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "backends/calls.h"
+#include "program/program.h"
+
+namespace overlap::backends {
+
+/// Where a Program's buffers lie on the device.
+struct Addresses {
+  std::vector<std::byte*> buffers;
+  unsigned long long* wrong = nullptr;  ///< the counter that checks add to
+
+  /// Null for a view that is not set.
+  std::byte* of(const View& view) const {
+    return view ? buffers[view.buffer] + view.offset * size_of(view.dtype) : nullptr;
+  }
+};
+
+using Call = std::variant<LocalCall, CommCall>;
+
+/// The calls that do an op's work, in order. All back ends share this, and so an op's arithmetic.
+std::vector<Call> lower(const Op& op, const Addresses& addresses);
+
+/// Empty unless the op is attention that keeps what a fused kernel needs.
+std::optional<AttentionCall> attention_call(const Op& op, const Addresses& addresses);
+
+}  // namespace overlap::backends

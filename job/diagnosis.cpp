@@ -1,0 +1,76 @@
+#include "job/diagnosis.h"
+
+#include <algorithm>
+
+#include "support/json.h"
+#include "support/text.h"
+
+namespace overlap {
+namespace {
+
+std::string name_ranks(const std::vector<int>& ranks, const std::vector<std::string>& hosts) {
+  constexpr std::size_t most = 8;
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < std::min(ranks.size(), most); ++i) {
+    names.push_back(fmt::format("rank {} ({})", ranks[i], printable(hosts[ranks[i]])));
+  }
+  return join(names, ", ") +
+         (ranks.size() > most ? fmt::format(" and {} more", ranks.size() - most) : "");
+}
+
+}  // namespace
+
+std::string RankReport::encode() const {
+  // A letter holds 4 KiB, and JSON may take six bytes for one.
+  return compact_json({cause, meetings, phase.substr(0, 160), detail.substr(0, 500)});
+}
+
+RankReport RankReport::decode(const std::string& bytes) {
+  const Json fields = Json::parse(bytes);
+  return {fields[0], fields[1], fields[2], fields[3]};
+}
+
+std::string diagnose(const std::vector<std::optional<RankReport>>& reports,
+                     const std::vector<std::string>& hosts) {
+  int witness = -1;
+  std::vector<int> silent, signalled;
+  std::int64_t fewest = INT64_MAX;
+  for (int rank = 0; rank < std::ssize(reports); ++rank) {
+    if (!reports[rank]) {
+      silent.push_back(rank);
+      continue;
+    }
+    if (witness < 0 || reports[rank]->cause > reports[witness]->cause) witness = rank;
+    if (reports[rank]->cause == RankReport::Cause::signal) signalled.push_back(rank);
+    fewest = std::min(fewest, reports[rank]->meetings);
+  }
+  const RankReport& report = *reports[witness];
+  std::string text = fmt::format("{} while {}.", report.detail, report.phase);
+  if (report.cause == RankReport::Cause::failure) {
+    text = fmt::format("{} failed while {}: {}", name_ranks({witness}, hosts), report.phase,
+                       report.detail);
+    if (!text.ends_with('.')) text += '.';
+  }
+  if (!silent.empty()) {
+    return fmt::format("{} No answer from {}: killed, stopped or cut off.", text,
+                       name_ranks(silent, hosts));
+  }
+  if (report.cause == RankReport::Cause::signal && signalled.size() == 1 && reports.size() > 2) {
+    return fmt::format("{} The signal reached {} first.", text, name_ranks(signalled, hosts));
+  }
+  if (report.cause != RankReport::Cause::time_out) return text;
+
+  std::vector<int> behind;
+  for (int rank = 0; rank < std::ssize(reports); ++rank) {
+    if (reports[rank]->meetings == fewest) behind.push_back(rank);
+  }
+  if (behind.size() == reports.size()) {
+    return text +
+           " Every rank is alive and at the same point, so the work itself hangs, or needs a "
+           "longer --timeout.";
+  }
+  return fmt::format("{} The others are waiting for {}, still {}.", text, name_ranks(behind, hosts),
+                     reports[behind[0]]->phase);
+}
+
+}  // namespace overlap

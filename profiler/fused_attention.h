@@ -1,0 +1,16 @@
+#pragma once
+
+#include "profiler/rig.h"
+
+namespace overlap::profiler {
+
+/// Whether the device's own kernels may take attention of this shape. On first use they are run
+/// beside the lowered form, forward and backward, and must agree with it. Every rank calls it.
+/// `joined` is for q, k and v side by side in one matrix.
+const FusedVerdict& judge_fused_attention(Rig& rig, DType dtype, const op::AttentionShape& shape,
+                                          bool joined);
+
+/// Whether `op` is attention that the device will take whole. Leaves a notice where it will not.
+bool takes_whole(Rig& rig, const Op& op);
+
+}  // namespace overlap::profiler

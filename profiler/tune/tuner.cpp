@@ -1,0 +1,165 @@
+#include "profiler/tune/tuner.h"
+
+#include <algorithm>
+#include <random>
+
+#include "profiler/conditions.h"
+#include "profiler/tune/candidates.h"
+#include "profiler/tune/search.h"
+#include "support/clock.h"
+#include "support/text.h"
+#include "support/units.h"
+
+namespace overlap::profiler {
+namespace {
+
+/// One candidate, set up and warm.
+struct Trial {
+  Rig rig;
+  Executable executable;
+  std::int64_t wrong = 0;
+
+  Trial(Job& job, backends::Device& device, const Group& group, const Settings& settings,
+        Program program, int warmup, Communicators& kept)
+      : rig(job, device, group, settings, false, &kept), executable(rig, std::move(program)) {
+    job.set_phase("trying a setting");
+    // NCCL refuses a setting that it cannot follow only here, and on every rank.
+    agree(job, [&] { executable.run_untimed(); });
+    executable.capture_graphs();
+    wrong = std::llround(sum_over_ranks(job, executable.count_wrong()));
+    for (int i = 0; i < warmup; ++i) executable.run_timed(kBoth);
+  }
+
+  double sample() { return slowest_rank(rig.job, executable.run_timed(kBoth)).both_s(); }
+};
+
+/// The lines that take a PyTorch job from `base` to `settings`.
+std::vector<std::string> advice_for(const Settings& settings, const Settings& base,
+                                    const backends::Tuned& tuned) {
+  std::vector<std::string> lines;
+  for (const Knob* knob : knobs_of(tuned.device.backend)) {
+    if (!settings.changed.contains(knob->key) && !base.changed.contains(knob->key)) continue;
+    const Json value = knob->value_in(settings);
+    const std::string text = value.is_string() ? value.get<std::string>()
+                             : value.is_null() ? ""
+                                               : compact_json(value);
+    for (std::string& line : split(knob->advice(text, tuned), '\n'))
+      lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::vector<Json> tune(Job& job, backends::Device& device, const Group& group, const Settings& base,
+                       const std::function<Program(const Settings&)>& program_for,
+                       const OverlapOptions& options,
+                       const std::function<void(const std::string&)>& on_progress) {
+  const Program base_program = program_for(base);
+  const auto call = std::find_if(base_program.ops.begin(), base_program.ops.end(),
+                                 [](const Op& op) { return op.communication(); });
+  const backends::Tuned tuned{device.info(), call->communication()->primitive};
+  const Candidates listed = list_candidates(job, base, tuned);
+  std::vector<Settings> candidates = listed.all;
+  std::map<std::size_t, Json> errors;
+  std::map<std::size_t, std::int64_t> wrong;
+  Communicators kept;
+  const auto make_room = [&] {
+    const std::int64_t needed =
+        2 * (reserved_bytes(base_program, device.info()) + device.info().comm_bytes);
+    if (max_over_ranks(job, needed - device.free_bytes()) > 0) kept.clear();
+  };
+  Json conditions;
+  const std::int64_t start_ns = now_ns();
+
+  SearchSpace space{.candidates = candidates.size(),
+                    .least_samples = device.info().is_host ? 1 : 10,
+                    .essential = listed.before_combinations};
+  space.spent = [&] {
+    return max_over_ranks(job, seconds_since(start_ns)) / options.stopping.seconds;
+  };
+  space.sample = [&](std::size_t index, int count) {
+    on_progress(fmt::format("setting {} of {}, {:.0f} s", index + 1, candidates.size(),
+                            seconds_since(start_ns)));
+    std::vector<double> times;
+    try {
+      make_room();
+      Program program;
+      agree(job, [&] { program = program_for(candidates[index]); });
+      Trial trial(job, device, group, candidates[index], std::move(program),
+                  std::min(options.warmup, 1), kept);
+      if (conditions.is_null()) conditions = conditions_under_load(trial.executable, kBoth);
+      wrong[index] += trial.wrong;
+      if (trial.wrong > 0) errors[index] = "it gave wrong data";
+      while (trial.wrong == 0 && std::ssize(times) < count) times.push_back(trial.sample());
+    } catch (const AgreedError& error) {
+      if (index == 0) throw;
+      errors[index] = error.what();
+    }
+    return times;
+  };
+  space.simpler = [&](std::size_t index) {
+    std::vector<std::size_t> found;
+    for (const Knob* knob : knobs_of(device.info().backend)) {
+      Settings less = candidates[index];
+      knob->set(less, base.text(knob->key));
+      if (less == candidates[index]) continue;
+      const std::size_t at =
+          std::find(candidates.begin(), candidates.end(), less) - candidates.begin();
+      if (at == candidates.size()) candidates.push_back(less);
+      if (errors[at].is_null()) found.push_back(at);
+    }
+    return found;
+  };
+  space.sample_pairs = [&](std::size_t one, std::size_t other, int count) {
+    on_progress("confirming the winner");
+    make_room();
+    Trial first(job, device, group, candidates[one], program_for(candidates[one]), options.warmup,
+                kept);
+    Trial second(job, device, group, candidates[other], program_for(candidates[other]),
+                 options.warmup, kept);
+    wrong[one] += first.wrong;
+    wrong[other] += second.wrong;
+    Columns pairs(2);
+    for (int pair = 0; pair < count; ++pair) {
+      for (const int side : {pair % 2, 1 - pair % 2})
+        pairs[side].push_back((side == 0 ? first : second).sample());
+    }
+    return pairs;
+  };
+  SearchResult found = search(space, options.stopping.rounds.value_or(options.stopping.least));
+
+  found.samples.resize(candidates.size());
+  std::vector<Json> cases;
+  const std::vector<double>& base_times = found.pairs.empty() ? found.samples[0] : found.pairs[0];
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    const bool fresh = !found.pairs.empty() && (i == 0 || i == found.challenger);
+    if (!fresh && found.samples[i].empty() && errors[i].is_null()) continue;
+    if (wrong[i] > 0) errors[i] = "it gave wrong data";
+    const std::vector<double>& times = fresh ? found.pairs[i == 0 ? 0 : 1] : found.samples[i];
+    const bool timed = errors[i].is_null() && !base_times.empty();
+    cases.push_back(
+        {{"settings", describe(candidates[i], device.info().backend)},
+         {"both_s", timed ? Json(median(times)) : Json()},
+         {"speedup", timed ? Json(median(base_times) / median(times)) : Json()},
+         {"speedup_interval",
+          fresh && i != 0 ? Json{found.interval->low, found.interval->high} : Json()},
+         {"recommended", timed && i == found.recommended()},
+         {"advice", i == found.challenger ? Json(advice_for(candidates[i], base, tuned)) : Json()},
+         {"baseline", i == 0},
+         {"rounds", times.size()},
+         {"wrong", wrong[i]},
+         {"error", errors[i]}});
+  }
+  cases[0]["default_settings"] = describe({}, device.info().backend);
+  cases[0]["candidates"] = std::max(listed.all.size(), cases.size());
+  cases[0]["conditions"] = conditions;
+  const auto place = [](const Json& c) {
+    return std::tuple(c["recommended"] != true, number_at(c, "both_s").value_or(INFINITY));
+  };
+  std::stable_sort(cases.begin(), cases.end(),
+                   [&](const Json& a, const Json& b) { return place(a) < place(b); });
+  return cases;
+}
+
+}  // namespace overlap::profiler
