@@ -5,10 +5,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <poll.h>
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <future>
 
 #include "job/host.h"
 #include "support/environment.h"
@@ -48,13 +51,33 @@ std::vector<std::string> mpirun_command(int ranks, const std::vector<std::string
   return words;
 }
 
-[[noreturn]] void become_mpirun(std::vector<std::string> words, const sigset_t& signals) {
+/// mpirun does not mind where its output cannot be written, so we write it ourselves. Returns the
+/// `errno` of the first failure, or 0.
+int relay_output(Descriptor from, const std::atomic<bool>& ended) {
+  int failure = 0;
+  std::array<char, 65536> block{};
+  for (bool last = false;; last = ended) {
+    // A process that a rank left behind may hold the pipe open.
+    pollfd input{from.get(), POLLIN};
+    const int ready = poll(&input, 1, last ? 0 : 100);
+    if (ready == 0 && last) return failure;
+    if (ready <= 0) continue;
+    const ssize_t got = read(from.get(), block.data(), block.size());
+    if (got <= 0) return failure;
+    if (failure == 0 && !write_all(STDOUT_FILENO, {block.data(), static_cast<std::size_t>(got)}))
+      failure = errno;
+  }
+}
+
+[[noreturn]] void become_mpirun(std::vector<std::string> words, const sigset_t& signals,
+                                int output) {
   // In a group of its own it gets only the signals that the parent chooses to send.
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   sigprocmask(SIG_SETMASK, &signals, nullptr);
   std::signal(SIGTTOU, SIG_IGN);
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+  dup2(output, STDOUT_FILENO);
   setenv(kTerminalVariable, on_terminal() ? "1" : "0", 0);
   setenv(kParentVariable, "1", 1);
   forget_outer_launchers();
@@ -137,9 +160,14 @@ Exit start_local_ranks(int ranks, const std::vector<std::string>& arguments) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGCHLD}) sigaddset(&watched, signal);
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &watched, &before);
-  const pid_t child = fork();
+  std::array<int, 2> ends{};
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
   if (child < 0) throw run_failure("cannot start the ranks: {}", std::strerror(errno));
-  if (child == 0) become_mpirun(mpirun_command(ranks, arguments), before);
+  if (child == 0) become_mpirun(mpirun_command(ranks, arguments), before, ends[1]);
+  close(ends[1]);
+  std::signal(SIGPIPE, SIG_IGN);  // the ranks finish and save their results all the same
+  std::atomic<bool> ended = false;
+  auto relay = std::async(std::launch::async, relay_output, Descriptor(ends[0]), std::cref(ended));
 
   int status = 0;
   bool interrupted = false;
@@ -149,7 +177,10 @@ Exit start_local_ranks(int ranks, const std::vector<std::string>& arguments) {
     // mpirun hands SIGUSR1 on and keeps relaying output, so the ranks can end in good order.
     if (signal != SIGCHLD) kill(child, std::exchange(interrupted, true) ? SIGTERM : SIGUSR1);
   }
+  ended = true;
   sigprocmask(SIG_SETMASK, &before, nullptr);
+  if (const int failure = relay.get(); failure != 0)
+    throw run_failure("cannot write to standard output: {}", std::strerror(failure));
   const bool ours = WIFEXITED(status) && WEXITSTATUS(status) <= static_cast<int>(Exit::run_failed);
   return ours && !interrupted ? static_cast<Exit>(WEXITSTATUS(status)) : Exit::run_failed;
 }

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "support/clock.h"
+#include "support/whole_file.h"
 
 namespace overlap {
 namespace {
@@ -21,15 +22,19 @@ constexpr double kRollCallAfterSignalS = 0.6;
 
 std::atomic<int> caught_signal = 0;
 
+[[noreturn]] void end_process() {
+  discard_unfinished_files();
+  _exit(static_cast<int>(Exit::run_failed));
+}
+
 void catch_signals() {
   struct sigaction action {};
   action.sa_flags = SA_RESTART;
   action.sa_handler = [](int signal) { caught_signal = signal; };
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
   // The last resort, should ending the job itself block.
-  action.sa_handler = [](int) { _exit(static_cast<int>(Exit::run_failed)); };
+  action.sa_handler = [](int) { end_process(); };
   sigaction(SIGALRM, &action, nullptr);
-  std::signal(SIGXFSZ, SIG_IGN);  // so that a file size limit is a write error
 }
 
 }  // namespace
@@ -229,7 +234,7 @@ void Watchdog::leave(const std::string& verdict, bool speak, bool abort_others) 
   // them.
   if (abort_others && launcher_.name == "srun")
     MPI_Abort(MPI_COMM_WORLD, static_cast<int>(Exit::run_failed));
-  _exit(static_cast<int>(Exit::run_failed));
+  end_process();
 }
 
 }  // namespace overlap

@@ -14,7 +14,8 @@ namespace overlap::launch {
 
 void Console::answer(const Json& document) {
   if (muted) return;
-  const std::string text = json ? pretty_json(document) : reports::summary(document, options);
+  if (json) return write_pretty_json(document, [this](std::string_view piece) { print(piece); });
+  const std::string text = reports::summary(document, options);
   write(stdout, std::string_view(text).substr(std::min(answered_.load(), text.size())));
 }
 

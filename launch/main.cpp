@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "launch/command_line.h"
+#include "launch/endings.h"
 #include "launch/measuring_command.h"
 
 namespace overlap::launch {
@@ -22,6 +23,7 @@ Exit run_program(int count, char** arguments, Console& console) {
 
 int main(int count, char** arguments) {
   using namespace overlap;
+  launch::prepare_for_bad_endings();
   launch::Console console;
   try {
     prefer_own_mpi();
@@ -30,7 +32,8 @@ int main(int count, char** arguments) {
   } catch (const std::exception& exception) {
     // A launcher ends the job when the first rank leaves, so the one that speaks must be first.
     if (console.muted) sleep(1);
-    console.notice(exception.what());
-    return static_cast<int>(as_error(exception).status());
+    const Error error = as_error(exception);
+    console.notice(error.what());
+    return static_cast<int>(error.status());
   }
 }

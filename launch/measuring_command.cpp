@@ -68,7 +68,9 @@ Exit MeasuringCommand::start_ranks(const Invocation& invocation) const {
   }
   // Of the measuring commands only doctor has findings, so this status is mpirun's own.
   if (status == Exit::finding && invocation.command != "doctor") {
-    throw run_failure("mpirun failed. Set OMPI_MCA_orte_execute_quiet=0 to see why.");
+    throw run_failure(
+        "mpirun failed. To see why, set OMPI_MCA_orte_execute_quiet=0, or for Open MPI 5 "
+        "PRTE_MCA_prte_execute_quiet=0.");
   }
   return status;
 }

@@ -14,17 +14,12 @@ void ReportFlags::declare(Flags& flags) {
   flags.text("--xlsx", "FILE", "Write a workbook", files.xlsx);
 }
 
-void ReportFlags::deliver(Console& console, const Json& document,
+void ReportFlags::deliver(Console& console, const std::vector<std::string>& notices,
                           const std::vector<Json>& launches) const {
-  const reports::Section notices{"Notices", document["notices"].get<std::vector<std::string>>()};
-  for (const std::string& notice : notices.lines) console.notice(notice);
+  for (const std::string& notice : notices) console.notice(notice);
   reports::View view = reports::view_of(launches, console.options);
-  if (console.json) {
-    console.answer(document);
-  } else {
-    console.print(reports::to_terminal(view));
-  }
-  if (!notices.lines.empty()) view.sections.push_back(notices);
+  if (!console.json) console.print(reports::to_terminal(view));
+  view.sections.push_back({"Notices", notices});
   files.write(view, launches);
 }
 

@@ -14,8 +14,9 @@ struct ReportFlags {
   reports::ReportFiles files;
 
   void declare(Flags& flags);
-  /// Prints `document`'s notices, then it or the view of `launches`, and writes the files.
-  void deliver(Console& console, const Json& document, const std::vector<Json>& launches) const;
+  /// Prints the notices, and unless JSON is asked for the view of `launches`. Writes the files.
+  void deliver(Console& console, const std::vector<std::string>& notices,
+               const std::vector<Json>& launches) const;
 };
 
 }  // namespace overlap::launch

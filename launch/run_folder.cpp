@@ -4,6 +4,7 @@
 #include "support/clock.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/whole_file.h"
 
 namespace overlap::launch {
 
@@ -54,10 +55,9 @@ void RunFolder::abandon(const std::string& error) {
   const std::scoped_lock lock(mutex_);
   document_["complete"] = false;
   document_["error"] = error;
+  std::error_code ignored;
+  std::filesystem::remove(path_ / "report.html", ignored);  // it may say that all went well
   try {
-    for (const auto& entry : std::filesystem::recursive_directory_iterator(path_)) {
-      if (entry.path().extension() == ".part") std::filesystem::remove(entry.path());
-    }
     save();
     reports::write_launch_pages(path_, document_);
   } catch (const std::exception&) {

@@ -2,8 +2,8 @@
 
 #include "profiler/conditions.h"
 #include "results/document.h"
-#include "support/files.h"
 #include "support/text.h"
+#include "support/whole_file.h"
 #include "traces/writer.h"
 
 namespace overlap::launch {

@@ -1,6 +1,7 @@
 #include "planner/links.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "collectives/collective.h"
@@ -14,6 +15,16 @@ namespace {
 using op::Primitive;
 
 constexpr double kNetworkEfficiency = 0.9;
+
+/// How far beyond its size a measurement that is mostly fixed costs still holds.
+constexpr double kNearSizes = 4;
+
+/// Whether a message is large enough for its time to be mostly transfer. GPUs' links are so fast
+/// that it takes many megabytes; on any link, a call's fixed costs are far below 5 ms.
+bool shows_bandwidth(double bus_bytes, double seconds, const std::string& backend) {
+  if (bus_bytes >= 128 * kKiB && seconds >= 5e-3) return true;
+  return bus_bytes >= (backend == "cpu" ? 512 * kKiB : 8 * kMiB);
+}
 
 /// The primitive that a measured collective stands for. DDP and FSDP use only these.
 std::optional<Primitive> primitive_named(const std::string& collective) {
@@ -65,6 +76,12 @@ double Links::Curve::latency_s() const {
   return std::clamp(first_s - slope * first->first, 0.0, first_s);
 }
 
+bool Links::Curve::speaks_for(double bus_bytes) const {
+  const auto& [largest, times] = *samples.rbegin();
+  if (median(times) < 2 * latency_s()) return bus_bytes < 2 * largest;
+  return bus_bytes <= kNearSizes * largest || shows_bandwidth(largest, median(times), backend);
+}
+
 double Links::Curve::seconds(double bus_bytes) const {
   auto above = samples.lower_bound(bus_bytes);
   const bool outside = above == samples.end() || above == samples.begin();
@@ -72,13 +89,8 @@ double Links::Curve::seconds(double bus_bytes) const {
   const auto below = outside ? above : std::prev(above);
   const double low_bytes = outside ? 0 : below->first;
   const double low_s = outside ? latency_s() : median(below->second);
-  if (outside && bus_bytes > above->first && median(above->second) < 2 * low_s) {
-    if (bus_bytes < 2 * above->first) return median(above->second);
-    throw bad_input(
-        "--links holds only messages that are mostly latency, which says nothing of larger ones. "
-        "Measure up to -e {}M.",
-        std::ceil(bus_bytes / kMiB));
-  }
+  if (outside && bus_bytes > above->first && median(above->second) < 2 * low_s)
+    return median(above->second);
   return low_s +
          (median(above->second) - low_s) * (bus_bytes - low_bytes) / (above->first - low_bytes);
 }
@@ -100,7 +112,11 @@ std::optional<int> Links::gpus_per_node_in(const std::vector<Json>& documents) {
 
 void Links::learn(const std::vector<Json>& documents) {
   const bool across_hosts = shape_.nodes > 1 && gpus_per_node_in(documents);
-  double largest_loaded = 0;
+  double largest_loaded = 0, largest_measured = 0;
+  for (const Json& document : documents) {
+    for (const Json& result : field(document, "cases"))
+      largest_measured = std::max(largest_measured, number_at(result, "bytes").value_or(0));
+  }
   for (const Json& document : documents) {
     const Json& environment = field(document, "environment");
     if (field(environment, "timings_meaningful") == false ||
@@ -130,6 +146,8 @@ void Links::learn(const std::vector<Json>& documents) {
       const double loaded_tflops = number_at(result, "tflops_under_load").value_or(0);
       const double loaded_busbw = number_at(result, "busbw_under_load_GBps").value_or(0);
       if (loaded_tflops <= 0 || loaded_busbw <= 0 || bytes < largest_loaded) continue;
+      if (!shows_bandwidth(bytes, time_s, curve.backend) && kNearSizes * bytes < largest_measured)
+        continue;
       largest_loaded = bytes;
       compute_slowdown = std::max(1.0, number_at(result, "tflops").value_or(0) / loaded_tflops);
       comm_slowdown = std::max(1.0, number_at(result, "busbw_GBps").value_or(0) / loaded_busbw);
@@ -148,8 +166,21 @@ double Links::seconds(const op::Communicate& call) const {
   const double bus_bytes = call.bytes() * collectives::of(call.primitive).bus_factor(shape_.ranks);
   if (shape_.ranks == 1) return 0;
   if (curves_.empty()) return latency_s(call.primitive, shape_) + bus_bytes / 1e9 / busbw_GBps();
-  const auto& [measured, curve] =
-      curves_.contains(call.primitive) ? *curves_.find(call.primitive) : *curves_.begin();
+  const auto fit = [&](const auto& entry) {
+    return std::pair(entry.second.speaks_for(bus_bytes), entry.first == call.primitive);
+  };
+  const auto& [measured, curve] = *std::max_element(
+      curves_.begin(), curves_.end(), [&](auto& a, auto& b) { return fit(a) < fit(b); });
+  if (!curve.speaks_for(bus_bytes)) {
+    throw bad_input(
+        "--links holds only messages up to {}, whose time is mostly latency, which says nothing of "
+        "the {} that this job sends at once. Measure that size: overlap bandwidth {} -b 1M -e {}M "
+        "-f 2",
+        format_bytes(std::round(curve.samples.rbegin()->first /
+                                collectives::of(measured).bus_factor(curve.shape.ranks))),
+        format_bytes(call.bytes()), collectives::of(call.primitive).name,
+        std::bit_ceil<std::uint64_t>(ceil_div(call.bytes(), kMiB)));
+  }
   // Small messages are mostly launch cost, which more ranks do not add to; only the hops are added.
   const double more_hops_s = latency_s(call.primitive, shape_) - latency_s(measured, curve.shape);
   // What was measured within a host says nothing of the network, which may be the slower.
@@ -197,8 +228,11 @@ std::vector<std::string> Links::assumptions() const {
           "CAUTION: a node's network is no faster or slower with {} than with the {} measured",
           plural(shape_.per_node(), "GPU"), curve.shape.per_node()));
   }
-  if (!curves_.empty() && curves_.size() < 3)
-    lines.emplace_back("a collective that was not measured has the busbw of one that was");
+  const auto large = [](const auto& entry) { return entry.second.speaks_for(INFINITY); };
+  if (!curves_.empty() && std::count_if(curves_.begin(), curves_.end(), large) < 3)
+    lines.emplace_back(
+        "a collective that was not measured, or only at small sizes, has the busbw of one that "
+        "was");
   lines.push_back(
       fmt::format("while both run, compute takes {:.2f}x as long and communication {:.2f}x ({})",
                   compute_slowdown, comm_slowdown,

@@ -39,6 +39,8 @@ class Links {
     std::string backend;
     std::map<double, std::vector<double>> samples;
     double latency_s() const;
+    /// Whether it was measured near enough to this size, or at sizes that show its bandwidth.
+    bool speaks_for(double bus_bytes) const;
     double seconds(double bus_bytes) const;
   };
 

@@ -4,6 +4,7 @@
 
 #include "results/document.h"
 #include "support/files.h"
+#include "support/whole_file.h"
 
 namespace overlap::profiler {
 namespace {

@@ -6,20 +6,20 @@
 #include <set>
 
 #include "job/host.h"
-#include "results/document.h"
+#include "results/environment.h"
 
 namespace overlap::profiler {
 namespace {
 
 Json recorded_settings() {
-  std::map<std::string, std::string> settings;
+  std::map<std::string_view, std::string_view> in_order;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    const std::size_t equals = text.find('=');
-    if (equals != std::string_view::npos && results::is_recorded_setting(text.substr(0, equals))) {
-      settings.emplace(text.substr(0, equals), text.substr(equals + 1));
-    }
+    if (const std::size_t equals = text.find('='); equals != text.npos)
+      in_order.emplace(text.substr(0, equals), text.substr(equals + 1));
   }
+  Json settings = Json::object();
+  for (const auto& [name, value] : in_order) results::record_setting(settings, name, value);
   return settings;
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "reports/escape.h"
+#include "reports/outline.h"
 #include "reports/ticks.h"
 #include "support/encoding.h"
 #include "support/statistics.h"
@@ -133,6 +134,10 @@ std::string value_on(const Axis& axis, double value) {
 
 std::string draw(LineChart chart) {
   constexpr double left = 84;
+  if (chart.series.size() > kMostSeries) {
+    chart.title += fmt::format(" (the first {} of {} series)", kMostSeries, chart.series.size());
+    chart.series.resize(kMostSeries);
+  }
   std::vector<double> xs, ys = chart.guides;
   std::vector<std::string> names;
   const auto has_bar = [&](const Point& point) {
@@ -163,7 +168,11 @@ std::string draw(LineChart chart) {
       canvas.rule(left, y(guide), kRight, y(guide), "guide");
   }
   for (std::size_t i = 0; i < chart.series.size(); ++i) {
-    const Series& series = chart.series[i];
+    Series& series = chart.series[i];
+    const std::vector<Point> all = std::exchange(series.points, {});
+    const auto place = [&](std::size_t at) { return std::pair(x(all[at].x), all[at].y); };
+    for (const std::size_t at : outline(all.size(), kMostPoints / chart.series.size(), place))
+      series.points.push_back(all[at]);
     std::vector<std::pair<double, double>> path;
     path.reserve(series.points.size());
     for (const Point& point : series.points) path.emplace_back(x(point.x), y(point.y));
@@ -264,7 +273,13 @@ std::string draw(const BarChart& chart) {
                 "middle");
   // Over a pixel wide and drawn last, so that one odd bar in a thousand shows.
   const double width = pitch > 5 ? pitch - 1 : std::max(pitch, 1.5);
-  for (const BarPiece& piece : oddest_last(pieces)) {
+  const auto place = [&](std::size_t at) {
+    return std::pair<double, double>(pieces[at].bar, pieces[at].to);
+  };
+  std::vector<BarPiece> shown;
+  for (const std::size_t at : outline(pieces.size(), 8 * kMostPoints, place))
+    shown.push_back(pieces[at]);
+  for (const BarPiece& piece : oddest_last(shown)) {
     const double x = left + pitch * piece.bar;
     canvas.box(piece.part, x, y(piece.from), x + width, y(piece.to), tooltip(piece));
   }

@@ -35,6 +35,10 @@ struct Series {
   bool dashed = false;
 };
 
+/// Beyond these a chart shows its first series, and the outline of each.
+inline constexpr std::size_t kMostSeries = 64;
+inline constexpr std::size_t kMostPoints = 2048;
+
 /// Lines or scatters.
 struct LineChart {
   std::string title;

@@ -1,6 +1,7 @@
 #include "reports/generic_view.h"
 
 #include <algorithm>
+#include <map>
 
 #include "results/case_rules.h"
 #include "support/encoding.h"
@@ -41,13 +42,15 @@ std::string format_figure(const std::string& key, const Json& value, const Bandw
 }
 
 Table table_of(const Json& objects, std::vector<std::string> keys, const BandwidthUnit& unit) {
+  if (!objects.is_array()) return {};
   if (keys.empty() && !objects.empty() && objects.front().is_object()) {
     for (const auto& [key, value] : objects.front().items()) {
       if (value.is_primitive() && key != "directory" && keys.size() < kMostGenericColumns)
         keys.push_back(key);
     }
   }
-  Table table{.rows = std::vector<std::vector<std::string>>(objects.size())};
+  const std::size_t made = std::min(objects.size(), kMostShownRows);
+  Table table{.rows = std::vector<std::vector<std::string>>(made), .unmade = objects.size() - made};
   for (const std::string& key : keys) {
     const auto known = std::find_if(objects.begin(), objects.end(), [&](const Json& object) {
       return !field(object, key).is_null();
@@ -55,16 +58,20 @@ Table table_of(const Json& objects, std::vector<std::string> keys, const Bandwid
     if (known == objects.end()) continue;
     const std::string heading = heading_for(key, unit);
     table.columns.push_back(field(*known, key).is_number() ? right(heading) : left(heading));
-    auto row = table.rows.begin();
-    for (const Json& object : objects)
-      (row++)->push_back(format_figure(key, field(object, key), unit));
+    auto object = objects.begin();
+    for (std::size_t row = 0; row < made; ++row, ++object) {
+      if (row == kept_at_top(kMostShownRows)) std::advance(object, table.unmade);
+      table.rows[row].push_back(format_figure(key, field(*object, key), unit));
+    }
   }
   return table.columns.empty() ? Table() : table;
 }
 
-std::vector<std::string> case_labels(const Json& document, const std::string& without) {
+CaseLabels case_labels(const Json& document, const std::string& without) {
   const results::CaseRule rule = results::rule_for(document);
+  CaseLabels labels;
   std::vector<Json> identities;
+  std::map<std::string, std::size_t> positions;
   for (const Json& result : field(document, "cases")) {
     // Pooled launches may differ in these.
     const Json& job = result.contains("job") ? result["job"] : field(document, "environment");
@@ -78,15 +85,18 @@ std::vector<std::string> case_labels(const Json& document, const std::string& wi
     if (const Json& settings = field(result, "settings");
         !rule.only.empty() && settings.is_object())
       identity.update(settings);
-    identities.push_back(std::move(identity));
+    const auto [entry, added] = positions.try_emplace(compact_json(identity), identities.size());
+    if (added) identities.push_back(std::move(identity));
+    labels.of_case.push_back(entry->second);
   }
-  return results::describe_cases(identities);
+  labels.distinct = results::describe_cases(identities);
+  return labels;
 }
 
 View view_generically(const Json& document, const SummaryOptions& options) {
   const Json& cases = field(document, "cases");
   const results::CaseRule rule = results::rule_for(document);
-  const std::vector<std::string> labels = case_labels(document);
+  const CaseLabels labels = case_labels(document);
   View view{.sections = {{.title = "Cases", .table = table_of(cases, {}, options.unit)}}};
   BarChart times{"Time of each case", "case", "time", "ms", {""}};
   std::optional<std::pair<double, std::string>> fastest;

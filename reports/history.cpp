@@ -4,10 +4,12 @@
 #include <cmath>
 #include <filesystem>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "reports/generic_view.h"
 #include "reports/hosts.h"
+#include "reports/outline.h"
 #include "reports/ticks.h"
 #include "results/document.h"
 #include "support/encoding.h"
@@ -23,6 +25,39 @@ using results::start_of;
 
 constexpr std::size_t kMostTrends = 8;
 
+constexpr std::size_t kMostPooledCases = 4096;
+
+CaseHistory::Entry median_entry(const CaseHistory& history) {
+  const auto timed = history.timed_entries();
+  return timed.empty() ? history.entries[0] : timed[timed.size() / 2].second;
+}
+
+/// All, or of very many sizes the outline of each sweep, which has its best and its worst.
+std::vector<std::size_t> shown_cases(const std::vector<CaseHistory>& histories) {
+  std::vector<std::size_t> shown(histories.size());
+  std::iota(shown.begin(), shown.end(), 0);
+  if (shown.size() <= kMostPooledCases || histories[0].rule->rate.empty()) return shown;
+  std::map<std::string, std::vector<std::size_t>> sweeps;
+  for (const std::size_t i : std::exchange(shown, {})) {
+    Json sweep = histories[i].identity();
+    sweep.erase("bytes");
+    sweeps[compact_json(sweep)].push_back(i);
+  }
+  for (const auto& sweep : sweeps) {
+    const std::vector<std::size_t>& members = sweep.second;
+    const auto place = [&](std::size_t i) {
+      const CaseHistory& history = histories[members[i]];
+      const Json& result = *median_entry(history).result;
+      return std::pair(std::log1p(std::abs(number_at(result, "bytes").value_or(0))),
+                       number_at(result, history.rule->rate).value_or(0));
+    };
+    for (const std::size_t i : outline(members.size(), kMostPooledCases / sweeps.size(), place))
+      shown.push_back(members[i]);
+  }
+  std::sort(shown.begin(), shown.end());
+  return shown;
+}
+
 /// Of each sweep, the largest size that most launches reached: it speaks for the link.
 std::vector<const CaseHistory*> headline_cases(const std::vector<CaseHistory>& histories) {
   std::vector<const CaseHistory*> headlines;
@@ -30,10 +65,10 @@ std::vector<const CaseHistory*> headline_cases(const std::vector<CaseHistory>& h
   const auto weight = [](const CaseHistory& history) {
     std::set<const Json*> launches;
     for (const auto& entry : history.entries) launches.insert(entry.launch);
-    return std::pair(launches.size(), number_at(history.identity, "bytes"));
+    return std::pair(launches.size(), number_at(*history.entries[0].result, "bytes"));
   };
   for (const CaseHistory& history : histories) {
-    Json sweep = history.identity;
+    Json sweep = history.identity();
     sweep.erase("bytes");
     sweep.erase("in_place");
     const auto [entry, added] = positions.try_emplace(compact_json(sweep), headlines.size());
@@ -71,9 +106,9 @@ Section trend_section(std::vector<const CaseHistory*> headlines, const Bandwidth
   headlines.resize(std::min(headlines.size(), kMostTrends));
   std::vector<Json> identities;
   identities.reserve(headlines.size());
-  for (const CaseHistory* history : headlines) identities.push_back(history->identity);
+  for (const CaseHistory* history : headlines) identities.push_back(history->identity());
   const std::vector<std::string> labels = results::describe_cases(identities);
-  const std::string& rate = headlines[0]->rule.rate;
+  const std::string& rate = headlines[0]->rule->rate;
   LineChart chart{"The median launch and the range, by date",
                   {"date", Axis::Scale::date},
                   {rate.empty() ? "time (ms)" : "busbw (" + unit.name + ")"}};
@@ -117,20 +152,19 @@ std::string folder_of(const Json& launch) {
 
 Json median_launch(const std::vector<const Json*>& launches,
                    const std::vector<CaseHistory>& histories) {
-  Json document = *launches.back();
+  Json document = results::without_cases(*launches.back());
   document["cases"] = Json::array();
-  for (const CaseHistory& history : histories) {
-    const auto timed = history.timed_entries();
-    const CaseHistory::Entry entry =
-        timed.empty() ? history.entries[0] : timed[timed.size() / 2].second;
+  for (const std::size_t shown : shown_cases(histories)) {
+    const CaseHistory& history = histories[shown];
+    const CaseHistory::Entry entry = median_entry(history);
     Json result = *entry.result;
     for (const CaseHistory::Entry& other : history.entries) {
       if (number_at(*other.result, "wrong") > number_at(result, "wrong"))
         result["wrong"] = (*other.result)["wrong"];
     }
     result["directory"] = folder_of(*entry.launch);
-    result["job"] = {{"backend", history.identity["backend"]},
-                     {"ranks", history.identity["ranks"]}};
+    const Json identity = history.identity();
+    result["job"] = {{"backend", identity["backend"]}, {"ranks", identity["ranks"]}};
     document["cases"].push_back(std::move(result));
   }
   return document;
@@ -144,6 +178,10 @@ void add_history(View& view, const std::vector<const Json*>& launches,
       })) {
     view.answer.emplace_back("Each case is shown as the launch with the median time measured it.");
   }
+  if (histories.size() > kMostPooledCases && !histories[0].rule->rate.empty())
+    view.answer.push_back(
+        fmt::format("Of {} cases, the fastest and slowest of each range of sizes are shown.",
+                    histories.size()));
   const std::vector<const CaseHistory*> headlines = headline_cases(histories);
   view.sections.push_back(trend_section(headlines, options.unit));
   add_failing_hosts(view, launches);

@@ -1,7 +1,7 @@
 #include "reports/launch_pages.h"
 
 #include "reports/report.h"
-#include "support/files.h"
+#include "support/whole_file.h"
 
 namespace overlap::reports {
 

@@ -9,7 +9,7 @@
 namespace overlap::reports {
 namespace {
 
-std::int64_t whole_at(const Json& object, std::string_view key, std::int64_t otherwise = 0) {
+std::int64_t whole_or_zero(const Json& object, std::string_view key, std::int64_t otherwise = 0) {
   return std::llround(number_at(object, key).value_or(otherwise));
 }
 
@@ -41,7 +41,7 @@ std::string half_row(const Json& half, const BandwidthUnit& unit) {
     time = fmt::format("{:.{}f}", us, us >= 1e5 ? 0 : us >= 1e4 ? 1 : 2);
   }
   const std::string wrong =
-      number_at(half, "wrong") ? std::to_string(whole_at(half, "wrong")) : "N/A";
+      number_at(half, "wrong") ? std::to_string(whole_or_zero(half, "wrong")) : "N/A";
   return fmt::format("  {:>7}  {:>6}  {:>6}  {:>6}", time, bandwidth("algbw_GBps"),
                      bandwidth("busbw_GBps"), wrong);
 }
@@ -50,7 +50,7 @@ std::string footer(const Json& document, const BandwidthUnit& unit) {
   std::int64_t failures = 0;
   double total = 0;
   for (const Json& half : field(document, "cases")) {
-    failures += whole_at(half, "wrong") > 0 ? 1 : 0;
+    failures += whole_or_zero(half, "wrong") > 0 ? 1 : 0;
     total += number_at(half, "busbw_GBps").value_or(0);
   }
   std::string text;
@@ -95,26 +95,27 @@ std::string nccl_tests_header(const Json& document, const BandwidthUnit& unit) {
                                  printable(text_at(document, "version")), describe_job(document),
                                  program_name(document));
   if (const Json& sweep = field(document, "sweep"); sweep.is_object()) {
-    const bool factor = whole_at(sweep, "step_factor") > 1;
+    const bool factor = whole_or_zero(sweep, "step_factor") > 1;
     text += fmt::format(
         "# nThread 1 nGpus 1 minBytes {} maxBytes {} step: {}({}) warmup iters: {} iters: {} agg "
         "iters: 1 validation: {} graph: 0\n",
-        whole_at(sweep, "min_bytes"), whole_at(sweep, "max_bytes"),
-        whole_at(sweep, factor ? "step_factor" : "step_bytes"), factor ? "factor" : "bytes",
-        whole_at(sweep, "warmup"), whole_at(sweep, "iterations"), whole_at(sweep, "checks"));
+        whole_or_zero(sweep, "min_bytes"), whole_or_zero(sweep, "max_bytes"),
+        whole_or_zero(sweep, factor ? "step_factor" : "step_bytes"), factor ? "factor" : "bytes",
+        whole_or_zero(sweep, "warmup"), whole_or_zero(sweep, "iterations"),
+        whole_or_zero(sweep, "checks"));
   }
   text += "#\n# Using devices\n";
   const Json& groups = field(document, "groups");
   for (const Json& device : field(field(document, "environment"), "devices")) {
-    const std::int64_t rank = whole_at(device, "rank");
+    const std::int64_t rank = whole_or_zero(device, "rank");
     const std::int64_t group =
         text_at(groups, "layout") == "strided"
-            ? rank % std::max<std::int64_t>(whole_at(groups, "count"), 1)
-            : rank / std::max<std::int64_t>(whole_at(groups, "size", INT32_MAX), 1);
+            ? rank % std::max<std::int64_t>(whole_or_zero(groups, "count"), 1)
+            : rank / std::max<std::int64_t>(whole_or_zero(groups, "size", INT32_MAX), 1);
     const std::string pci = text_at(device, "pci");
     text += fmt::format("#  Rank {:2} Group {:2} Pid {:6} on {:>10} device {:2} [{}] {}\n", rank,
-                        group, whole_at(device, "pid"), printable(text_at(device, "host")),
-                        whole_at(device, "index"),
+                        group, whole_or_zero(device, "pid"), printable(text_at(device, "host")),
+                        whole_or_zero(device, "index"),
                         pci.empty() ? "0000:00:00" : printable(pci.substr(0, 10)),
                         printable(text_at(device, "name")));
   }
@@ -133,9 +134,9 @@ std::string nccl_tests_row(const Json& out_of_place, const Json& in_place,
                            const BandwidthUnit& unit) {
   const Json& row = out_of_place.is_null() ? in_place : out_of_place;
   const std::string op = text_at(row, "op");
-  return fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}{}{}\n", whole_at(row, "bytes"),
-                     whole_at(row, "count"), type_name(text_at(row, "dtype")),
-                     op.empty() ? "none" : printable(op), whole_at(row, "root", -1),
+  return fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}{}{}\n", whole_or_zero(row, "bytes"),
+                     whole_or_zero(row, "count"), type_name(text_at(row, "dtype")),
+                     op.empty() ? "none" : printable(op), whole_or_zero(row, "root", -1),
                      half_row(out_of_place, unit), half_row(in_place, unit));
 }
 

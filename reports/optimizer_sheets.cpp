@@ -14,6 +14,7 @@ namespace {
 Sheet by_variant(std::string name, const Json& cases, const char* key, double per_unit,
                  const char* unit) {
   Sheet sheet{std::move(name), {"dtype", "shape"}};
+  std::vector<std::vector<Json>> rows;
   for (const Json& result : cases) {
     const std::string heading =
         fmt::format("{} {} ({})", text_at(result, "optimizer"), text_at(result, "variant"), unit);
@@ -21,15 +22,17 @@ Sheet by_variant(std::string name, const Json& cases, const char* key, double pe
         std::find(sheet.headings.begin(), sheet.headings.end(), heading) - sheet.headings.begin();
     if (column == sheet.headings.size()) sheet.headings.push_back(heading);
     const std::vector<Json> label{field(result, "dtype"), field(result, "shape")};
-    auto row = std::find_if(sheet.rows.begin(), sheet.rows.end(), [&](auto& cells) {
+    auto row = std::find_if(rows.begin(), rows.end(), [&](auto& cells) {
       return cells[0] == label[0] && cells[1] == label[1];
     });
-    if (row == sheet.rows.end()) row = sheet.rows.insert(row, label);
+    if (row == rows.end()) row = rows.insert(row, label);
     row->resize(sheet.headings.size());
     const auto value = number_at(result, key);
     (*row)[column] = value ? Json(*value / per_unit) : field(result, "error");
   }
-  for (auto& row : sheet.rows) row.resize(sheet.headings.size());
+  for (auto& row : rows) row.resize(sheet.headings.size());
+  sheet.rows = rows.size();
+  sheet.for_each_row = [rows](const auto& take) { std::for_each(rows.begin(), rows.end(), take); };
   return sheet;
 }
 

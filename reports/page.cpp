@@ -1,12 +1,16 @@
 #include "reports/page.h"
 
 #include "reports/escape.h"
+#include "support/encoding.h"
+#include "support/text.h"
+#include "support/units.h"
 
 namespace overlap::reports {
 namespace {
 
-constexpr std::size_t kMostPageRows = 4096;
 constexpr std::size_t kMostMarkdownRows = 100;
+constexpr std::size_t kMostLines = 200;
+constexpr std::size_t kMostPageBytes = 8 * kMiB;
 
 constexpr std::string_view kPageHead = R"(<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
@@ -27,6 +31,17 @@ th{white-space:normal;overflow-wrap:normal;position:sticky;top:0;background:var(
 @media print{.rows{max-height:none}}
 </style>
 )";
+
+std::vector<std::string> first_lines(const std::vector<std::string>& lines) {
+  std::vector<std::string> shown;
+  for (const std::string& line : lines) {
+    if (shown.size() == kMostLines) break;
+    shown.push_back(shortened(line, 2000));
+  }
+  if (shown.size() < lines.size())
+    shown.push_back(fmt::format("({} more)", lines.size() - shown.size()));
+  return shown;
+}
 
 std::string html_table(const Table& table) {
   const auto row = [&](std::vector<std::string> cells, const char* tag) {
@@ -69,26 +84,37 @@ std::string to_html(const View& view) {
   std::string html(kPageHead);
   html += fmt::format("<title>{0}</title></head><body>\n<header><p class=\"job\">{0}</p>\n",
                       escape_markup(view.title));
-  for (const std::string& line : view.answer) {
-    html += fmt::format("<{0}>{1}</{0}>\n", &line == view.answer.data() ? "h1" : "p",
-                        escape_markup(line));
-  }
+  const char* tag = "h1";
+  for (const std::string& line : first_lines(view.answer))
+    html += fmt::format("<{0}>{1}</{0}>\n", std::exchange(tag, "p"), escape_markup(line));
   html += "</header>\n";
+  std::size_t left_out = 0;
   for (const Section& section : view.sections) {
     if (section.lines.empty() && section.table.rows.empty() && section.charts.empty()) continue;
-    html += "<section>";
-    if (!section.title.empty()) html += "<h2>" + escape_markup(section.title) + "</h2>\n";
-    for (const Chart& chart : section.charts) html += to_svg(chart);
-    if (!section.table.rows.empty()) html += html_table(abridged(section.table, kMostPageRows));
-    for (const std::string& line : section.lines) html += "<p>" + escape_markup(line) + "</p>\n";
-    html += "</section>\n";
+    std::string part = "<section>";
+    if (!section.title.empty()) part += "<h2>" + escape_markup(section.title) + "</h2>\n";
+    for (const Chart& chart : section.charts) part += to_svg(chart);
+    if (!section.table.rows.empty()) part += html_table(abridged(section.table, kMostShownRows));
+    for (const std::string& line : first_lines(section.lines))
+      part += "<p>" + escape_markup(line) + "</p>\n";
+    if (html.size() + part.size() > kMostPageBytes) {
+      ++left_out;
+    } else {
+      html += part + "</section>\n";
+    }
+  }
+  if (left_out > 0) {
+    html += fmt::format(
+        "<section><h2>Left out</h2><p>The page is full, and lacks {}. Report fewer launches at "
+        "once, or use --csv.</p></section>\n",
+        plural(left_out, "section"));
   }
   return html + "</body></html>\n";
 }
 
 std::string to_markdown(const View& view) {
   std::string text;
-  for (const std::string& line : view.answer)
+  for (const std::string& line : first_lines(view.answer))
     text += (text.empty() ? "## " : "") + escape_markdown(line) + "\n\n";
   text += escape_markdown(view.title) + "\n\n";
   for (const Section& section : view.sections) {
@@ -96,7 +122,8 @@ std::string to_markdown(const View& view) {
     if (!section.title.empty()) text += "### " + escape_markdown(section.title) + "\n\n";
     if (!section.table.rows.empty())
       text += markdown_table(abridged(section.table, kMostMarkdownRows));
-    for (const std::string& line : section.lines) text += escape_markdown(line) + "\n\n";
+    for (const std::string& line : first_lines(section.lines))
+      text += escape_markdown(line) + "\n\n";
   }
   text.pop_back();
   return text;

@@ -10,10 +10,11 @@
 #include "reports/page.h"
 #include "reports/workbook.h"
 #include "results/differences.h"
+#include "results/outputs.h"
 #include "support/encoding.h"
-#include "support/files.h"
 #include "support/input_files.h"
 #include "support/text.h"
+#include "support/whole_file.h"
 
 namespace overlap::reports {
 namespace {
@@ -121,20 +122,18 @@ std::string launch_page(const Json& document, const SummaryOptions& options) {
   return to_html(view_of(std::vector<Json>(1, document), options));
 }
 
-void ReportFiles::check(const std::vector<Json>& launches) const {
+void ReportFiles::check() const {
+  using results::Output;
   if (!xlsx.empty()) require_workbooks();
-  std::vector<std::string> inputs;
-  for (const Json& launch : launches) {
-    inputs.push_back(text_at(launch, "source"));
-    inputs.push_back(text_at(launch, "report"));
-  }
   std::set<std::filesystem::path> taken;
-  for (const auto& [flag, name] :
-       {std::pair{"--html", html}, {"--markdown", markdown}, {"--csv", csv}, {"--xlsx", xlsx}}) {
+  for (const auto& [kind, name] : {std::pair{Output::html, html},
+                                   {Output::markdown, markdown},
+                                   {Output::csv, csv},
+                                   {Output::xlsx, xlsx}}) {
     if (name.empty()) continue;
-    refuse_to_replace(name, inputs, flag);
+    results::require_replaceable(name, kind);
     if (!taken.insert(std::filesystem::absolute(name).lexically_normal()).second) {
-      throw bad_input("{} names {}, as another flag does. Give each its own file.", flag,
+      throw bad_input("{} names {}, as another flag does. Give each its own file.", flag_of(kind),
                       printable(name));
     }
   }
@@ -145,7 +144,7 @@ void ReportFiles::write(const View& view, const std::vector<Json>& launches) con
   if (!markdown.empty()) write_whole(markdown, to_markdown(view));
   if (csv.empty() && xlsx.empty()) return;
   const std::vector<Sheet> sheets = sheets_of(launches);
-  if (!csv.empty()) write_whole(csv, to_csv(sheets[0]));
+  if (!csv.empty()) write_csv(csv, sheets[0]);
   if (!xlsx.empty()) write_workbook(xlsx, sheets);
 }
 

@@ -19,8 +19,8 @@ std::string launch_page(const Json& document, const SummaryOptions& options = {}
 struct ReportFiles {
   std::string html, markdown, csv, xlsx;
 
-  /// Refuses names that would replace one of `launches`' files, or each other.
-  void check(const std::vector<Json>& launches) const;
+  /// Refuses names that would replace measurements, or each other.
+  void check() const;
   /// The page and the Markdown show `view`; the CSV and the workbook hold `launches`' cases.
   void write(const View& view, const std::vector<Json>& launches) const;
 };

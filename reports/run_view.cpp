@@ -22,7 +22,7 @@ double ms_of(const Json& object, std::string_view key) {
   return number_at(object, key).value_or(NAN) * 1e3;
 }
 
-std::vector<std::string> run_answer(const Json& cases, const std::vector<std::string>& labels) {
+std::vector<std::string> run_answer(const Json& cases, const CaseLabels& labels) {
   std::vector<std::size_t> known;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (number_at(cases[i], "hidden_share")) known.push_back(i);
@@ -58,7 +58,7 @@ std::vector<std::string> run_answer(const Json& cases, const std::vector<std::st
 
 Section load_section(const Json& document, const BandwidthUnit& unit) {
   const Json& cases = field(document, "cases");
-  const std::vector<std::string> names = case_labels(document, "bytes");
+  const CaseLabels names = case_labels(document, "bytes");
   LineChart chart{"Bus bandwidth against size, alone and under load",
                   {"message size", Axis::Scale::bytes},
                   {"busbw (" + unit.name + ")"}};
@@ -79,8 +79,7 @@ Section load_section(const Json& document, const BandwidthUnit& unit) {
   return {.title = "Bandwidth", .charts = {std::move(chart)}};
 }
 
-Section hidden_section(const Json& cases, const std::vector<std::string>& labels,
-                       const BandwidthUnit& unit) {
+Section hidden_section(const Json& cases, const CaseLabels& labels, const BandwidthUnit& unit) {
   BarChart chart{"Hidden against exposed time",
                  "case",
                  "time",
@@ -114,7 +113,7 @@ TimelineChart traced_timeline(const Json& result, const std::filesystem::path& f
     std::error_code ignored;
     if (!std::filesystem::is_regular_file(path, ignored)) continue;
     try {
-      const traces::Timeline timeline = traces::read_trace(traces::file_source(path)).timeline;
+      const traces::Timeline timeline = traces::read_trace(file_source(path)).timeline;
       const traces::Activity activity(timeline);
       const Json strip =
           traces::strip_json(timeline, activity, traces::find_steps(timeline, activity));
@@ -166,12 +165,12 @@ void add_computing_hosts(View& view, const Json& result) {
 
 View view_run(const Json& document, const SummaryOptions& options) {
   const Json& cases = field(document, "cases");
-  const std::vector<std::string> labels = case_labels(document);
+  const CaseLabels labels = case_labels(document);
   View view{.answer = run_answer(cases, labels)};
   if (cases.empty()) return view;
   Section timelines{"Timeline"}, ranks{"Each rank's time"};
   // The largest size of each sweep.
-  const std::vector<std::string> sweeps = case_labels(document, "bytes");
+  const CaseLabels sweeps = case_labels(document, "bytes");
   std::map<std::string, std::size_t> largest;
   for (std::size_t i = 0; i < cases.size(); ++i) {
     std::size_t& chosen = largest.try_emplace(sweeps[i], i).first->second;

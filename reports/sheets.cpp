@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "reports/escape.h"
 #include "results/differences.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "support/whole_file.h"
 
 namespace overlap::reports {
 namespace {
@@ -37,63 +39,101 @@ void flatten(const Json& object, const std::string& prefix,
   }
 }
 
-}  // namespace
+using TakeObject = std::function<void(const Json&)>;
 
-Sheet sheet_of(std::string name, const std::vector<Json>& objects) {
+Sheet sheet_of(std::string name, const std::function<void(const TakeObject&)>& for_each_object) {
   Sheet sheet{std::move(name)};
   std::map<std::string, std::size_t> columns;
-  for (const Json& object : objects) {
+  for_each_object([&](const Json& object) {
     std::vector<std::pair<std::string, Json>> cells;
     flatten(object, "", cells);
-    std::vector<Json>& row = sheet.rows.emplace_back();
-    for (auto& [key, value] : cells) {
-      const auto [column, added] = columns.try_emplace(key, columns.size());
-      if (added) sheet.headings.push_back(key);
+    ++sheet.rows;
+    for (const auto& [key, value] : cells) {
+      if (columns.try_emplace(key, columns.size()).second) sheet.headings.push_back(key);
       if (columns.size() > kMostColumns)
         throw bad_input("the cases have more keys than the limit of {}.", kMostColumns);
-      row.resize(columns.size());
-      row[column->second] = std::move(value);
     }
-  }
-  for (auto& row : sheet.rows) row.resize(columns.size());
+  });
+  sheet.for_each_row = [=](const auto& take) {
+    for_each_object([&](const Json& object) {
+      std::vector<std::pair<std::string, Json>> cells;
+      flatten(object, "", cells);
+      std::vector<Json> row(columns.size());
+      for (auto& [key, value] : cells) row[columns.at(key)] = std::move(value);
+      take(row);
+    });
+  };
   return sheet;
 }
 
-std::vector<Sheet> sheets_of(const std::vector<Json>& launches) {
-  std::vector<Json> cases, facts;
-  std::map<std::string, std::vector<Json>> lists;
+/// Calls `f(launch, case, the case's number from 1)`.
+template <class F>
+void for_each_case(const std::vector<Json>& launches, F f) {
+  std::size_t number = 0;
   for (const Json& launch : launches) {
-    const Json& environment = field(launch, "environment");
-    for (const auto& [what, value] : results::environment_facts(launch)) {
-      facts.push_back({{"source", field(launch, "source")}, {"what", what}, {"value", value}});
-    }
-    for (const Json& difference : field(launch, "differences"))
-      lists["differences"].push_back(difference);
-    for (const Json& result : field(launch, "cases")) {
-      Json& row = cases.emplace_back(result);
-      for (const auto& [key, value] : result.items()) {
-        if (!is_list_of_objects(value)) continue;
-        for (const Json& item : value) {
-          lists[key].push_back({{"case", cases.size()}});
-          if (item.is_object()) lists[key].back().update(item);
-        }
-      }
-      row["case"] = cases.size();
-      if (field(launch, "command") == "compare") continue;
+    for (const Json& result : field(launch, "cases")) f(launch, result, ++number);
+  }
+}
+
+void take_cases(const std::vector<Json>& launches, const TakeObject& take) {
+  for_each_case(launches, [&](const Json& launch, Json row, std::size_t number) {
+    row["case"] = number;
+    if (field(launch, "command") != "compare") {
       for (const char* key : {"command", "source", "started", "complete"})
         row[std::string("launch_") + key] = field(launch, key);
-      row["launch_ranks"] = field(environment, "ranks");
-      row["launch_backend"] = field(environment, "backend");
+      row["launch_ranks"] = field(field(launch, "environment"), "ranks");
+      row["launch_backend"] = field(field(launch, "environment"), "backend");
     }
+    take(row);
+  });
+}
+
+void take_list(const std::vector<Json>& launches, const std::string& key, const TakeObject& take) {
+  for (const Json& launch : launches) {
+    if (key != "differences") break;
+    for (const Json& difference : field(launch, "differences")) take(difference);
   }
-  std::vector<Sheet> sheets{sheet_of("cases", cases)};
-  for (const auto& [name, items] : lists) sheets.push_back(sheet_of(name, items));
-  if (!facts.empty()) sheets.push_back(sheet_of("environment", facts));
+  for_each_case(launches, [&](const Json& /*launch*/, const Json& result, std::size_t number) {
+    if (!is_list_of_objects(field(result, key))) return;
+    for (const Json& item : result[key]) {
+      Json row{{"case", number}};
+      if (item.is_object()) row.update(item);
+      take(row);
+    }
+  });
+}
+
+void take_facts(const std::vector<Json>& launches, const TakeObject& take) {
+  for (const Json& launch : launches) {
+    for (const auto& [what, value] : results::environment_facts(launch))
+      take({{"source", field(launch, "source")}, {"what", what}, {"value", value}});
+  }
+}
+
+}  // namespace
+
+std::vector<Sheet> sheets_of(const std::vector<Json>& launches) {
+  std::set<std::string> lists;
+  for (const Json& launch : launches) {
+    if (!field(launch, "differences").empty()) lists.insert("differences");
+  }
+  for_each_case(launches, [&](const Json& /*launch*/, const Json& result, std::size_t /*number*/) {
+    for (const auto& [key, value] : result.items()) {
+      if (is_list_of_objects(value)) lists.insert(key);
+    }
+  });
+  std::vector<Sheet> sheets{sheet_of("cases", [&](auto& take) { take_cases(launches, take); })};
+  for (const std::string& key : lists)
+    sheets.push_back(
+        sheet_of(key, [&launches, key](auto& take) { take_list(launches, key, take); }));
+  sheets.push_back(sheet_of("environment", [&](auto& take) { take_facts(launches, take); }));
+  if (sheets.back().headings.empty()) sheets.pop_back();
   return sheets;
 }
 
-std::string to_csv(const Sheet& sheet) {
-  const auto line = [](const std::vector<Json>& cells) {
+void write_csv(const std::filesystem::path& path, const Sheet& sheet) {
+  WholeFile file(path);
+  const auto write_line = [&](const std::vector<Json>& cells) {
     std::vector<std::string> fields;
     for (const Json& cell : cells) {
       const bool plain = cell.is_number() || cell.is_boolean();
@@ -102,11 +142,11 @@ std::string to_csv(const Sheet& sheet) {
           : plain        ? compact_json(cell)
                   : escape_csv(cell.is_string() ? cell.get<std::string>() : compact_json(cell)));
     }
-    return join(fields, ",") + '\n';
+    file.write(join(fields, ",") + '\n');
   };
-  std::string text = line(std::vector<Json>(sheet.headings.begin(), sheet.headings.end()));
-  for (const auto& row : sheet.rows) text += line(row);
-  return text;
+  write_line({sheet.headings.begin(), sheet.headings.end()});
+  sheet.for_each_row(write_line);
+  file.commit();
 }
 
 }  // namespace overlap::reports

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,18 +14,18 @@ namespace overlap::reports {
 struct Sheet {
   std::string name;
   std::vector<std::string> headings;
-  std::vector<std::vector<Json>> rows;
+  std::size_t rows = 0;
+  /// Hands over each row in turn. They are made as they are written, since there may be millions.
+  std::function<void(const std::function<void(const std::vector<Json>&)>&)> for_each_row;
 };
 
-/// A row per object, and a column per key that any has. A nested object's keys become
-/// "outer.inner", an interval becomes "_low" and "_high", and lists of samples or of objects are
-/// left out.
-Sheet sheet_of(std::string name, const std::vector<Json>& objects);
-
 /// Every case of `launches` first. Then a sheet for each list within the cases, such as their
-/// ranks, and one of the environments.
+/// ranks, and one of the environments. `launches` must outlive them.
+///
+/// A sheet has a column per key that any row has. A nested object's keys become "outer.inner", an
+/// interval becomes "_low" and "_high", and lists of samples or of objects are left out.
 std::vector<Sheet> sheets_of(const std::vector<Json>& launches);
 
-std::string to_csv(const Sheet& sheet);
+void write_csv(const std::filesystem::path& path, const Sheet& sheet);
 
 }  // namespace overlap::reports

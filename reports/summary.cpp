@@ -46,13 +46,21 @@ std::string closing_lines(const Json& document) {
     text += labelled("INCOMPLETE", "the launch failed or was cut off");
   const std::filesystem::path directory = text_at(document, "directory");
   if (directory.empty()) return text;
-  const Json& cases = field(document, "cases");
-  const bool traced = !cases.empty() && !field(cases[0], "traces").empty();
   std::error_code ignored;
+  std::vector<std::string> written;
+  for (const char* name : {"results.json", "report.html"}) {
+    if (std::filesystem::exists(directory / name, ignored)) written.emplace_back(name);
+  }
+  if (const Json& cases = field(document, "cases");
+      !cases.empty() && !field(cases[0], "traces").empty())
+    written.emplace_back("traces");
+  if (written.empty()) return text;
   const std::string near = directory.lexically_relative(std::filesystem::current_path(ignored));
   return text +
-         labelled("wrote", (near.empty() || near.starts_with("..") ? directory.string() : near) +
-                               "/ (results.json, report.html" + (traced ? ", traces)" : ")"));
+         labelled("wrote",
+                  fmt::format("{}/ ({})",
+                              near.empty() || near.starts_with("..") ? directory.string() : near,
+                              join(written, ", ")));
 }
 
 std::string describe_job(const Json& document) {

@@ -15,7 +15,15 @@ struct Table {
 
   std::vector<Column> columns;
   std::vector<std::vector<std::string>> rows;
+  /// Rows that were never made, since no format would show them. They lie after `kept_at_top`.
+  std::size_t unmade = 0;
 };
+
+/// The most that any format shows.
+inline constexpr std::size_t kMostShownRows = 4096;
+
+/// How many of the `most` rows that a long table keeps are from its top.
+inline std::size_t kept_at_top(std::size_t most) { return most * 2 / 3; }
 
 inline Table::Column left(std::string heading) { return {std::move(heading), Table::Align::left}; }
 inline Table::Column right(std::string heading) { return {std::move(heading)}; }

@@ -6,7 +6,7 @@ namespace {
 
 View view_tuning(const Json& document, const SummaryOptions& options) {
   const Json& cases = field(document, "cases");
-  const std::vector<std::string> labels = case_labels(document);
+  const CaseLabels labels = case_labels(document);
   View view;
   BarChart chart{
       "Time together, by settings", "settings", "time", "ms", {"tried", "", "recommended"}};

@@ -1,5 +1,6 @@
 #include "reports/view.h"
 
+#include <utility>
 #include "support/text.h"
 
 namespace overlap::reports {
@@ -10,10 +11,10 @@ Registry<Viewer>& viewers() {
 }
 
 Table abridged(Table table, std::size_t most) {
-  if (table.rows.size() <= most) return table;
+  if (table.rows.size() <= most && table.unmade == 0) return table;
   const std::size_t left_out = table.rows.size() - most + 1;
-  const auto gap = table.rows.begin() + most * 2 / 3;
-  *gap = {fmt::format("({} more)", left_out)};
+  const auto gap = table.rows.begin() + kept_at_top(most);
+  *gap = {fmt::format("({} more)", left_out + std::exchange(table.unmade, 0))};
   table.rows.erase(gap + 1, gap + left_out);
   return table;
 }

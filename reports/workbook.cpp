@@ -17,9 +17,10 @@
 #include <set>
 
 #include "support/encoding.h"
-#include "support/files.h"
 #include "support/text.h"
+#include "support/text_stream.h"
 #include "support/units.h"
+#include "support/whole_file.h"
 
 namespace overlap::reports {
 namespace {
@@ -71,7 +72,7 @@ void write_sheet(lxw_worksheet* out, const Sheet& sheet, lxw_format* bold) {
     write_row(sheet.headings, bold);
     worksheet_freeze_panes(out, 1, 0);
   }
-  for (const auto& cells : sheet.rows) write_row(cells, nullptr);
+  sheet.for_each_row([&](const std::vector<Json>& cells) { write_row(cells, nullptr); });
   for (std::size_t i = 0; i < widths.size(); ++i) {
     check_xlsx(worksheet_set_column(out, i, i, std::min<double>(widths[i] + 2, 60), nullptr));
   }
@@ -87,8 +88,16 @@ void write_workbook(const std::filesystem::path& path, const std::vector<Sheet>&
       fdopen(memfd_create("workbook", MFD_CLOEXEC), "r"), std::fclose);
   if (!scratch) throw run_failure("cannot make the workbook: {}", std::strerror(errno));
   const std::string name = fmt::format("/proc/self/fd/{}", fileno(scratch.get()));
-  std::unique_ptr<lxw_workbook, void (*)(lxw_workbook*)> book(workbook_new(name.c_str()),
-                                                              lxw_workbook_free);
+  lxw_workbook_options options{};
+  for (const Sheet& sheet : sheets) {
+    if (sheet.rows >= LXW_ROW_MAX)
+      throw bad_input("the sheet '{}' has more than Excel's {} rows. Use --csv.",
+                      printable(sheet.name), LXW_ROW_MAX);
+    // Each row is then written at once, and its texts are not shared with other rows.
+    if (sheet.rows > 4096) options.constant_memory = LXW_TRUE;
+  }
+  std::unique_ptr<lxw_workbook, void (*)(lxw_workbook*)> book(
+      workbook_new_opt(name.c_str(), &options), lxw_workbook_free);
   if (!book) throw std::bad_alloc();
   lxw_format* bold = workbook_add_format(book.get());
   format_set_bold(bold);
@@ -99,7 +108,12 @@ void write_workbook(const std::filesystem::path& path, const std::vector<Sheet>&
     write_sheet(out, sheet, bold);
   }
   check_xlsx(workbook_close(book.release()));
-  write_whole(path, read_file(name, 4 * kGiB));
+  WholeFile file(path);
+  std::string block(64 * kKiB, '\0');
+  for (const ByteSource made = file_source(name);
+       const std::size_t size = made(block.data(), block.size());)
+    file.write({block.data(), size});
+  file.commit();
 }
 
 }  // namespace overlap::reports

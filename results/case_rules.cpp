@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "support/encoding.h"
 #include "support/text.h"
@@ -15,6 +16,26 @@ std::vector<std::string> with_keys(std::vector<std::string> keys,
                                    const std::vector<std::string>& more) {
   keys.insert(keys.end(), more.begin(), more.end());
   return keys;
+}
+
+/// Tools that hold only doubles write 2 as 2.0.
+Json key_at(const Json& object, const std::string& key) {
+  const Json& value = field(object, key);
+  const bool is_count = key == "ranks" || (value.is_number_float() && key != "dropout");
+  const auto whole = is_count ? whole_at(object, key) : std::nullopt;
+  return whole ? Json(*whole) : value;
+}
+
+Json identity_of(const CaseRule& rule, CaseHistory::Entry entry) {
+  const Json& environment = field(*entry.launch, "environment");
+  Json identity{{"command", field(*entry.launch, "command")},
+                {"backend", field(environment, "backend")},
+                {"ranks", key_at(environment, "ranks")}};
+  for (const std::string& key : rule.keys) identity[key] = key_at(*entry.result, key);
+  // A group of all the ranks says nothing more.
+  if (identity.contains("group_size") && identity["group_size"] == identity["ranks"])
+    identity["group_size"] = nullptr;
+  return identity;
 }
 
 std::string describe_key(const std::string& key, const Json& value) {
@@ -63,8 +84,10 @@ CaseRule rule_for(const Json& launch) {
   return rule;
 }
 
+Json CaseHistory::identity() const { return identity_of(*rule, entries[0]); }
+
 std::string CaseHistory::time_key() const {
-  for (const std::string& key : rule.times) {
+  for (const std::string& key : rule->times) {
     if (std::any_of(entries.begin(), entries.end(),
                     [&](auto& entry) { return number_at(*entry.result, key) > 0; }))
       return key;
@@ -85,23 +108,22 @@ std::vector<std::pair<double, CaseHistory::Entry>> CaseHistory::timed_entries() 
 
 std::vector<CaseHistory> case_histories(const std::vector<const Json*>& launches) {
   std::vector<CaseHistory> histories;
-  std::map<std::string, std::size_t> positions;
+  // By the identity's hash: a million identities would take more memory than their cases.
+  std::unordered_multimap<std::size_t, std::size_t> positions;
   for (const Json* launch : launches) {
-    const CaseRule rule = rule_for(*launch);
-    if (rule.times.empty()) continue;
-    const Json& environment = field(*launch, "environment");
-    const Json job{{"command", field(*launch, "command")},
-                   {"backend", field(environment, "backend")},
-                   {"ranks", field(environment, "ranks")}};
+    const auto rule = std::make_shared<const CaseRule>(rule_for(*launch));
+    if (rule->times.empty()) continue;
     for (const Json& result : field(*launch, "cases")) {
-      if (!rule.only.empty() && field(result, rule.only) != true) continue;
-      Json identity = job;
-      for (const std::string& key : rule.keys) identity[key] = field(result, key);
-      // A group of all the ranks says nothing more.
-      if (identity.contains("group_size") && identity["group_size"] == job["ranks"])
-        identity["group_size"] = nullptr;
-      const auto [entry, added] = positions.try_emplace(compact_json(identity), histories.size());
-      if (added) histories.push_back({std::move(identity), rule});
+      if (!rule->only.empty() && field(result, rule->only) != true) continue;
+      const Json identity = identity_of(*rule, {launch, &result});
+      const std::size_t hash = std::hash<std::string>{}(compact_json(identity));
+      const auto [first, last] = positions.equal_range(hash);
+      auto entry = std::find_if(
+          first, last, [&](auto& known) { return histories[known.second].identity() == identity; });
+      if (entry == last) {
+        entry = positions.emplace(hash, histories.size());
+        histories.push_back({rule});
+      }
       histories[entry->second].entries.push_back({launch, &result});
     }
   }

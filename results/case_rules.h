@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,10 +31,11 @@ struct CaseHistory {
     const Json* result;
   };
 
-  Json identity;  ///< the command, back end and ranks, then the rule's keys
-  CaseRule rule;
+  std::shared_ptr<const CaseRule> rule;
   std::vector<Entry> entries;  ///< a launch may have several
 
+  /// The command, back end and ranks, then the rule's keys.
+  Json identity() const;
   /// The first of the rule's times that any entry knows, or an empty string.
   std::string time_key() const;
   /// The entries that have a time and correct data, from the fastest.

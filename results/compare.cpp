@@ -26,8 +26,9 @@ std::vector<CaseHistory> histories_of(const Loaded& side) {
     launches.push_back(&launch);
   }
   std::vector<CaseHistory> histories = case_histories(launches);
-  std::erase_if(histories,
-                [](const CaseHistory& history) { return field(history.identity, "bytes") == 0; });
+  std::erase_if(histories, [](const CaseHistory& history) {
+    return field(*history.entries[0].result, "bytes") == 0;
+  });
   return histories;
 }
 
@@ -95,7 +96,7 @@ std::vector<std::string> disjoint_keys(const std::vector<Json>& baseline,
 std::vector<Json> identities_of(const std::vector<CaseHistory>& histories) {
   std::vector<Json> identities;
   identities.reserve(histories.size());
-  for (const CaseHistory& history : histories) identities.push_back(history.identity);
+  for (const CaseHistory& history : histories) identities.push_back(history.identity());
   return identities;
 }
 
@@ -132,9 +133,9 @@ class Comparison {
   void add_pair(const CaseHistory& before, const CaseHistory* after) {
     const std::string time = before.time_key();
     // With one rank, busbw is zero.
-    const bool as_rate = !launch_samples(before, before.rule.rate).empty();
-    const std::string metric = as_rate ? before.rule.rate : time;
-    Json& result = add(before.identity, metric);
+    const bool as_rate = !launch_samples(before, before.rule->rate).empty();
+    const std::string metric = as_rate ? before.rule->rate : time;
+    Json& result = add(before.identity(), metric);
     TimeSamples samples{launch_samples(before, time), {}, as_rate};
     result["baseline"] = geometric_mean(launch_samples(before, metric));
     result["baseline_launches"] = samples.baseline.size();
@@ -200,11 +201,11 @@ Json compare(const Loaded& baseline, const Loaded& candidate, double threshold) 
   }
   const std::vector<CaseHistory> after = histories_of(candidate);
   std::map<std::string, const CaseHistory*> unpaired;
-  for (const CaseHistory& history : after) unpaired[compact_json(history.identity)] = &history;
+  for (const CaseHistory& history : after) unpaired[compact_json(history.identity())] = &history;
 
   Comparison comparison;
   for (const CaseHistory& history : before) {
-    const auto partner = unpaired.extract(compact_json(history.identity));
+    const auto partner = unpaired.extract(compact_json(history.identity()));
     comparison.add_pair(history, partner.empty() ? nullptr : partner.mapped());
   }
   const auto failed = [](const Json& launch) { return launch["complete"] == false; };
@@ -226,9 +227,9 @@ Json compare(const Loaded& baseline, const Loaded& candidate, double threshold) 
       return number_at(*entry.result, "wrong") > 0;
     };
     if (std::any_of(history->entries.begin(), history->entries.end(), wrong)) {
-      comparison.add(history->identity, "wrong")["reason"] = "it gave wrong data";
+      comparison.add(history->identity(), "wrong")["reason"] = "it gave wrong data";
     } else if (!history->time_key().empty()) {
-      only_new.push_back(history->identity);
+      only_new.push_back(history->identity());
     }
   }
   for (const Json& launch : candidate.launches) {

@@ -17,9 +17,7 @@ inline constexpr int kMethod = 1;
 /// No cases yet, and not complete.
 Json new_document(std::string_view command);
 
-/// Whether an environment variable configures NCCL, CUDA or MPI. Nothing else is ever recorded,
-/// nor what a launcher sets for its own use, nor a name that suggests a secret.
-bool is_recorded_setting(std::string_view name);
+Json without_cases(const Json& launch);
 
 /// When a launch started, in seconds of Unix time.
 std::optional<std::int64_t> start_of(const Json& launch);

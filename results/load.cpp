@@ -2,24 +2,23 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <set>
 
 #include "results/case_rules.h"
 #include "results/document.h"
+#include "results/environment.h"
 #include "results/log_words.h"
 #include "results/nccl_tests_run.h"
 #include "results/twins.h"
 #include "support/encoding.h"
 #include "support/error.h"
-#include "support/files.h"
+#include "support/file_kinds.h"
 #include "support/input_files.h"
 #include "support/text.h"
+#include "support/text_stream.h"
 
 namespace overlap::results {
 namespace {
-
-constexpr std::size_t kSniffedBytes = 64 * kKiB;
 
 bool mentions(std::string_view text, std::string_view words) {
   return text.find(words) != text.npos;
@@ -47,12 +46,12 @@ void check_document(const Json& document, const std::string& source) {
   const auto damaged = [&](const std::string& how) {
     return bad_input("{} is damaged: {}.", printable(source), how);
   };
-  const Json& schema = field(document, "schema");
-  if (!schema.is_number_integer() || schema < 1)
-    throw damaged("its schema is not a version number");
+  const std::int64_t schema =
+      number_at(document, "schema") ? whole_at(document, "schema").value_or(0) : 0;
+  if (schema < 1) throw damaged("its schema is not a version number");
   if (schema > kSchema) {
     throw bad_input("{} has schema {}, and this overlap reads up to {}. Use a newer overlap.",
-                    printable(source), compact_json(schema), kSchema);
+                    printable(source), schema, kSchema);
   }
   if (text_at(document, "command").empty()) throw damaged("it names no command");
   if (!field(document, "complete").is_boolean())
@@ -67,13 +66,13 @@ void check_document(const Json& document, const std::string& source) {
   }
 }
 
-std::vector<Json> launches_of_report(const Json& report, const std::string& source) {
+std::vector<Json> launches_of_report(Json report, const std::string& source) {
   std::vector<Json> launches;
   for (const Json& launch : field(report, "launches")) {
     launches.push_back(launch.is_object() ? launch : Json::object());
     launches.back()["cases"] = Json::array();
   }
-  for (Json result : report["cases"]) {
+  for (Json& result : report["cases"]) {
     const double number = number_at(result, "launch").value_or(-1);
     if (number < 0 || number >= launches.size())
       throw bad_input("{} is damaged: a case belongs to no launch.", printable(source));
@@ -82,20 +81,16 @@ std::vector<Json> launches_of_report(const Json& report, const std::string& sour
   }
   for (Json& launch : launches) {
     check_document(launch, source);
+    withhold_secrets(launch);
     launch["report"] = source;
   }
   return launches;
 }
 
-/// Spares reading gigabytes of traces and binaries that lie in a folder.
-bool worth_reading(const std::filesystem::path& path) {
-  std::string head(kSniffedBytes, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return true;  // so that the reason is reported
-  head.resize(file.read(head.data(), head.size()).gcount());
-  head = decoded_text(std::move(head));
-  return !mentions(std::string_view(head).substr(0, 16), std::string_view("\0", 1)) &&
-         !head.starts_with("\x1f\x8b") && !mentions(head, "\"traceEvents\"");
+/// What a file is and what to do with it, where its start shows that it holds no launch.
+std::string other_kind(std::string_view head, const std::filesystem::path& path) {
+  if (std::string format = unread_format(head, path); !format.empty()) return format;
+  return is_chrome_trace(head) ? "it is a trace. Use overlap analyze" : "";
 }
 
 /// "slurm-#.out" for slurm-4711.out.
@@ -110,13 +105,13 @@ std::string name_pattern(const std::filesystem::path& path) {
 
 /// For a file that holds no run: why it could be that of a launch that died before its first line.
 std::optional<std::string> sign_of_failure(const std::filesystem::path& path) {
-  const std::string text = valid_utf8(decoded_text(read_file(path, kMaxResultsBytes)));
+  const std::string text = valid_utf8(read_head(path));
   if (trim(text).empty()) return "its log is empty";
-  for (const std::string& line : split(text.substr(0, kSniffedBytes), '\n')) {
+  for (const std::string& line : split(text, '\n')) {
     const std::string lower = lowercase(line);
     for (const char* word : {"error", "segmentation fault", "fail", "killed", "abort", "cancelled",
                              "not found", "no such file", "unable to"}) {
-      if (mentions(lower, word)) return shortened(std::string(trim(line)), 200);
+      if (mentions(lower, word)) return shortened(without_secrets(trim(line)), 200);
     }
   }
   return std::nullopt;
@@ -134,44 +129,59 @@ std::vector<Json> take_dead_launches(std::vector<std::filesystem::path>& others,
   std::erase_if(others, [&](const std::filesystem::path& path) {
     const auto sign = log_names.contains(name_pattern(path)) ? sign_of_failure(path) : std::nullopt;
     if (!sign) return false;
-    const NcclTestsRun run{.started = date_in(path.string()), .failure = *sign};
-    dead.push_back(nccl_tests_document(run, path.string(), {}));
+    dead.push_back(nccl_tests_document({.started = date_in(path.string()), .failure = *sign},
+                                       path.string(), {}));
     dead.back().update({{"source", path.string()}, {"format", "text"}});
     return true;
   });
   return dead;
 }
 
-/// Among several files, `collective` is only for those that cannot be told without it.
-std::vector<Json> launches_in(const std::filesystem::path& path, std::string_view collective,
-                              bool among_others) {
-  std::string bytes = read_file(path, kMaxResultsBytes);
-  const auto with_collective = [&] {
-    return parse_results(std::move(bytes), path.string(), collective);
+/// None for a file in a folder that is something else. One that the user named is refused.
+std::vector<Json> launches_in(const InputFile& file, GivenCollective collective) {
+  const std::string source = file.path.string();
+  const auto is_other = [&](std::string_view head) {
+    const std::string kind = other_kind(head, file.path);
+    if (!kind.empty() && file.named)
+      throw bad_input("cannot read {}: {}.", printable(source), kind);
+    return !kind.empty() ||
+           (!file.named && mentions(head.substr(0, 16), std::string_view("\0", 1)));
   };
-  if (collective.empty() || !among_others) return with_collective();
-  try {
-    return parse_results(bytes, path.string());
-  } catch (const Error&) {
-    return with_collective();
-  }
+  // This spares reading gigabytes of traces and binaries. A pipe can be read only once.
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(file.path, ignored) && is_other(read_head(file.path)))
+    return {};
+  std::string text = read_text(file.path, kMaxResultsBytes);
+  if (is_other(text)) return {};
+  std::vector<Json> launches = parse_results(std::move(text), source, collective);
+  if (launches.empty() && file.named)
+    throw bad_input("{} holds neither overlap's Results nor nccl-tests' output.",
+                    printable(source));
+  return launches;
+}
+
+/// What we write ourselves, into a launch's folder or beside it.
+bool is_our_output(const std::filesystem::path& path) {
+  const std::string ending = path.extension();
+  return ending == ".html" || ending == ".csv" || ending == ".xlsx" || ending == ".svg" ||
+         (path.string().ends_with(".json.gz") && is_chrome_trace(read_head(path)));
 }
 
 }  // namespace
 
-std::vector<Json> parse_results(std::string bytes, const std::string& source,
-                                std::string_view collective) {
-  const std::string text = valid_utf8(decoded_text(std::move(bytes)));
+std::vector<Json> parse_results(std::string text, const std::string& source,
+                                GivenCollective collective) {
+  text = valid_utf8(decoded_text(std::move(text)));
   const bool is_json = trim(text).starts_with('{');
-  bool theirs = mentions(text, "\"args\"") && mentions(text, "\"nccl_version\"") &&
-                !mentions(text, "\"schema\"");
+  bool theirs = holds_nccl_tests_json(text) && !mentions(text, "\"schema\"");
   const bool ours = is_json && mentions(text, "\"schema\"") &&
                     (mentions(text, "\"command\"") || mentions(text, "\"cases\""));
   std::vector<Json> launches;
   if (ours || (!theirs && std::filesystem::path(source).filename() == "results.json")) {
     Json document = parse_json(text, source);
     check_document(document, source);
-    if (document["command"] == "report") return launches_of_report(document, source);
+    if (document["command"] == "report") return launches_of_report(std::move(document), source);
+    withhold_secrets(document);
     document["source"] = source;
     launches.push_back(std::move(document));
     return launches;
@@ -184,11 +194,12 @@ std::vector<Json> parse_results(std::string bytes, const std::string& source,
   }
   theirs = theirs && runs.empty();
   if (theirs) runs = parse_nccl_tests_json(text, source);
+  std::string().swap(text);  // its memory is better spent on the cases
   for (NcclTestsRun& run : runs) {
     if (run.started.empty())
       run.started = date_in(std::filesystem::path(source).filename().string());
     if (run.started.empty()) run.started = date_in(source);
-    Json& launch = launches.emplace_back(nccl_tests_document(run, source, collective));
+    Json& launch = launches.emplace_back(nccl_tests_document(std::move(run), source, collective));
     launch["source"] = source;
     launch["format"] = theirs ? "json" : "text";
   }
@@ -200,22 +211,8 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
   std::vector<std::filesystem::path> others;
   const std::vector<InputFile> files = find_input_files(paths);
   for (const InputFile& file : files) {
-    const std::string source = file.path.string();
-    // What we write ourselves, into a launch's folder or beside it.
-    constexpr std::array written{".html", ".csv", ".xlsx", ".svg", ".json.gz"};
-    if (!file.named && std::any_of(written.begin(), written.end(),
-                                   [&](auto* end) { return source.ends_with(end); }))
-      continue;
-    std::vector<Json> launches;
-    if (file.named || worth_reading(file.path)) {
-      launches = launches_in(file.path, collective, files.size() > 1);
-    }
-    if (launches.empty() && file.named) {
-      throw bad_input(
-          "{} holds neither overlap's Results nor nccl-tests' output. If it is packed, unpack it; "
-          "for a trace, use overlap analyze.",
-          printable(source));
-    }
+    if (!file.named && is_our_output(file.path)) continue;
+    std::vector<Json> launches = launches_in(file, {collective, files.size() > 1});
     // A saved report or comparison would count its launches again.
     if (!file.named) {
       std::erase_if(launches, [&](const Json& launch) {
@@ -225,8 +222,13 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
     if (launches.empty()) others.push_back(file.path);
     std::move(launches.begin(), launches.end(), std::back_inserter(loaded.launches));
   }
-  if (loaded.launches.empty())
-    throw bad_input("found no results or nccl-tests logs in {}.", printable(some_of(paths)));
+  if (loaded.launches.empty()) {
+    const std::filesystem::path first = files.empty() ? "" : files[0].path;
+    const std::string kind = other_kind(read_head(first), first);
+    throw bad_input(
+        "found no results or nccl-tests logs in {}.{}", printable(some_of(paths)),
+        kind.empty() ? "" : fmt::format(" As for {}: {}.", printable(first.string()), kind));
+  }
   const std::vector<Json> dead = take_dead_launches(others, loaded.launches);
   loaded.launches.insert(loaded.launches.begin(), dead.begin(), dead.end());
   if (!others.empty()) {
@@ -250,7 +252,8 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
   return loaded;
 }
 
-Json combined_document(const Loaded& loaded) {
+void write_combined_document(const Loaded& loaded,
+                             const std::function<void(std::string_view)>& write) {
   Json document = new_document("report");
   document["complete"] = true;
   document["notices"] = loaded.notices;
@@ -263,16 +266,20 @@ Json combined_document(const Loaded& loaded) {
   for (const auto& [key, value] : loaded.launches[0]["environment"].items()) {
     if (shared(key, value)) document["environment"][key] = value;
   }
-  for (Json launch : loaded.launches) {
+  std::size_t cases = 0;
+  for (const Json& launch : loaded.launches) {
     if (launch["complete"] == false) document["complete"] = false;
-    for (Json& result : launch["cases"]) {
-      result["launch"] = document["launches"].size();
-      document["cases"].push_back(std::move(result));
-    }
-    launch.erase("cases");
-    document["launches"].push_back(std::move(launch));
+    document["launches"].push_back(without_cases(launch));
+    cases += launch["cases"].size();
   }
-  return document;
+  std::size_t launch = 0, position = 0;
+  const auto next_case = [&] {
+    for (; position == loaded.launches[launch]["cases"].size(); position = 0) ++launch;
+    Json result = loaded.launches[launch]["cases"][position++];
+    result["launch"] = launch;
+    return result;
+  };
+  write_pretty_json(document, "cases", cases, next_case, write);
 }
 
 }  // namespace overlap::results

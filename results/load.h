@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "results/nccl_tests_run.h"
 #include "support/json.h"
 #include "support/units.h"
 
@@ -17,15 +18,17 @@ struct Loaded {
   std::vector<std::string> notices;
 };
 
-/// Reads Results files and nccl-tests logs, and folders of them at any depth. `collective` is for
-/// logs that do not name theirs. Anything damaged is an error, and so is finding nothing.
+/// Reads Results files and nccl-tests logs, packed with gzip or not, and folders of them.
+/// `collective` is for logs that do not name theirs. Anything damaged is an error, and so is
+/// finding nothing.
 Loaded load_results(const std::vector<std::string>& paths, std::string_view collective = {});
 
-/// The launches in one file's bytes. None where it is neither Results nor a log.
-std::vector<Json> parse_results(std::string bytes, const std::string& source,
-                                std::string_view collective = {});
+/// The launches in one file's text. None where it is neither Results nor a log.
+std::vector<Json> parse_results(std::string text, const std::string& source,
+                                GivenCollective collective = {});
 
 /// `report`'s own document: all the cases, each with the number of its entry in `launches`.
-Json combined_document(const Loaded& loaded);
+void write_combined_document(const Loaded& loaded,
+                             const std::function<void(std::string_view)>& write);
 
 }  // namespace overlap::results

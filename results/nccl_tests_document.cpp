@@ -94,7 +94,7 @@ const Collective* by_program(std::string_view name) {
 
 /// Null for a program that is none of ours, and for a run that has neither a name nor rows.
 const Collective* identify(const NcclTestsRun& run, const Evidence& evidence,
-                           const std::string& place, std::string_view given) {
+                           const std::string& place, GivenCollective given) {
   if (!run.program.empty()) {
     const Collective* ours = collectives::registry().find(run.program);
     return ours != nullptr ? ours : collectives::find_nccl_tests(run.program);
@@ -105,18 +105,19 @@ const Collective* identify(const NcclTestsRun& run, const Evidence& evidence,
     if (!collective.nccl_tests_name.empty() && evidence.against(collective) == nullptr)
       possible.push_back(name);
   }
-  if (!given.empty()) {
-    const Collective* chosen = by_program(given);
+  const bool certain = possible.size() == 1 && evidence.group_size > 0;
+  if (!given.name.empty() && !(given.only_where_needed && (certain || run.rows.empty()))) {
+    const Collective* chosen = by_program(given.name);
     // Forks print other columns, so these overrule the user only where another collective fits.
     const char* objection = evidence.against(*chosen);
     if (objection == nullptr || (possible.empty() && evidence.has_factor_of(*chosen)))
       return chosen;
-    throw bad_input("{} is not of --collective {}: {} says otherwise.{}", place, printable(given),
-                    objection,
+    throw bad_input("{} is not of --collective {}: {} says otherwise.{}", place,
+                    printable(given.name), objection,
                     possible.empty() ? "" : " It could be " + join(possible, " or ") + ".");
   }
   if (run.rows.empty()) return nullptr;
-  if (possible.size() == 1 && evidence.group_size > 0) return &collectives::find(possible[0]);
+  if (certain) return &collectives::find(possible[0]);
   throw bad_input("{} does not name its collective{}. Say which with --collective.", place,
                   possible.size() < 2 ? "" : ", and could be " + join(possible, " or "));
 }
@@ -168,12 +169,11 @@ std::string nccl_version_text(std::int64_t code) {
   return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
 }
 
-Json nccl_tests_document(const NcclTestsRun& run, std::string_view source,
-                         std::string_view collective) {
+Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollective given) {
   const Evidence evidence(run);
   const std::string place =
       printable(source) + (run.line > 1 ? fmt::format(" (the run on line {})", run.line) : "");
-  const Collective* known = identify(run, evidence, place, collective);
+  const Collective* known = identify(run, evidence, place, given);
   const std::string name =
       known != nullptr ? known->name : run.program.substr(0, run.program.find("_perf"));
   Json document = new_document("bandwidth");
@@ -198,7 +198,10 @@ Json nccl_tests_document(const NcclTestsRun& run, std::string_view source,
           plural(evidence.group_size, "rank")));
     }
   }
-  for (const NcclTestsRun::Row& row : run.rows) {
+  auto& cases = document["cases"].get_ref<Json::array_t&>();
+  cases.reserve(2 * run.rows.size());
+  for (; !run.rows.empty(); run.rows.pop_front()) {
+    const NcclTestsRun::Row& row = run.rows.front();
     const auto dtype = logged_dtype(row.type);
     for (const NcclTestsRun::Half& half : row.halves) {
       Json result{
@@ -213,7 +216,7 @@ Json nccl_tests_document(const NcclTestsRun& run, std::string_view source,
       add_rates(result, row.bytes, half, factor);
       result["wrong"] = half.wrong ? Json(std::llround(std::min(*half.wrong, 1e18))) : Json();
       if (half.max_error) result["max_error"] = *half.max_error;
-      document["cases"].push_back(std::move(result));
+      cases.push_back(std::move(result));
     }
   }
   return document;

@@ -1,11 +1,12 @@
 #include <utility>
 
-#include "results/document.h"
+#include "results/environment.h"
 #include "results/log_words.h"
 #include "results/nccl_tests_run.h"
 #include "support/encoding.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "support/units.h"
 
 namespace overlap::results {
 namespace {
@@ -45,19 +46,17 @@ std::string_view from_next_json_object(std::string_view text) {
   return trim(text).starts_with('{') || line == text.npos ? trim(text) : text.substr(line + 1);
 }
 
-/// Some numbers are written as text.
-std::optional<std::int64_t> loose_integer(const Json& object, std::string_view key) {
-  const Json& value = field(object, key);
-  if (value.is_number_float()) return whole_number(fmt::format("{:.17g}", value.get<double>()));
-  return whole_number(value.is_string() ? std::string(trim(value.get<std::string>()))
-                                        : compact_json(value));
+/// A size or a count, or the -1 of no root.
+std::optional<std::int64_t> count_in(const Json& object, std::string_view key) {
+  const auto value = whole_at(object, key);
+  return value >= -1 && value <= kMaxSize ? value : std::nullopt;
 }
 
 std::optional<NcclTestsRun::Row> json_row(const Json& result) {
-  const auto bytes = loose_integer(result, "size");
-  const std::int64_t root = loose_integer(result, "root").value_or(-1);
+  const auto bytes = count_in(result, "size");
+  const std::int64_t root = count_in(result, "root").value_or(-1);
   if (!bytes || *bytes < 0 || root > INT32_MAX) return std::nullopt;
-  NcclTestsRun::Row row{*bytes, loose_integer(result, "count").value_or(0),
+  NcclTestsRun::Row row{*bytes, count_in(result, "count").value_or(0),
                         lowercase(trim(text_at(result, "type"))), text_at(result, "redop"),
                         static_cast<int>(root)};
   for (const bool in_place : {false, true}) {
@@ -91,10 +90,9 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
   for (const Json& entry : field(output, "env")) {
     const std::string text = entry.is_string() ? entry.get<std::string>() : "";
     const std::string name = text.substr(0, text.find('='));
-    if (name != text && is_recorded_setting(name))
-      run.settings[name] = text.substr(name.size() + 1);
+    if (name != text) record_setting(run.settings, name, text.substr(name.size() + 1));
   }
-  if (const auto code = loose_integer(output, "nccl_version"))
+  if (const auto code = count_in(output, "nccl_version"))
     run.versions["nccl"] = nccl_version_text(*code);
   const Json& config = field(output, "config");
   for (const auto& [ours, theirs] : {std::pair{"min_bytes", "minimum_bytes"},
@@ -104,23 +102,32 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
                                      {"aggregated", "aggregated_iterations"},
                                      {"warmup", "warmup_iters"},
                                      {"iterations", "iterations"}}) {
-    if (const auto value = loose_integer(config, theirs)) run.sweep[ours] = *value;
+    if (const auto value = count_in(config, theirs)) run.sweep[ours] = *value;
   }
   for (const Json& device : field(config, "devices")) {
     run.devices.push_back({{"rank", run.devices.size()},
-                           {"group", loose_integer(device, "group").value_or(0)},
+                           {"group", count_in(device, "group").value_or(0)},
                            {"host", text_at(device, "hostname")},
-                           {"pid", or_null(loose_integer(device, "pid"))},
+                           {"pid", or_null(count_in(device, "pid"))},
                            {"name", text_at(device, "device_info")},
-                           {"index", or_null(loose_integer(device, "device"))}});
+                           {"index", or_null(count_in(device, "device"))}});
   }
   // A process lists only its first GPU.
-  const double ranks = 1.0 * run.devices.size() * loose_integer(config, "ngpus").value_or(1) *
-                       loose_integer(config, "nthreads").value_or(1);
+  const double ranks = 1.0 * run.devices.size() * count_in(config, "ngpus").value_or(1) *
+                       count_in(config, "nthreads").value_or(1);
   if (ranks >= 1 && ranks < INT32_MAX) run.ranks = static_cast<int>(ranks);
 }
 
 }  // namespace
+
+bool holds_nccl_tests_json(std::string_view text) {
+  // Traces have both keys too, but their "args" are objects.
+  const auto key = text.find("\"args\"");
+  if (key == text.npos || text.find("\"nccl_version\"") == text.npos) return false;
+  const auto value = text.find_first_not_of(": \t\r\n", key + 6);
+  return value != text.npos && text[value] == '[' &&
+         (text.find("\"env\"") != text.npos || text.find("\"results\"") != text.npos);
+}
 
 std::vector<NcclTestsRun> parse_nccl_tests_json(std::string_view text, std::string_view source) {
   std::vector<NcclTestsRun> runs;
@@ -141,8 +148,10 @@ std::vector<NcclTestsRun> parse_nccl_tests_json(std::string_view text, std::stri
     if (number_at(field(output, "out_of_bounds"), "count") > 0) run.failure = "it gave wrong data";
     for (const Json& error : field(output, "errors")) {
       const std::string message = error.is_string() ? error.get<std::string>() : "";
-      if (!trim(message).empty()) run.failure = shortened(trim(message), 300);
+      if (!trim(message).empty()) run.failure = shortened(without_secrets(trim(message)), 300);
     }
+    if (run.finished && run.rows.empty() && run.failure.empty())
+      throw bad_input("{} is damaged: a run ends well, but has no results.", printable(source));
   }
   return runs;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,7 +43,7 @@ struct NcclTestsRun {
   Json versions = Json::object();
   Json settings = Json::object();
   Json sweep = Json::object();
-  std::vector<Row> rows;
+  std::deque<Row> rows;  ///< each is freed as it becomes cases
   bool oldest_layout = false;
   bool timings_meaningful = true;
   bool finished = false;
@@ -53,13 +54,20 @@ struct NcclTestsRun {
 /// The runs anywhere in `text`, in order. None where it is something else.
 std::vector<NcclTestsRun> parse_nccl_tests_text(std::string_view text);
 
+bool holds_nccl_tests_json(std::string_view text);
+
 /// The runs in the output of -J, which may have been cut off.
 std::vector<NcclTestsRun> parse_nccl_tests_json(std::string_view text, std::string_view source);
 
-/// The run as `bandwidth` would have reported it. `collective` is for a run that names none:
-/// without it, and unless the rows can be of only one collective, this asks for it.
-Json nccl_tests_document(const NcclTestsRun& run, std::string_view source,
-                         std::string_view collective);
+/// What the user says of runs that do not name their collective.
+struct GivenCollective {
+  std::string_view name;
+  bool only_where_needed = false;  ///< a run whose rows can be of only one keeps that one
+};
+
+/// The run as `bandwidth` would have reported it. Where neither it, its rows nor `given` tell the
+/// collective, this asks for it.
+Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollective given);
 
 /// 22807 as "2.28.7".
 std::string nccl_version_text(std::int64_t code);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "results/document.h"
+#include "results/environment.h"
 #include "results/log_words.h"
 #include "results/nccl_tests_columns.h"
 #include "results/nccl_tests_run.h"
@@ -56,6 +56,13 @@ class LogReader {
     // A row that stops short at the end is part of the run's being cut off.
     if (run_.finished) drop_partial_row();
     partial_row_.clear();
+    const auto first_dropped = std::exchange(first_dropped_line_, std::nullopt);
+    if (run_.rows.empty() && run_.failure.empty() && first_dropped) {
+      throw bad_input("no row of the table fits its header; the first is on line {}",
+                      *first_dropped);
+    }
+    if (run_.rows.empty() && run_.failure.empty() && run_.finished)
+      throw bad_input("the run on line {} ends well, but has no row that can be read", run_.line);
     runs_.push_back(std::exchange(run_, {}));
     run_.settings = std::exchange(next_settings_, Json::object());
     stage_ = Stage::none;
@@ -141,7 +148,8 @@ class LogReader {
       if (start > 0 && words[start] == "Test" && !words[start - 1].ends_with(':')) continue;
       if (stage_ == Stage::none) enter(Stage::devices);
       if (run_.failure.empty())
-        run_.failure = shortened(fmt::format("{} {}", failure, words_from(words, *end)), 300);
+        run_.failure =
+            shortened(without_secrets(fmt::format("{} {}", failure, words_from(words, *end))), 300);
       return true;
     }
     if (stage_ < Stage::table) return false;
@@ -182,6 +190,7 @@ class LogReader {
   }
 
   void drop_partial_row() {
+    if (!partial_row_.empty() && !first_dropped_line_) first_dropped_line_ = partial_line_;
     if (!partial_row_.empty() && run_.notices.size() < 10) {
       run_.notices.push_back(fmt::format(
           "the row on line {} does not fit its header, and is left out", partial_line_));
@@ -191,7 +200,7 @@ class LogReader {
 
   void keep_setting(const std::string& name, const std::string& value) {
     Json& settings = stage_ == Stage::footer ? next_settings_ : run_.settings;
-    if (is_recorded_setting(name) && settings.size() < kMostLogSettings) settings[name] = value;
+    if (settings.size() < kMostLogSettings) record_setting(settings, name, value);
   }
 
   void read_debug(const Words& words) {
@@ -245,6 +254,7 @@ class LogReader {
   std::size_t rows_ = 0;
   std::int64_t line_ = 0;
   std::int64_t partial_line_ = 0;
+  std::optional<std::int64_t> first_dropped_line_;  // of this run
 };
 
 }  // namespace

@@ -34,20 +34,21 @@ void drop_logs_of_known_runs(Loaded& loaded) {
     if (devices.empty() || launch["command"] != "bandwidth") return std::string();
     return text_at(devices.front(), "host") + compact_json(field(devices.front(), "pid"));
   };
-  std::multimap<std::string, Json> exact;
+  std::multimap<std::string, const Json*> exact;
   for (const Json& launch : loaded.launches) {
     if (field(launch, "format") != "text" && !process(launch).empty())
-      exact.emplace(process(launch), launch);
+      exact.emplace(process(launch), &launch);
   }
-  std::erase_if(loaded.launches, [&](const Json& launch) {
-    if (field(launch, "format") != "text") return false;
+  for (Json& launch : loaded.launches) {
+    if (field(launch, "format") != "text") continue;
     const auto [first, last] = exact.equal_range(process(launch));
     const auto twin =
-        std::find_if(first, last, [&](auto& entry) { return same_run(entry.second, launch); });
-    if (twin == last) return false;
-    loaded.notices.push_back(repeats(launch, twin->second));
-    return true;
-  });
+        std::find_if(first, last, [&](auto& entry) { return same_run(*entry.second, launch); });
+    if (twin == last) continue;
+    loaded.notices.push_back(repeats(launch, *twin->second));
+    launch = nullptr;
+  }
+  std::erase_if(loaded.launches, [](const Json& launch) { return launch.is_null(); });
 }
 
 Loaded without_copies(Loaded loaded) {
@@ -55,8 +56,10 @@ Loaded without_copies(Loaded loaded) {
   std::vector<Json> kept;
   for (Json& launch : loaded.launches) {
     // A log's date may come from its path, which a copy does not share.
-    const Json contents{launch["cases"], launch["environment"], field(launch, "directory")};
-    const auto [first, added] = positions.try_emplace(compact_json(contents), kept.size());
+    const auto [first, added] =
+        positions.try_emplace(compact_json(launch["cases"]) + compact_json(launch["environment"]) +
+                                  text_at(launch, "directory"),
+                              kept.size());
     if (added || launch["cases"].empty()) {
       kept.push_back(std::move(launch));
     } else {

@@ -18,53 +18,6 @@ namespace overlap {
 
 namespace fs = std::filesystem;
 
-WholeFile::WholeFile(fs::path path) : path_(std::move(path)) {
-  std::error_code ignored;
-  const auto status = fs::status(path_, ignored);
-  if (fs::exists(status) && !fs::is_regular_file(status)) {
-    // Renaming onto /dev/stdout or a pipe would replace it.
-    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
-  } else {
-    if (fs::exists(status) && fs::is_symlink(path_, ignored)) path_ = fs::canonical(path_);
-    temporary_ =
-        path_.parent_path() / fmt::format(".{}.{}.part", path_.filename().string(), getpid());
-    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  }
-  if (descriptor_ < 0) fail();
-}
-
-WholeFile::~WholeFile() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-  if (!temporary_.empty()) ::unlink(temporary_.c_str());
-}
-
-void WholeFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail();
-    if (written > 0) bytes.remove_prefix(written);
-  }
-}
-
-void WholeFile::commit() {
-  // Network file systems report a full disk or a quota only here.
-  if (!temporary_.empty() && ::fsync(descriptor_) != 0 && errno != EINVAL) fail();
-  if (::close(std::exchange(descriptor_, -1)) != 0) fail();
-  if (!temporary_.empty() && ::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
-  temporary_.clear();
-}
-
-void WholeFile::fail() const {
-  const char* cause = std::strerror(errno);
-  throw run_failure("cannot write {}: {}", printable(path_.string()), cause);
-}
-
-void write_whole(const fs::path& path, std::string_view bytes) {
-  WholeFile file(path);
-  file.write(bytes);
-  file.commit();
-}
-
 std::string read_file(const fs::path& path, std::int64_t max_bytes) {
   const std::string name = printable(path.string());
   std::error_code ignored;
@@ -117,13 +70,5 @@ fs::path make_new_directory(const fs::path& base, std::string_view label) {
 fs::path install_prefix() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path(); }
 
 fs::path library_folder() { return install_prefix() / OVERLAP_LIBDIR; }
-
-void require_writable(const fs::path& path) {
-  try {
-    const WholeFile unused(path);
-  } catch (const Error& error) {
-    throw bad_input("{}", error.what());
-  }
-}
 
 }  // namespace overlap

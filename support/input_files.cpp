@@ -53,17 +53,6 @@ std::vector<InputFile> find_input_files(const std::vector<std::string>& paths) {
   return std::move(finder.files);
 }
 
-void refuse_to_replace(const std::filesystem::path& output, const std::vector<std::string>& inputs,
-                       std::string_view flag) {
-  for (const std::string& input : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(output, input, ignored)) {
-      throw bad_input("{} would replace {}, which is an input. Choose another name.", flag,
-                      printable(input));
-    }
-  }
-}
-
 std::string some_of(const std::vector<std::string>& names, std::size_t most) {
   if (names.size() <= most) return join(names, ", ");
   return fmt::format("{} and {} more", join({names.begin(), names.begin() + most}, ", "),

@@ -15,10 +15,6 @@ struct InputFile {
 /// each folder, in order of name. A file comes once. Hidden files and folders are left out.
 std::vector<InputFile> find_input_files(const std::vector<std::string>& paths);
 
-/// Refuses to write `output` where that would replace one of `inputs`. `flag` is for the message.
-void refuse_to_replace(const std::filesystem::path& output, const std::vector<std::string>& inputs,
-                       std::string_view flag);
-
 /// Up to a few of `names`, and how many more there are.
 std::string some_of(const std::vector<std::string>& names, std::size_t most = 5);
 

@@ -1,7 +1,9 @@
 #include "support/json.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -11,36 +13,75 @@ namespace {
 
 constexpr int kMaxJsonDepth = 64;
 
-void append_pretty(std::string& out, const Json& value, int depth) {
-  const bool flat = value.is_array() && std::all_of(value.begin(), value.end(),
-                                                    [](auto& item) { return item.is_primitive(); });
-  if (value.is_primitive() || value.empty() || flat) {
-    out += compact_json(value);
-    return;
-  }
-  out += value.is_object() ? '{' : '[';
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    out += item == value.begin() ? "\n" : ",\n";
-    out.append(depth + 1, ' ');
-    if (value.is_object()) out += compact_json(item.key()) + ": ";
-    append_pretty(out, *item, depth + 1);
-  }
-  out += '\n';
-  out.append(depth, ' ');
-  out += value.is_object() ? '}' : ']';
-}
+struct PrettyWriter {
+  const std::function<void(std::string_view)>& write;
+  const Json* made_list = nullptr;  ///< stands for a list of `items`, each from `make_item`
+  std::size_t items = 0;
+  std::function<Json()> make_item;
+  std::string text;
 
-bool nests_too_deep(std::string_view text) {
+  void write_all(const Json& value) {
+    append(value, 0);
+    write(text + '\n');
+  }
+
+  void append(const Json& value, int depth) {
+    const bool made = &value == made_list && items > 0;
+    const bool flat = value.is_array() && std::all_of(value.begin(), value.end(), [](auto& item) {
+                        return item.is_primitive();
+                      });
+    if (!made && (value.is_primitive() || value.empty() || flat)) {
+      text += compact_json(value);
+      return;
+    }
+    text += value.is_object() ? '{' : '[';
+    auto item = value.begin();
+    for (std::size_t i = 0; i < (made ? items : value.size()); ++i) {
+      text.append(i == 0 ? "\n" : ",\n").append(depth + 1, ' ');
+      if (value.is_object()) text += compact_json(item.key()) + ": ";
+      made ? append(make_item(), depth + 1) : append(*item++, depth + 1);
+      if (text.size() >= 65536) write(std::exchange(text, {}));
+    }
+    text.append("\n").append(depth, ' ').append(value.is_object() ? "}" : "]");
+  }
+};
+
+struct Outline {
+  bool too_deep = false;
+  std::vector<std::string_view> not_finite;  ///< the words, within the text
+};
+
+Outline outline_of(std::string_view text) {
+  Outline outline;
   int depth = 0;
   bool quoted = false;
-  for (std::size_t i = 0; i < text.size() && depth <= kMaxJsonDepth; ++i) {
+  for (std::size_t i = 0; i < text.size() && !outline.too_deep; ++i) {
     const char c = text[i];
     if (c == '"') quoted = !quoted;
     if (quoted && c == '\\') ++i;
-    if (!quoted && (c == '[' || c == '{')) ++depth;
-    if (!quoted && (c == ']' || c == '}')) --depth;
+    if (quoted) continue;
+    if (c == '[' || c == '{') outline.too_deep = ++depth > kMaxJsonDepth;
+    if (c == ']' || c == '}') --depth;
+    if (c == '/' && text.substr(i).starts_with("//")) i = std::min(text.find('\n', i), text.size());
+    if (c != '-' && c != 'I' && c != 'N') continue;
+    for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+      if (!text.substr(i).starts_with(word)) continue;
+      outline.not_finite.push_back(text.substr(i, word.size()));
+      i += word.size() - 1;
+      break;
+    }
   }
-  return depth > kMaxJsonDepth;
+  return outline;
+}
+
+std::string with_quotes_around(std::string_view text, const std::vector<std::string_view>& words) {
+  std::string result;
+  const char* copied = text.data();
+  for (const std::string_view word : words) {
+    result.append(copied, word.data()).append("\"").append(word).append("\"");
+    copied = word.data() + word.size();
+  }
+  return result.append(copied, text.data() + text.size());
 }
 
 }  // namespace
@@ -58,6 +99,17 @@ std::optional<double> number_at(const Json& object, std::string_view key) {
   return value.get<double>();
 }
 
+std::optional<std::int64_t> whole_at(const Json& object, std::string_view key) {
+  const Json& value = field(object, key);
+  double number = number_at(object, key).value_or(NAN);
+  if (value.is_string()) {
+    const std::string_view text = trim(value.get_ref<const std::string&>());
+    if (std::from_chars(text.begin(), text.end(), number).ptr != text.end()) return std::nullopt;
+  }
+  if (number != std::floor(number) || std::abs(number) > 0x1p62) return std::nullopt;
+  return value.is_number_integer() ? value.get<std::int64_t>() : static_cast<std::int64_t>(number);
+}
+
 std::string text_at(const Json& object, std::string_view key) {
   const Json& value = field(object, key);
   return value.is_string() ? value.get<std::string>() : std::string();
@@ -69,15 +121,28 @@ std::string compact_json(const Json& value) {
 
 std::string pretty_json(const Json& value) {
   std::string out;
-  append_pretty(out, value, 0);
-  return out + '\n';
+  write_pretty_json(value, [&](std::string_view piece) { out += piece; });
+  return out;
+}
+
+void write_pretty_json(const Json& value, const std::function<void(std::string_view)>& write) {
+  PrettyWriter{write}.write_all(value);
+}
+
+void write_pretty_json(const Json& object, std::string_view key, std::size_t items,
+                       const std::function<Json()>& item,
+                       const std::function<void(std::string_view)>& write) {
+  PrettyWriter{write, &field(object, key), items, item}.write_all(object);
 }
 
 Json parse_json(std::string_view text, std::string_view source) {
   if (trim(text).empty()) throw bad_input("{} is empty", printable(source));
-  if (nests_too_deep(text)) {
+  const Outline outline = outline_of(text);
+  if (outline.too_deep) {
     throw bad_input("{} nests deeper than the limit of {}", printable(source), kMaxJsonDepth);
   }
+  std::string mended;
+  if (!outline.not_finite.empty()) text = mended = with_quotes_around(text, outline.not_finite);
   try {
     return Json::parse(text, nullptr, true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {

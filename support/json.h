@@ -1,14 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "support/json_members.h"
+
 namespace overlap {
 
 /// Keys stay in the order in which they were written.
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::basic_json<JsonMembers>;
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
@@ -19,6 +22,8 @@ Json or_null(const std::optional<T>& value) {
 const Json& field(const Json& object, std::string_view key);
 /// Empty unless `object[key]` is a finite number.
 std::optional<double> number_at(const Json& object, std::string_view key);
+/// Empty unless `object[key]` is a whole number. Tools also write 1 as 1.0 or as "1".
+std::optional<std::int64_t> whole_at(const Json& object, std::string_view key);
 /// Empty unless `object[key]` is a string.
 std::string text_at(const Json& object, std::string_view key);
 
@@ -26,9 +31,16 @@ std::string text_at(const Json& object, std::string_view key);
 std::string compact_json(const Json& value);
 /// Indented, with each array of plain values on one line, and a final newline.
 std::string pretty_json(const Json& value);
+/// The same, a piece at a time.
+void write_pretty_json(const Json& value, const std::function<void(std::string_view)>& write);
+
+/// The same, for an object whose list under `key` is too long to hold. `item` makes each in turn.
+void write_pretty_json(const Json& object, std::string_view key, std::size_t items,
+                       const std::function<Json()>& item,
+                       const std::function<void(std::string_view)>& write);
 
 /// Parses a file's text, with or without a byte-order mark. Errors name `source` and the place.
-/// Refuses nesting deeper than 64.
+/// Refuses nesting deeper than 64. Python's bare Infinity and NaN become strings.
 Json parse_json(std::string_view text, std::string_view source);
 
 }  // namespace overlap

@@ -4,6 +4,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <poll.h>
 #include <array>
 #include <cstring>
 #include <thread>
@@ -12,6 +13,21 @@
 #include "support/text.h"
 
 namespace overlap {
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+    if (written > 0) {
+      bytes.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd room{descriptor, POLLOUT};
+      poll(&room, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
 
 std::vector<char*> exec_arguments(std::vector<std::string>& words) {
   std::vector<char*> pointers;

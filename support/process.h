@@ -28,6 +28,9 @@ class Descriptor {
   int number_;
 };
 
+/// False, with `errno` set, where it cannot.
+bool write_all(int descriptor, std::string_view bytes);
+
 /// The words as `exec` takes them. They must outlive the result.
 std::vector<char*> exec_arguments(std::vector<std::string>& words);
 

@@ -46,3 +46,13 @@ add_executable(training_test ${sources})
 overlap_target(training_test)
 target_link_libraries(training_test PRIVATE overlap_workloads overlap_profiler overlap_planner test_main)
 install(TARGETS training_test RUNTIME DESTINATION tests ${in_bundle})
+
+# The calls that reach MPI and NCCL, which it defines itself.
+add_executable(calls_test calls/large_counts_test.cpp calls/mpi.cpp)
+overlap_target(calls_test)
+set_target_properties(calls_test PROPERTIES ENABLE_EXPORTS ON)
+target_link_libraries(calls_test PRIVATE overlap_backends overlap_collectives MPI::MPI_CXX test_main)
+if(TARGET overlap_cuda)
+  target_sources(calls_test PRIVATE calls/nccl.cpp)
+  target_include_directories(calls_test SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+endif()

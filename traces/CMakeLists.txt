@@ -1,4 +1,3 @@
-pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
 find_package(simdjson REQUIRED)
 overlap_folder(traces USES collectives PRIVATE PkgConfig::ISAL simdjson::simdjson)
 # Lets the reader's small functions inline into one another inside a shared library.

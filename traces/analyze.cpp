@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "support/clock.h"
+#include "support/file_kinds.h"
 #include "support/input_files.h"
 #include "support/text.h"
 #include "traces/file_analysis.h"
@@ -26,6 +27,7 @@ struct FileOutcome {
   std::optional<FileAnalysis> analysis;
   std::string problem;
   bool skipped = false;
+  bool failed = false;  ///< for want of memory or threads, and not for what is in the file
 };
 
 class ReadProgress {
@@ -64,6 +66,19 @@ class ReadProgress {
   std::atomic<std::int64_t> due_ns_ = 0;
 };
 
+/// Empty where it is nothing that we know.
+std::string what_else(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::string head = std::filesystem::is_regular_file(path, ignored) ? read_head(path) : "";
+  if (is_chrome_trace(head)) return {};
+  if (const std::string format = unread_format(head, path); !format.empty()) return format;
+  const auto holds = [&](const char* sign) { return head.find(sign) != head.npos; };
+  if (holds("\"schema\"") && holds("\"command\""))
+    return "it is overlap's Results. Use overlap report";
+  if (holds("busbw") || holds("\"bus_bw\"")) return "it is nccl-tests' output. Use overlap report";
+  return {};
+}
+
 FileOutcome analyse_file(const InputFile& file, const ReadOptions& options,
                          ReadProgress& progress) {
   const std::string name = lowercase(file.path.filename().string());
@@ -77,11 +92,16 @@ FileOutcome analyse_file(const InputFile& file, const ReadOptions& options,
     const ImportedTrace trace = read_trace(progress.counting(file_source(file.path)), options);
     if (trace.events == 0 && !file.named) throw NotATrace("it holds no events");
     return {analyse_trace(file.path.string(), trace)};
-  } catch (const NotATrace& error) {
-    return {.problem = error.what(), .skipped = !file.named};
   } catch (const std::exception& error) {
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+        dynamic_cast<const std::system_error*>(&error) != nullptr)
+      return {.problem = as_error(error).what(), .failed = true};
+    if (const std::string kind = what_else(file.path); !kind.empty())
+      return {.problem = NotATrace(kind).what(), .skipped = !file.named};
+    if (dynamic_cast<const NotATrace*>(&error) != nullptr)
+      return {.problem = error.what(), .skipped = !file.named};
     // Whatever its name, a file that starts well and then breaks is a damaged trace.
-    const std::string problem = as_error(error).what();
+    const std::string problem = error.what();
     const bool damaged = problem.starts_with("truncated") || problem.starts_with("corrupt") ||
                          problem.starts_with("bad time");
     return {.problem = problem, .skipped = !expected && !damaged};
@@ -151,7 +171,12 @@ void add_file_notices(const std::vector<FileAnalysis>& files, std::vector<std::s
 }  // namespace
 
 void analyze(const AnalyzeRequest& request, Json& document) {
-  const std::vector<InputFile> inputs = find_input_files(request.paths);
+  std::vector<InputFile> inputs = find_input_files(request.paths);
+  // A pattern such as *.json.gz also matches the last merge.
+  std::erase_if(inputs, [&](const InputFile& input) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(input.path, request.merge_into, ignored);
+  });
   std::vector<FileOutcome> outcomes = analyse_files(inputs, request);
   std::vector<FileAnalysis> files;
   std::vector<std::string> notices, traces;
@@ -160,6 +185,7 @@ void analyze(const AnalyzeRequest& request, Json& document) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::string name = inputs[i].path.string();
     FileOutcome& outcome = outcomes[i];
+    if (outcome.failed) throw run_failure("cannot read {}: {}", printable(name), outcome.problem);
     if (!outcome.skipped) traces.push_back(name);
     if (outcome.analysis) {
       files.push_back(std::move(*outcome.analysis));
@@ -189,7 +215,6 @@ void analyze(const AnalyzeRequest& request, Json& document) {
   }
   document["merged"] = nullptr;
   if (!request.merge_into.empty() && !files.empty()) {
-    refuse_to_replace(request.merge_into, traces, "--merge");
     if (request.progress) request.progress("merging " + plural(files.size(), "file"));
     write_merged_trace(files, request.merge_into, request.reading.stream);
     document["merged"] = request.merge_into;

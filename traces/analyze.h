@@ -13,7 +13,7 @@ namespace overlap::traces {
 struct AnalyzeRequest {
   std::vector<std::string> paths;  ///< files and folders
   ReadOptions reading;
-  std::string merge_into;  ///< empty for no merged trace
+  std::string merge_into;  ///< empty for no merged trace; whatever is there is replaced
   /// Called from any thread.
   std::function<void(std::string_view)> progress;
 };

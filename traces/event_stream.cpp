@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "support/encoding.h"
+#include "support/file_kinds.h"
 #include "support/json.h"
 #include "support/text.h"
 #include "traces/json_text.h"
@@ -68,25 +69,14 @@ std::size_t first_syntax_error(const std::string& text) {
   return 0;
 }
 
-std::string what_else(std::string_view start) {
-  constexpr std::array<std::pair<std::string_view, const char*>, 5> archives{
-      {{"\x1f\x8b", "gzip twice"},
-       {"PK\x03\x04", "zip"},
-       {"\x28\xb5\x2f\xfd", "zstd"},
-       {"BZh", "bzip2"},
-       {"\xfd\x37zXZ", "xz"}}};
-  for (const auto& [magic, name] : archives) {
-    if (start.starts_with(magic)) return fmt::format("it is packed with {}. Unpack it first", name);
-  }
-  return "it does not start as JSON does";
-}
-
 /// Walks the top level itself, and hands the values to the parser. Events go in batches; a batch
 /// that does not parse is gone through again event by event, mending what may be mended.
 class TraceWalker {
  public:
   TraceWalker(ByteSource source, const StreamOptions& options, const StreamHandlers& handlers)
-      : stream_(std::move(source), options.max_bytes), options_(options), handlers_(handlers) {}
+      : stream_(std::move(source), options.max_bytes, "Raise --max-size."),
+        options_(options),
+        handlers_(handlers) {}
 
   void walk() {
     if (!skip_blanks()) throw bad_input("empty: it holds no text");
@@ -95,7 +85,8 @@ class TraceWalker {
     } else if (accept('{')) {
       walk_members();
     } else {
-      throw NotATrace(what_else(rest()));
+      const std::string format = unread_format(rest(), {});
+      throw NotATrace(format.empty() ? "it does not start as JSON does" : format);
     }
     if (skip_blanks()) throw invalid("more text follows the end of the trace");
   }

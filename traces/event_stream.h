@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "support/error.h"
+#include "support/text_stream.h"
 #include "support/units.h"
 #include "traces/event_parser.h"
-#include "traces/inflate.h"
 
 namespace overlap::traces {
 

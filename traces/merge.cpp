@@ -6,8 +6,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "support/files.h"
+#include "support/file_kinds.h"
 #include "support/text.h"
+#include "support/whole_file.h"
 #include "traces/deflate.h"
 #include "traces/json_text.h"
 #include "traces/reader.h"
@@ -164,13 +165,7 @@ void write_merged_trace(const std::vector<FileAnalysis>& files, const std::files
                         StreamOptions options) {
   options.mend_all = true;
   WholeFile file(path);
-  std::string pending;
-  const ByteSink to_file = [&](std::string_view bytes) {
-    pending += bytes;
-    if (std::ssize(pending) < kMiB) return;
-    file.write(pending);
-    pending.clear();
-  };
+  const ByteSink to_file = [&](std::string_view bytes) { file.write(bytes); };
   if (lowercase(path.extension().string()) == ".gz") {
     Deflater deflater(to_file);
     write_events(files, options, [&](std::string_view bytes) { deflater.write(bytes); });
@@ -178,7 +173,6 @@ void write_merged_trace(const std::vector<FileAnalysis>& files, const std::files
   } else {
     write_events(files, options, to_file);
   }
-  file.write(pending);
   file.commit();
 }
 

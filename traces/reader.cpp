@@ -8,6 +8,7 @@
 #include <map>
 
 #include "support/encoding.h"
+#include "support/file_kinds.h"
 #include "support/json.h"
 #include "support/text.h"
 #include "traces/host_calls.h"
@@ -79,10 +80,8 @@ Detail detail_in(const Event& event) {
   return detail;
 }
 
-std::optional<int> count_at(const nlohmann::json& object, const char* key) {
-  const auto found = object.find(key);
-  if (found == object.end() || !found->is_number_integer()) return std::nullopt;
-  const auto value = found->get<std::int64_t>();
+std::optional<int> count_at(const Json& object, const char* key) {
+  const std::int64_t value = whole_at(object, key).value_or(-1);
   if (value < 0 || value > std::numeric_limits<int>::max()) return std::nullopt;
   return static_cast<int>(value);
 }
@@ -114,7 +113,7 @@ class TimelineBuilder {
     }
     if (key == kProducerKey) trace_.written_by_us = unquoted(value) == kProducer;
     if (key != "distributedInfo" && key != "host_name") return;
-    const auto parsed = nlohmann::json::parse(value, nullptr, /*allow_exceptions=*/false);
+    const Json parsed = Json::parse(value, nullptr, /*allow_exceptions=*/false);
     if (key == "host_name") {
       if (parsed.is_string()) timeline.host = parsed.get<std::string>();
       return;
@@ -129,6 +128,7 @@ class TimelineBuilder {
 
   void add_event(const Event& event) {
     if (!event.phase.empty()) ++trace_.events;
+    if (event.phase == "M" || event.category.empty()) note_profiler(event);
     if (event.phase != "X") return;
     const std::size_t number = category_numbers_(event.category);
     if (number == categories_.size()) categories_.push_back(categorise(event.category));
@@ -159,6 +159,7 @@ class TimelineBuilder {
   }
 
   ImportedTrace finish() && {
+    if (trace_.kernels == 0 && !other_profiler_.empty()) throw NotATrace(other_profiler_);
     host_.resolve();
     Timeline& timeline = trace_.timeline;
     const std::int32_t launch_name = timeline.intern("launch");
@@ -189,6 +190,11 @@ class TimelineBuilder {
   }
 
  private:
+  void note_profiler(const Event& event) {
+    if (trace_.kernels == 0 && other_profiler_.empty())
+      other_profiler_ = other_profiler(event.text);
+  }
+
   std::int32_t row_of(const Event& event, bool on_device) {
     key_.assign(on_device ? "d" : "h").append(unquoted(event.pid)).append("\n");
     key_.append(unquoted(event.tid));
@@ -259,6 +265,7 @@ class TimelineBuilder {
   HostCalls host_;
   std::deque<Span> work_;  // a vector would hold two copies as it grows
   std::string key_;
+  std::string other_profiler_;
   std::set<std::string> device_pids_;
   // Each Interner numbers the entries of the container after it.
   Interner category_numbers_;

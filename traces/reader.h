@@ -15,9 +15,6 @@ namespace overlap::traces {
 inline constexpr std::int64_t kEarliestNs = -1'000'000'000'000'000'000;
 inline constexpr std::int64_t kLatestNs = 4'000'000'000'000'000'000;
 
-/// The top-level key that marks a file written by --merge.
-inline constexpr std::string_view kMergedKey = "mergedRanks";
-
 struct ReadOptions {
   StreamOptions stream;
   KernelClassifier kernels;

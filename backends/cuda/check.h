@@ -10,6 +10,8 @@
 namespace overlap::cuda {
 
 inline void check(cudaError_t status, const char* doing) {
+  if (status == cudaErrorMemoryAllocation)
+    throw run_failure("out of GPU memory: CUDA failed {}", doing);
   if (status != cudaSuccess)
     throw run_failure("CUDA failed {}: {}", doing, cudaGetErrorString(status));
 }

@@ -2,6 +2,7 @@
 
 #include "launch/command.h"
 #include "results/document.h"
+#include "results/outputs.h"
 #include "support/units.h"
 
 namespace overlap::launch {
@@ -22,6 +23,7 @@ class Analyze final : public Command {
 
   Exit run(const Invocation& invocation) override {
     Console& console = invocation.console;
+    results::require_replaceable(request_.merge_into, results::Output::merge);
     request_.progress = [&](std::string_view text) { console.progress(text); };
     Json document = results::new_document("analyze");
     traces::analyze(request_, document);

@@ -21,14 +21,16 @@ class Compare final : public Command {
   }
 
   Exit run(const Invocation& invocation) override {
+    flags_.files.check();
     results::Loaded baseline = results::load_results({baseline_}, flags_.collective);
     results::Loaded candidate = results::load_results({candidate_}, flags_.collective);
-    flags_.files.check(baseline.launches);
-    flags_.files.check(candidate.launches);
-    const std::vector<Json> comparison(
-        1, results::compare(results::without_copies(std::move(baseline)),
-                            results::without_copies(std::move(candidate)), percent_ / 100));
-    flags_.deliver(invocation.console, comparison[0], comparison);
+    std::vector<Json> comparison;
+    comparison.push_back(results::compare(results::without_copies(std::move(baseline)),
+                                          results::without_copies(std::move(candidate)),
+                                          percent_ / 100));
+    flags_.deliver(invocation.console, comparison[0]["notices"].get<std::vector<std::string>>(),
+                   comparison);
+    if (invocation.console.json) invocation.console.answer(comparison[0]);
     return comparison[0]["verdict"] == "regression" ? Exit::finding : Exit::done;
   }
 

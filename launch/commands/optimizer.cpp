@@ -5,8 +5,9 @@
 #include "profiler/step.h"
 #include "reports/optimizer_sheets.h"
 #include "reports/workbook.h"
-#include "support/files.h"
+#include "results/outputs.h"
 #include "support/text.h"
+#include "support/whole_file.h"
 
 namespace overlap::launch {
 namespace {
@@ -42,7 +43,10 @@ class Optimizer final : public MeasuringCommand {
 
   void plan(Session& session) override {
     session.from_first_rank([&] {
-      if (workbook_ && !workbook_->empty()) require_writable(*workbook_);
+      if (workbook_ && !workbook_->empty()) {
+        results::require_replaceable(*workbook_, results::Output::xlsx);
+        require_writable(*workbook_);
+      }
       return "";
     });
     if (optimizers_.empty())
@@ -76,6 +80,8 @@ class Optimizer final : public MeasuringCommand {
       for (const DType dtype : dtypes_)
         check_ ? check(session, rig, hyper, dtype) : time(session, rig, hyper, dtype);
     }
+    if (done_ > 0 && failed_ == done_)
+      session.fail_at_end("every row failed. The last: " + last_failure_);
     if (workbook_) {
       session.write_files([&](const std::filesystem::path& folder, const Json& document) {
         reports::write_optimizer_workbook(workbook_->empty() ? folder / "benchmark_results.xlsx"
@@ -119,7 +125,9 @@ class Optimizer final : public MeasuringCommand {
           result.update(
               profiler::measure_optimizer(rig, std::move(program), exact, options_, memory_GBps_));
         } catch (const AgreedError& error) {
-          result.update(profiler::failed_optimizer_row(error.what()));
+          last_failure_ = error.what();
+          ++failed_;
+          result.update(profiler::failed_optimizer_row(last_failure_));
         }
         session.add_case(std::move(result));
       }
@@ -155,7 +163,8 @@ class Optimizer final : public MeasuringCommand {
   bool check_ = false;
   std::optional<std::string> workbook_;
   double memory_GBps_ = 0;
-  std::size_t done_ = 0;
+  std::size_t done_ = 0, failed_ = 0;
+  std::string last_failure_;
 };
 
 const bool kOptimizer = add_command<Optimizer>(

@@ -11,9 +11,12 @@ class Report final : public Command {
   }
 
   Exit run(const Invocation& invocation) override {
+    flags_.files.check();
     const results::Loaded loaded = results::load_results(paths_, flags_.collective);
-    flags_.files.check(loaded.launches);
-    flags_.deliver(invocation.console, results::combined_document(loaded), loaded.launches);
+    Console& console = invocation.console;
+    flags_.deliver(console, loaded.notices, loaded.launches);
+    if (console.json)
+      results::write_combined_document(loaded, [&](std::string_view text) { console.print(text); });
     return Exit::done;
   }
 

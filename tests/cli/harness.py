@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("OVERLAP_BUILD", ROOT / "build"))
 OVERLAP = BUILD / "bin" / "overlap"
 SHARED = ROOT.parent / "shared"
+SANITIZED = "-fsanitize" in (BUILD / "CMakeCache.txt").read_text()
 
 # Open MPI refuses root, and more ranks than cores, unless told.
 MPI_ENV = {

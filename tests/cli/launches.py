@@ -1,5 +1,6 @@
 """Made-up launches, for the commands that read results."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -31,3 +32,34 @@ def five(folder, busbw=(10, 10, 10), noise=0.002, **more):
         cases = sweep([rate * (1 + noise * (i - 2)) for rate in busbw])
         save(f"{folder}/{i}/results.json", "bandwidth", cases, **more)
     return folder
+
+
+def long_log(path, rows, runs=1):
+    """all_reduce on two ranks, at 10 GB/s but for a dip at row 777 and a peak at row 778."""
+    head = """# Collective test starting: all_reduce_perf
+#  Rank  0 Group  0 Pid  1 on a device  0 [0x07] GPU
+#  Rank  1 Group  0 Pid  2 on b device  0 [0x07] GPU
+#                        out-of-place            in-place
+# size count type redop root time algbw busbw #wrong time algbw busbw #wrong
+"""
+    with open(path, "w") as log:
+        for _ in range(runs):
+            log.write(head)
+            for row in range(1, rows + 1):
+                rate = {777: 1.25, 778: 20}.get(row, 10)
+                half = f"{row * 4096 / rate / 1e3:9.3f} {rate:7.2f} {rate:7.2f} 0"
+                log.write(f"{row * 4096:12} {row * 1024:12} float sum -1 {half} {half}\n")
+            log.write("# Out of bounds values : 0 OK\n")
+    return path
+
+
+def kernel_trace(path, kernels=2, rank=0):
+    events = (
+        {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 1 + i, "dur": 1}
+        for i in range(kernels)
+    )
+    info = {"rank": rank, "world_size": 2, "nccl_version": "2.17.1"}
+    text = json.dumps({"distributedInfo": info, "traceEvents": [{**e, "args": {}} for e in events]})
+    packed = str(path).endswith(".gz")
+    Path(path).write_bytes(gzip.compress(text.encode(), 1) if packed else text.encode())
+    return path

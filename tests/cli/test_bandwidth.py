@@ -1,7 +1,5 @@
-from pathlib import Path
-
 import pytest
-from harness import overlap, results, saved_results, shaped_link
+from harness import BUILD, execute, overlap, results, saved_results, shaped_link, standins
 
 CPU = ("--ranks", 2, "--backend", "cpu")
 
@@ -39,10 +37,7 @@ def test_busbw_is_the_rate_of_a_known_link(name):
         assert case["busbw_GBps"] == pytest.approx(100e6 / 8 / 2 / 1e9, rel=0.2)
 
 
-def test_a_count_beyond_2_to_the_31_arrives_whole():
-    if int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) < 12 * 2**20:
-        pytest.skip("needs 12 GiB of free memory")
-    size = 2**31 + 64
-    sweep = ("-b", size, "-e", size, "-d", "int8", "-n", 1, "-w", 0)
-    cases = results("bandwidth", "broadcast", *CPU, *sweep, timeout=600)["cases"]
-    assert [(case["count"], case["wrong"]) for case in cases] == [(size, 0), (size, 0)]
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_counts_beyond_2_to_the_31_reach_the_library_whole(backend):
+    env = {"TEST_BACKEND": backend, **(standins() if backend == "cuda" else {})}
+    assert "All tests passed" in execute(BUILD / "bin" / "calls_test", env=env).stdout

@@ -184,9 +184,9 @@ def test_tune_finds_the_one_change_that_matters_and_leaves_sends_their_protocol(
     }
 
 
-def test_an_algorithm_that_nccl_lacks_is_bad_input_and_an_old_nccl_gets_a_warning():
+def test_an_algorithm_that_nccl_lacks_is_named_and_an_old_nccl_gets_a_warning():
     tree = ("run", *CUDA, *TINY, "-c", "broadcast", "--nccl-algo", "tree")
-    assert "Change --nccl-algo" in messages(overlap(*tree, env=standins(), status=2))[-1]
+    assert "Change --nccl-algo" in messages(overlap(*tree, env=standins(), status=3))[-1]
     assert "silently runs Ring" in results(*tree, env=standins("old_nccl"))["notices"][0]
 
 

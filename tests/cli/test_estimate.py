@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, messages, overlap, results, saved_results, shared, trace_events
+from launches import save, sweep
 from test_step import SMALL
 
 LLAMA = (
@@ -68,6 +69,22 @@ def test_links_come_from_our_own_results():
     (case,) = results("estimate", "--hardware", "h100", *SMALL, "--vocab", 63672, *flags)["cases"]
     assert case["buckets"][0]["bytes"] == pytest.approx(4 * 2**20, rel=0.005)
     assert case["comm_s"] == pytest.approx(sum(m["time_s"] for m in measured) / 2, rel=0.02)
+
+
+def test_links_measured_only_at_small_sizes_are_refused_or_passed_over():
+    job = ("--model", "llama-3-8b", "--parallel", "fsdp", "--world-size", 2, "--seq-len", 512)
+    slowed = {"tflops": 9, "tflops_under_load": 1, "busbw_GBps": 9, "busbw_under_load_GBps": 1}
+    one = {"collective": "all_gather_into_tensor", "bytes": 2**15, "comm_s": 8e-4, "both_s": 1}
+    rising = [{**one, "bytes": 2**i, "time_s": 2**i * 1e-9} for i in range(10, 20)]
+    for small in (
+        save("run.json", "run", [{**one, **slowed}]),
+        save("sweep.json", "bandwidth", rising),
+    ):
+        done = overlap("estimate", "--hardware", "h100", *job, "--links", small, status=2)
+        assert "Measure that size" in done.stderr
+    large = ("--links", save("large.json", "bandwidth", sweep()))
+    both = estimate(*job, *large, "--links", "run.json")
+    assert both["step_s"] == estimate(*job, *large)["step_s"]
 
 
 def test_a_profile_of_ones_own():

@@ -62,7 +62,7 @@ def test_a_lost_rank_is_named_and_no_process_stays(disturb):
         getattr(ranks[1], disturb)()
         done = outcome(job, 20)  # torchrun by itself would wait 30 s for a stopped rank
     assert done.returncode != 0
-    assert "No answer from rank 1 (" in messages(done)[0]
+    assert "No answer from rank 1 (" in messages(done)[-1]
     assert saved_results()["complete"] is False
 
 

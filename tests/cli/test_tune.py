@@ -1,4 +1,4 @@
-from harness import TINY, needs_two_cores, overlap, results, saved_results, shaped_link
+from harness import TINY, overlap, results, saved_results
 
 CPU = ("--ranks", 2, "--backend", "cpu")
 
@@ -14,17 +14,12 @@ def test_every_setting_that_tune_tries_is_a_flag_of_run():
     assert results("run", *CPU, *TINY, *flags)["cases"][0]["settings"] == settings
 
 
-def test_the_summary_recommends_only_a_confirmed_gain():
-    """On a slow link spinning usually loses, but on a busy machine it may not."""
-    needs_two_cores()
-    sizes = ("--comms-numel", "256K", "--seq-len", 512, "--wait", "spin", "--max-seconds", 6)
-    prefix = (*shaped_link(100), "mpirun", "-n", 2, "--bind-to", "core")
-    done = overlap("tune", "--backend", "cpu", *sizes, "--rounds", 11, prefix=prefix)
-    cases = saved_results()["cases"]
-    (given,) = [case for case in cases if case["baseline"]]
-    best = cases[0]
-    if best is given:
-        assert "KEEP          --wait spin" in done.stdout
-    else:
-        assert best["speedup_interval"][0] > 1
-        assert "In a PyTorch job" in done.stdout.split("CHANGE")[1]
+def test_a_change_that_must_win_is_found_and_confirmed():
+    """500 pieces of a dozen elements each cost many times what one message does."""
+    done = overlap("tune", *CPU, *TINY[:6], "--chunks", 500, "--rounds", 11, "--max-seconds", 4)
+    best, *others = saved_results()["cases"]
+    assert best["recommended"] and not best["baseline"]
+    assert best["settings"]["chunks"] <= 8
+    assert best["speedup_interval"][0] > 1
+    assert [case["settings"]["chunks"] for case in others if case["baseline"]] == [500]
+    assert "In a PyTorch job" in done.stdout.split("CHANGE")[1]

@@ -11,12 +11,12 @@ using namespace overlap;
 extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
   try {
     results::Loaded loaded{
-        results::parse_results({bytes, size}, "input", size % 2 == 0 ? "" : "all_reduce")};
+        results::parse_results({bytes, size}, "input", {size % 2 == 0 ? "" : "all_reduce"})};
     if (loaded.launches.empty()) return 0;
     if (size % 3 == 0) loaded.launches.push_back(loaded.launches[0]);
-    results::combined_document(loaded);
+    results::write_combined_document(loaded, [](std::string_view /*text*/) {});
     reports::to_html(reports::view_of(loaded.launches, {}));
-    reports::to_csv(reports::sheets_of(loaded.launches)[0]);
+    reports::write_csv("/dev/null", reports::sheets_of(loaded.launches)[0]);
     reports::launch_page(results::compare(loaded, loaded, 0.05));
   } catch (const Error&) {
     return 0;

@@ -110,5 +110,5 @@ TEST_CASE("a latency is not stretched into a bandwidth") {
                            {{{"collective", "all_reduce"}, {"bytes", 8}, {"time_s", 21e-6}},
                             {{"collective", "all_reduce"}, {"bytes", 4096}, {"time_s", 20e-6}}})});
   CHECK_THROWS_WITH(links.seconds(all_reduce_of({0, DType::uint8, 0, 25 << 20})),
-                    Catch::Contains("-e 25M"));
+                    Catch::Contains("-e 32M"));
 }

@@ -3,9 +3,11 @@
 #include <random>
 
 #include "reports/escape.h"
+#include "reports/outline.h"
 #include "reports/sheets.h"
 #include "reports/ticks.h"
 #include "reports/view.h"
+#include "support/text.h"
 
 using namespace overlap;
 using namespace overlap::reports;
@@ -20,9 +22,28 @@ TEST_CASE("text stays text in each format") {
 }
 
 TEST_CASE("a sheet has a column for every key, and negative numbers stay numbers") {
-  const Sheet sheet = sheet_of("s", {Json::parse(R"({"a":-1.5,"x_interval":[1,2],"in":{"b":"t"}})"),
-                                     Json::parse(R"({"c":true,"a":null})")});
-  CHECK(to_csv(sheet) == "a,x_interval_low,x_interval_high,in.b,c\n-1.5,1,2,t,\n,,,,true\n");
+  const std::vector<Json> launches(1, Json::parse(R"({"command":"compare","cases":[
+      {"a":-1.5,"x_interval":[1,2],"in":{"b":"t"}}, {"c":true,"a":null}]})"));
+  const Sheet sheet = sheets_of(launches)[0];
+  CHECK(join(sheet.headings, ",") == "a,x_interval_low,x_interval_high,in.b,case,c");
+  std::string rows;
+  sheet.for_each_row([&](const std::vector<Json>& cells) { rows += compact_json(cells); });
+  CHECK(rows == R"([-1.5,1,2,"t",1,null][null,null,null,null,2,true])");
+}
+
+TEST_CASE("an outline is bounded, and keeps the highest and the lowest point") {
+  std::mt19937_64 random(11);
+  for (int trial = 0; trial < 50; ++trial) {
+    std::vector<double> xs(1 + random() % 3000), ys(xs.size());
+    for (double& x : xs) x = static_cast<double>(random() % (1 + trial * trial));
+    for (double& y : ys) y = static_cast<double>(random());
+    const auto kept =
+        outline(xs.size(), 100, [&](std::size_t i) { return std::pair(xs[i], ys[i]); });
+    CHECK(kept.size() <= 100);
+    for (const auto end :
+         {std::min_element(ys.begin(), ys.end()), std::max_element(ys.begin(), ys.end())})
+      CHECK(std::binary_search(kept.begin(), kept.end(), end - ys.begin()));
+  }
 }
 
 TEST_CASE("a ruler holds all of its values, with a readable number of ticks") {

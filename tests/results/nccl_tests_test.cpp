@@ -15,7 +15,7 @@ std::string log_fixture(const std::string& name) {
 }
 
 Json only_run(const std::string& text, std::string_view collective = {}) {
-  const std::vector<Json> runs = parse_results(text, "x.log", collective);
+  const std::vector<Json> runs = parse_results(text, "x.log", {collective});
   REQUIRE(runs.size() == 1);
   return runs[0];
 }

@@ -41,13 +41,13 @@ inline std::string trace_text(const Events& events, std::string_view head = "") 
   return fmt::format("{{{}\"traceEvents\":[\n{}\n]}}", head, join(events, ",\n"));
 }
 
-inline ImportedTrace read_text(std::string_view text, std::size_t batch_bytes = 1 << 18) {
+inline ImportedTrace trace_in(std::string_view text, std::size_t batch_bytes = 1 << 18) {
   return read_trace(memory_source(text), {.stream = {.batch_bytes = batch_bytes}});
 }
 
 inline FileAnalysis analysed(const Events& events, int rank = 0) {
   const std::string head = fmt::format(R"("distributedInfo":{{"rank":{}}},)", rank);
-  return analyse_trace(fmt::format("rank{}.json", rank), read_text(trace_text(events, head)));
+  return analyse_trace(fmt::format("rank{}.json", rank), trace_in(trace_text(events, head)));
 }
 
 }  // namespace overlap::traces::testing

@@ -154,6 +154,13 @@ void start_serving() {
     require_done(PMIx_server_setup_fork(&process, &variables), "to prepare a rank");
     std::vector<std::string> lines;
     while (*variables != nullptr) lines.emplace_back(*variables++);
+    // Open MPI names shared memory after the real host, so a second agent there needs its own
+    // place.
+    for (const char* transport : {"vader", "sm"}) {
+      if (names[node.index] != host_name())
+        lines.push_back(
+            fmt::format("OMPI_MCA_btl_{}_backing_directory={}", transport, node.folder));
+    }
     store.set(variables_key(rank), join(lines, "\n"));
   }
 }

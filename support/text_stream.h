@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-namespace overlap::traces {
+namespace overlap {
 
 /// Fills up to `size` bytes and returns how many. Zero means the end.
 using ByteSource = std::function<std::size_t(char* bytes, std::size_t size)>;
@@ -20,7 +20,8 @@ ByteSource memory_source(std::string_view bytes);
 /// byte-order mark or is UTF-16.
 class TextStream {
  public:
-  TextStream(ByteSource source, std::int64_t max_bytes);
+  /// `remedy` ends the error for a text beyond `max_bytes`.
+  TextStream(ByteSource source, std::int64_t max_bytes, std::string remedy = {});
   ~TextStream();
 
   /// Appends about `size` bytes. False at the end.
@@ -31,4 +32,10 @@ class TextStream {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace overlap::traces
+/// A file's text, as a TextStream gives it. Errors name the file.
+std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes);
+
+/// The first 256 KiB of that, or as much of it as can be unpacked.
+std::string read_head(const std::filesystem::path& path);
+
+}  // namespace overlap

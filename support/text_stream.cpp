@@ -1,4 +1,4 @@
-#include "traces/inflate.h"
+#include "support/text_stream.h"
 
 #include <isa-l/igzip_lib.h>
 
@@ -9,9 +9,10 @@
 
 #include "support/encoding.h"
 #include "support/error.h"
+#include "support/text.h"
 #include "support/units.h"
 
-namespace overlap::traces {
+namespace overlap {
 
 ByteSource file_source(const std::filesystem::path& path) {
   const auto unreadable = [] { return bad_input("unreadable: {}", std::strerror(errno)); };
@@ -40,6 +41,7 @@ struct TextStream::State {
 
   ByteSource source;
   std::int64_t max_bytes = 0;
+  std::string remedy;
   std::string stored = std::string(2 * kHeaderBytes, '\0');
   std::string_view unread;  // in `stored`
   std::int64_t stored_bytes = 0;
@@ -113,15 +115,16 @@ struct TextStream::State {
   }
 
   Error too_large() const {
-    return bad_input("too large: it unpacks to more than the limit of {}. Raise --max-size.",
-                     format_bytes(max_bytes));
+    return bad_input("too large: it unpacks to more than the limit of {}.{}",
+                     format_bytes(max_bytes), remedy.empty() ? "" : " " + remedy);
   }
 };
 
-TextStream::TextStream(ByteSource source, std::int64_t max_bytes)
+TextStream::TextStream(ByteSource source, std::int64_t max_bytes, std::string remedy)
     : state_(std::make_unique<State>()) {
   state_->source = std::move(source);
   state_->max_bytes = max_bytes;
+  state_->remedy = std::move(remedy);
   state_->refill();
   state_->gzip = state_->unread.starts_with(State::kGzipMagic);
 }
@@ -145,4 +148,33 @@ bool TextStream::append_to(std::string& text, std::size_t size) {
   return text.size() > from;
 }
 
-}  // namespace overlap::traces
+std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes) {
+  std::error_code no_size;
+  const std::uintmax_t size = std::filesystem::file_size(path, no_size);
+  const std::string name = printable(path.string());
+  if (!no_size && std::cmp_greater(size, max_bytes))
+    throw bad_input("{} is larger than the limit of {}", name, format_bytes(max_bytes));
+  std::string text;
+  try {
+    TextStream stream(file_source(path), max_bytes);
+    if (!no_size) text.reserve(size + kMiB);
+    while (stream.append_to(text, 256 * kKiB)) continue;
+  } catch (const Error& error) {
+    throw bad_input("cannot read {}: {}", name, error.what());
+  }
+  return text;
+}
+
+std::string read_head(const std::filesystem::path& path) {
+  std::string head;
+  std::size_t whole = 0;
+  try {
+    TextStream stream(file_source(path), kGiB);
+    while (whole < 256 * kKiB && stream.append_to(head, 16 * kKiB)) whole = head.size();
+  } catch (const Error&) {
+    head.resize(whole);  // the fault is for the file's reader to report
+  }
+  return head;
+}
+
+}  // namespace overlap

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "support/json.h"
+
+/// What Results keep of a job's environment. People share Results, so a value is kept only where
+/// it is known to be harmless.
+namespace overlap::results {
+
+/// Stands for a value that is not kept.
+inline constexpr std::string_view kNotRecorded = "(not recorded)";
+
+/// Adds the variable to `settings` if it configures a GPU, network or MPI library.
+void record_setting(Json& settings, std::string_view name, std::string_view value);
+
+/// A line of a log, without the values of its assignments and the passwords in its URLs.
+std::string without_secrets(std::string_view line);
+
+/// Holds a stored document to the same rules, which its writer may not have had.
+void withhold_secrets(Json& document);
+
+}  // namespace overlap::results

@@ -1,0 +1,121 @@
+#include "support/file_kinds.h"
+
+#include <algorithm>
+#include <array>
+
+#include "support/text.h"
+
+namespace overlap {
+namespace {
+
+constexpr std::string_view kRecordInstead =
+    "Record the job with torch.profiler, and save it with export_chrome_trace";
+
+bool holds_any(std::string_view text, std::initializer_list<std::string_view> signs) {
+  return std::any_of(signs.begin(), signs.end(),
+                     [&](std::string_view sign) { return text.find(sign) != text.npos; });
+}
+
+std::string not_read(std::string_view what, std::string_view instead = kRecordInstead) {
+  return fmt::format("it is {}, which overlap does not read. {}", what, instead);
+}
+
+std::string from_xla(std::string_view form) {
+  return not_read(fmt::format("an XLA {} (JAX or TensorFlow)", form),
+                  "Open it in XProf, or measure its collectives and sizes with overlap run");
+}
+
+std::string from_rocprof(std::string_view form) {
+  return not_read(fmt::format("rocprof's {}", form),
+                  fmt::format("{}; that works on ROCm too", kRecordInstead));
+}
+
+std::string archive_format(std::string_view head) {
+  constexpr std::array<std::pair<std::string_view, const char*>, 6> archives{
+      {{"\x1f\x8b", "gzip twice"},
+       {"PK\x03\x04", "zip"},
+       {"\x28\xb5\x2f\xfd", "zstd"},
+       {"\x04\x22\x4d\x18", "lz4"},
+       {"BZh", "bzip2"},
+       {"\xfd\x37zXZ", "xz"}}};
+  for (const auto& [magic, name] : archives) {
+    if (head.starts_with(magic))
+      return fmt::format("it is packed with {}. Unpack it first; gzip is read as it is", name);
+  }
+  if (head.size() > 262 && head.substr(257).starts_with("ustar") && is_binary(head))
+    return "it is a tar archive. Unpack it first, and give the folder";
+  return {};
+}
+
+std::string binary_format(std::string_view head, const std::string& name) {
+  if (head.starts_with("SQLite format 3")) {
+    if (holds_any(head, {"rocpd_"})) return from_rocprof("database");
+    return not_read(holds_any(head, {"CUPTI_ACTIVITY_KIND", "StringIds"})
+                        ? "an Nsight Systems export"
+                        : "an SQLite database");
+  }
+  if (holds_any(name, {".nsys-rep", ".qdrep", ".qdstrm"}))
+    return not_read("an Nsight Systems report");
+  if (holds_any(name, {".ncu-rep"})) return not_read("an Nsight Compute report");
+  if (holds_any(name, {".pftrace", ".perfetto-trace"}))
+    return not_read("a Perfetto trace, as rocprofv3 writes");
+  if (holds_any(name, {".tfevents."})) return not_read("a TensorBoard event file");
+  if (holds_any(name, {"xplane.pb"}) ||
+      (head.starts_with('\n') && holds_any(head.substr(0, 64), {"/host:", "/device:"})))
+    return from_xla("xplane profile");
+  if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
+    return not_read("a Python pickle, such as a flight recorder's dump or a memory snapshot");
+  return {};
+}
+
+}  // namespace
+
+bool is_chrome_trace(std::string_view head) {
+  head = trim(head);
+  if (head.starts_with('['))
+    return trim(head.substr(1)).starts_with('{') && holds_any(head, {"\"ph\""});
+  // A large job's groups may come before the events, and fill the head.
+  return head.starts_with('{') &&
+         holds_any(head, {"\"traceEvents\"", "\"deviceProperties\"", "\"distributedInfo\""});
+}
+
+bool is_merged_trace(std::string_view head) {
+  return is_chrome_trace(head) &&
+         holds_any(head.substr(0, 256), {fmt::format("\"{}\"", kMergedKey)});
+}
+
+bool is_binary(std::string_view head) {
+  head = head.substr(0, 1024);
+  const auto controls = std::count_if(head.begin(), head.end(), [](unsigned char c) {
+    return c < '\a' || (c > '\r' && c < '\x1b');
+  });
+  return controls * 32 > std::ssize(head);
+}
+
+std::string other_profiler(std::string_view events) {
+  if (holds_any(events, {"\"/device:GPU", "\"/device:TPU", "\"/host:CPU", "\"hlo_op\""}))
+    return from_xla("trace");
+  if (holds_any(events, {"\"BeginNs\"", "\"KernelName\"", "\"CPU HIP API\"", "\"CPU HSA API\""}))
+    return from_rocprof("trace");
+  return {};
+}
+
+std::string unread_format(std::string_view head, const std::filesystem::path& name) {
+  if (std::string archive = archive_format(head); !archive.empty()) return archive;
+  const std::string_view start = trim(head.substr(0, 4096));
+  if (is_chrome_trace(head))
+    return holds_any(start, {"\"schemaVersion\""}) ? "" : other_profiler(head);
+  if (start.starts_with('{') && holds_any(start, {"\"rocprofiler-sdk-tool\""}))
+    return from_rocprof("JSON");
+  if (start.starts_with('{') && holds_any(start, {"\"start_ts\""}) &&
+      holds_any(start, {"\"nodes\""}))
+    return not_read("a PyTorch execution trace, without times");
+  const std::string_view line = start.substr(0, start.find('\n'));
+  if (start.starts_with('{')) return {};
+  if (holds_any(line, {","}) &&
+      holds_any(line, {"KernelName", "Kernel_Name", "TotalDurationNs", "Correlation_Id"}))
+    return from_rocprof("CSV");
+  return binary_format(head, lowercase(name.filename().string()));
+}
+
+}  // namespace overlap

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+/// Tells one kind of file from another by its first bytes, unpacked, as `read_head` gives them.
+namespace overlap {
+
+/// The top-level key that marks a trace written by --merge.
+inline constexpr std::string_view kMergedKey = "mergedRanks";
+
+bool is_chrome_trace(std::string_view head);
+bool is_merged_trace(std::string_view head);
+bool is_binary(std::string_view head);
+
+/// For a file that no command reads: what it is and what to do, as a clause. Otherwise empty.
+std::string unread_format(std::string_view head, const std::filesystem::path& name);
+
+/// Likewise, where some text of a Chrome trace shows that another profiler than PyTorch's wrote it.
+std::string other_profiler(std::string_view events);
+
+}  // namespace overlap
