@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -53,7 +52,7 @@ def memory_returned() -> Iterator[None]:
 
 @memory_returned()
 def loopback(rows: int, width: int, numel: int, device: str) -> dict[str, float]:
-    def uniform(*size: int, bound: float) -> Any:
+    def uniform(*size: int, bound: float) -> torch.Tensor:
         return torch.empty(size, dtype=torch.bfloat16, device=device).uniform_(-bound, bound)
 
     x, sent = uniform(rows, width, bound=3**0.5), uniform(numel, bound=127)
@@ -93,10 +92,10 @@ def loopback(rows: int, width: int, numel: int, device: str) -> dict[str, float]
     return {key: statistics.median(one[key] for one in rounds[3:]) for key in ways}
 
 
-def gpt2(shape: Shape) -> tuple[Any, Callable[[Any], Any]]:
+def gpt2(shape: Shape) -> tuple[nn.Module, Callable[[torch.Tensor], torch.Tensor]]:
     d = shape.width
 
-    def block() -> Any:
+    def block() -> nn.Module:
         attention = [nn.LayerNorm(d), nn.Linear(d, 3 * d), nn.Linear(d, d)]
         return nn.ModuleList(
             [*attention, nn.LayerNorm(d), nn.Linear(d, 4 * d), nn.Linear(4 * d, d)]
@@ -105,7 +104,7 @@ def gpt2(shape: Shape) -> tuple[Any, Callable[[Any], Any]]:
     words, places, last = nn.Embedding(shape.vocab, d), nn.Embedding(1024, d), nn.LayerNorm(d)
     blocks = nn.ModuleList(block() for _ in range(shape.layers))
 
-    def logits(tokens: Any) -> Any:
+    def logits(tokens: torch.Tensor) -> torch.Tensor:
         x = words(tokens) + places.weight[: shape.seq_len]
         for ln_1, c_attn, c_proj, ln_2, c_fc, mlp_proj in blocks:
             q, k, v = c_attn(ln_1(x)).unflatten(-1, (3, shape.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -117,13 +116,13 @@ def gpt2(shape: Shape) -> tuple[Any, Callable[[Any], Any]]:
     return nn.ModuleList([words, places, blocks, last]), logits
 
 
-def llama(shape: Shape) -> tuple[Any, Callable[[Any], Any]]:
+def llama(shape: Shape) -> tuple[nn.Module, Callable[[torch.Tensor], torch.Tensor]]:
     d, size = shape.width, shape.width // shape.heads
 
-    def linear(inputs: int, outputs: int) -> Any:
+    def linear(inputs: int, outputs: int) -> nn.Module:
         return nn.Linear(inputs, outputs, bias=False)
 
-    def block() -> Any:
+    def block() -> nn.Module:
         attention = [linear(d, d), linear(d, d // 4), linear(d, d // 4), linear(d, d)]
         mlp = [linear(d, 7 * d // 2), linear(d, 7 * d // 2), linear(7 * d // 2, d)]
         return nn.ModuleList([nn.RMSNorm(d), *attention, nn.RMSNorm(d), *mlp])
@@ -133,14 +132,14 @@ def llama(shape: Shape) -> tuple[Any, Callable[[Any], Any]]:
     angles = torch.outer(torch.arange(shape.seq_len), 500_000 ** (-torch.arange(0, size, 2) / size))
     cos, sin = angles.cos().bfloat16(), angles.sin().bfloat16()
 
-    def by_head(x: Any) -> Any:
+    def by_head(x: torch.Tensor) -> torch.Tensor:
         return x.unflatten(-1, (-1, size)).transpose(1, 2)
 
-    def rotated(x: Any) -> Any:
+    def rotated(x: torch.Tensor) -> torch.Tensor:
         u, w = by_head(x).chunk(2, -1)
         return torch.cat((u * cos - w * sin, w * cos + u * sin), -1)
 
-    def logits(tokens: Any) -> Any:
+    def logits(tokens: torch.Tensor) -> torch.Tensor:
         x = words(tokens)
         for norm_1, q, k, v, out, norm_2, gate, up, down in blocks:
             y = norm_1(x)

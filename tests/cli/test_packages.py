@@ -52,7 +52,7 @@ def venv(dist, tmp_path_factory):
 
 
 def bare_root(folder):
-    """A command prefix for a root that has the C and C++ run times, and `folder` at /opt/elsewhere."""
+    """A command prefix for a root with the C and C++ run times, and `folder` at /opt/elsewhere."""
     words = [
         "bwrap",
         "--unshare-net",
