@@ -70,6 +70,16 @@ struct CommCall {
   // Set where a plug-in does the work.
   const void* plugin = nullptr;
   std::byte* scratch = nullptr;
+  int send_to = op::kNeighbour, receive_from = op::kNeighbour;
+  bool sends = true, receives = true;  ///< for a sendrecv
+  bool concurrent = false;             ///< another stream may be in a call at the same time
+
+  int destination(int rank, int size) const {
+    return send_to == op::kNeighbour ? (rank + 1) % size : send_to;
+  }
+  int source(int rank, int size) const {
+    return receive_from == op::kNeighbour ? (rank + size - 1) % size : receive_from;
+  }
 };
 
 }  // namespace overlap::backends

@@ -54,12 +54,12 @@ class Stream {
   virtual void synchronize() = 0;
 };
 
-/// Holds two streams while their work is queued, so that both start at one instant.
+/// Holds streams while their work is queued, so that all start at one instant.
 class Gate {
  public:
   virtual ~Gate() = default;
-  /// Where one stream must learn of the opening from the other, `first` has the head start.
-  virtual void close(Stream& first, Stream& second) = 0;
+  /// Where streams must learn of the opening from one of them, the first has the head start.
+  virtual void close(std::span<Stream* const> streams) = 0;
   virtual void open() = 0;
   /// From now on it also waits for the group's other devices, whose hosts leave a barrier at
   /// different times. Every rank of the job calls it.
@@ -116,7 +116,7 @@ struct Condition {
 };
 
 struct StreamOptions {
-  StreamId id = StreamId::compute;
+  Side side = Side::compute;  ///< what it mostly runs
   Settings settings;
   /// Nothing will run beside it and no gate will hold it, so the caller's thread may do its work.
   bool alone = false;

@@ -6,10 +6,13 @@
 
 #include "launch/console.h"
 #include "launch/flags.h"
+#include "profiler/session.h"
 #include "support/error.h"
 #include "support/registry.h"
 
 namespace overlap::launch {
+
+using profiler::Session;
 
 /// How the program was called.
 struct Invocation {
@@ -22,8 +25,10 @@ struct Invocation {
 class Command {
  public:
   virtual ~Command() = default;
-  /// Every command also gets --json and --unit.
+  /// Every command also gets --json, --unit and --verbose.
   virtual void declare(Flags& flags) = 0;
+  /// Names those of all its flags that --help leaves out.
+  virtual void set_aside(Flags& /*flags*/) {}
   virtual Exit run(const Invocation& invocation) = 0;
 };
 

@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "reports/table.h"
+#include "reports/formats/table.h"
 #include "support/text.h"
 
 namespace overlap::launch {
@@ -27,16 +27,19 @@ std::string overview() {
 void declare_output(Flags& flags, Console& console) {
   flags.group = "Output";
   flags.toggle("--json", "Print the Results document and nothing else", console.json);
+  flags.toggle("--verbose", "Print every row and detail", console.options.verbose);
   flags.add("--unit", "UNIT", "Show bandwidth in GB/s (default), GiB/s, Gbit/s or bit/s",
             [&](const std::string& text) { console.options.unit = BandwidthUnit::parse(text); });
 }
 
-void add_to_parser(CLI::App& app, const Flag& flag) {
+void add_to_parser(CLI::App& app, const Flag& flag, bool list_all) {
+  const std::string group =
+      flag.rare && !list_all ? "" : flag.group;  // CLI11 hides the nameless group
   using Takes = Flag::Takes;
   if (flag.takes == Takes::nothing) {
     app.add_flag_callback(
            flag.names, [&flag] { flag.set(""); }, flag.help)
-        ->group(flag.group);
+        ->group(group);
     return;
   }
   const auto set_each = [&flag](const CLI::results_t& values) {
@@ -56,7 +59,7 @@ void add_to_parser(CLI::App& app, const Flag& flag) {
                                    : CLI::MultiOptionPolicy::TakeLast);
   if (flag.takes == Takes::optional) option->expected(0, 1);
   if (flag.names.starts_with('-')) {
-    option->group(flag.group);
+    option->group(group);
     return;
   }
   option->required();
@@ -97,7 +100,8 @@ std::unique_ptr<Command> parse_command_line(Invocation& invocation) {
   const std::vector<std::string>& arguments = invocation.arguments;
   Console& console = invocation.console;
   if (arguments.empty()) throw bad_input("no command was given.\n\n{}", trim(overview()));
-  if (arguments[0] == "--help" || arguments[0] == "-h" || arguments[0] == "help") {
+  if (arguments[0] == "--help" || arguments[0] == "--help-all" || arguments[0] == "-h" ||
+      arguments[0] == "help") {
     console.print(overview());
     return nullptr;
   }
@@ -108,17 +112,20 @@ std::unique_ptr<Command> parse_command_line(Invocation& invocation) {
   const CommandEntry& entry = commands().at(arguments[0]);
   invocation.command = lowercase(arguments[0]);
   std::unique_ptr<Command> command = entry.make();
-  Flags flags;
+  Flags flags(console.options);
   command->declare(flags);
   declare_output(flags, console);
+  command->set_aside(flags);
 
   CLI::App app(entry.summary, "overlap " + invocation.command);
   app.allow_extras();
   app.get_formatter()->column_width(32);
-  for (const Flag& flag : flags.all()) add_to_parser(app, flag);
+  const bool list_all = std::ranges::count(arguments, "--help-all") > 0;
+  app.set_help_all_flag("--help-all", "Also list the flags that are accepted and rarely apply");
+  for (const Flag& flag : flags.all()) add_to_parser(app, flag, list_all);
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend() - 1));
-  } catch (const CLI::CallForHelp&) {
+  } catch (const CLI::Success&) {
     console.print(fmt::format("{}\n\nExample:\n  {}\n", trim(app.help()), entry.example));
     return nullptr;
   } catch (const CLI::ParseError& error) {

@@ -5,9 +5,10 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 
 #include "job/launcher.h"
+#include "reports/files.h"
+#include "reports/launches.h"
 #include "support/error.h"
 
 namespace overlap::launch {
@@ -35,6 +36,16 @@ void Console::progress(std::string_view text) {
   const std::scoped_lock lock(mutex_);
   std::fputs(fmt::format("\r\x1b[K{}", text.substr(0, 78)).c_str(), stderr);
   progress_shown_ = !text.empty();
+}
+
+profiler::Audience Console::audience() {
+  return {[this](std::string_view text) { notice(text); },
+          [this](std::string_view text) { progress(text); },
+          [this](const Json& document) {
+            // Of a launch that failed before its first case, the error says all.
+            if (json || !results::Launch(document).cases->empty()) answer(document);
+          },
+          reports::write_launch_pages};
 }
 
 void Console::write(std::FILE* stream, std::string_view text) {

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "reports/summary.h"
+#include "profiler/session.h"
+#include "reports/report.h"
 #include "support/json.h"
 
 namespace overlap::launch {
@@ -16,7 +17,7 @@ class Console {
  public:
   bool json = false;
   bool muted = false;  ///< on every rank but the first
-  reports::SummaryOptions options;
+  reports::Options options;
 
   /// The document itself with --json, otherwise its summary.
   void answer(const Json& document);
@@ -27,6 +28,8 @@ class Console {
   void notice(std::string_view text);
   /// A line that the next output replaces. It shows only on a terminal.
   void progress(std::string_view text);
+  /// For a Session, which it must outlive.
+  profiler::Audience audience();
 
  private:
   void write(std::FILE* stream, std::string_view text);

@@ -19,5 +19,8 @@ dependencies:
   - cli11
   - isa-l
   - simdjson
+  - utfcpp
+  - libboost-headers
+  - pcre2
   - catch2=2
   - python>=3.10

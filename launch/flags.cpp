@@ -1,5 +1,6 @@
 #include "launch/flags.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "support/text.h"
@@ -27,6 +28,14 @@ void Flags::texts(std::string names, std::string value, std::string help,
                   std::vector<std::string>& target) {
   const auto set = [&target](const std::string& given) { target.push_back(given); };
   add(std::move(names), std::move(value), std::move(help), set, Flag::Takes::repeated);
+}
+
+void Flags::set_aside(std::initializer_list<std::string_view> names) {
+  for (Flag& flag : flags_) {
+    flag.rare = flag.rare || std::ranges::any_of(names, [&](auto name) {
+                  return name == flag.group || name == long_name(flag.names);
+                });
+  }
 }
 
 std::int64_t Flags::parse_integer(const std::string& text, const std::string& flag,

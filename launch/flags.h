@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "reports/report.h"
+
 namespace overlap::launch {
 
 /// One flag or positional argument.
@@ -19,6 +21,7 @@ struct Flag {
   /// Called once per value. An Error that it throws is the message that the user sees.
   std::function<void(const std::string&)> set;
   std::string group;
+  bool rare = false;  ///< only --help-all lists it
 };
 
 /// A command's flags. Values are checked as they are parsed, so every command refuses bad ones in
@@ -27,6 +30,9 @@ class Flags {
  public:
   using Setter = std::function<void(const std::string&)>;
 
+  explicit Flags(reports::Options& options) : shown(options) {}
+
+  reports::Options& shown;  ///< how the answer is shown
   /// The heading in --help for the flags added after this.
   std::string group = "Options";
 
@@ -54,6 +60,9 @@ class Flags {
       target = parse_real(text, long_name(names), least, most);
     });
   }
+
+  /// Leaves flags that do not apply, and the groups named, to --help-all. They are still accepted.
+  void set_aside(std::initializer_list<std::string_view> names);
 
   const std::vector<Flag>& all() const { return flags_; }
 

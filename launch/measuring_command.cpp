@@ -90,8 +90,9 @@ Exit MeasuringCommand::run(const Invocation& invocation) {
 }
 
 Exit MeasuringCommand::run_in(Job& job, const Invocation& invocation) {
-  invocation.console.muted = job.rank != 0;
-  Session session(job, invocation);
+  console_ = &invocation.console;
+  console_->muted = job.rank != 0;
+  Session session(job, console_->audience(), invocation.command, invocation.arguments);
   try {
     if (needs_device()) join_ranks(session, invocation);
     try {

@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "launch/command.h"
-#include "launch/session.h"
 
 namespace overlap::launch {
 
@@ -28,6 +27,7 @@ class MeasuringCommand : public Command {
   /// Refuses a job of one rank.
   static void require_peers(const Session& session);
 
+  Console* console_ = nullptr;
   std::optional<int> ranks_;
   std::string backend_ = "auto";
   std::string base_dir_ = "overlap-runs";

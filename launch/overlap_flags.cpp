@@ -7,33 +7,6 @@
 
 namespace overlap::launch {
 
-std::string OverlapCase::label() const {
-  return fmt::format("{}, {}", collective->name,
-                     format_bytes(message.count * size_of(message.dtype)));
-}
-
-Program OverlapCase::program(const profiler::Settings& settings) const {
-  return workloads::gemms_beside(
-      shape, *collective, message,
-      {settings.text("order") == "comm-first", std::max(settings.number("chunks"), 1)});
-}
-
-results::OverlapSubject OverlapCase::subject(const profiler::Settings& settings,
-                                             const backends::Device& device) const {
-  return {.collective = collective->name,
-          .dtype = name_of(shape.dtype),
-          .count = message.count,
-          .bytes = message.count * size_of(message.dtype),
-          .group_size = message.ranks,
-          .bus_factor = message.ranks == 1 ? NAN : collective->bus_factor(message.ranks),
-          .seq_len = shape.seq_len,
-          .d_model = shape.d_model,
-          .layers = shape.layers,
-          .flops = workloads::gemm_stack(shape).flops(),
-          .gemm_method = device.gemm_method(shape.dtype),
-          .settings = profiler::describe(settings, device.info().backend)};
-}
-
 void OverlapFlags::declare(Flags& flags, const std::string& time_help) {
   flags.add(
       "-c,--collective", "NAME", "Collectives, or `all` (all_reduce); see `overlap list`",
@@ -106,7 +79,7 @@ void OverlapFlags::plan(Session& session, int copies) {
             fmt::format("--comms-numel {} is rounded down to {} where {} ranks must share it.",
                         asked, count, group.size));
       }
-      cases.push_back({shape, &collective, message_for(group, shape.dtype, count)});
+      cases.push_back({shape, &collective, profiler::message_for(group, shape.dtype, count)});
       profiler::require_memory(
           session.job, device,
           copies * profiler::reserved_bytes(cases.back().program(settings), device.info()),

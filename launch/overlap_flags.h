@@ -6,18 +6,6 @@
 
 namespace overlap::launch {
 
-/// One collective and size beside the GEMM stack.
-struct OverlapCase {
-  workloads::GemmShape shape;
-  const collectives::Collective* collective = nullptr;
-  collectives::Message message;
-
-  std::string label() const;
-  Program program(const profiler::Settings& settings) const;
-  results::OverlapSubject subject(const profiler::Settings& settings,
-                                  const backends::Device& device) const;
-};
-
 /// The flags of `run`, which `tune` has too.
 class OverlapFlags {
  public:
@@ -30,7 +18,7 @@ class OverlapFlags {
   profiler::OverlapOptions options;
   profiler::Settings settings;
   Group group;
-  std::vector<OverlapCase> cases;
+  std::vector<profiler::OverlapCase> cases;
 
  private:
   void settle_ranks(const Job& job);

@@ -1,6 +1,8 @@
 #include "launch/report_flags.h"
 
 #include "collectives/collective.h"
+#include "reports/formats/terminal.h"
+#include "reports/launches.h"
 
 namespace overlap::launch {
 
@@ -16,11 +18,18 @@ void ReportFlags::declare(Flags& flags) {
 
 void ReportFlags::deliver(Console& console, const std::vector<std::string>& notices,
                           const std::vector<Json>& launches) const {
-  for (const std::string& notice : notices) console.notice(notice);
-  reports::View view = reports::view_of(launches, console.options);
-  if (!console.json) console.print(reports::to_terminal(view));
-  view.sections.push_back({"Notices", notices});
-  files.write(view, launches);
+  const bool verbose = console.options.verbose;
+  const std::size_t shown =
+      verbose || console.json ? notices.size() : std::min<std::size_t>(notices.size(), 10);
+  for (std::size_t i = 0; i < shown; ++i) console.notice(notices[i]);
+  if (shown < notices.size())
+    console.notice(fmt::format("--verbose shows {} more such notices.", notices.size() - shown));
+  if (console.json && !files.any()) return;
+  reports::Report report = reports::report_of(results::read_launches(launches), console.options);
+  if (!console.json) console.print(reports::to_terminal(report, verbose));
+  if (!notices.empty())
+    report.sections.push_back({.title = "Notices", .lines = {notices.begin(), notices.end()}});
+  files.write(report, launches);
 }
 
 }  // namespace overlap::launch

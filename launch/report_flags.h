@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "launch/command.h"
-#include "reports/report.h"
+#include "reports/files.h"
 
 namespace overlap::launch {
 
@@ -14,7 +14,7 @@ struct ReportFlags {
   reports::ReportFiles files;
 
   void declare(Flags& flags);
-  /// Prints the notices, and unless JSON is asked for the view of `launches`. Writes the files.
+  /// Prints the notices, and unless JSON is asked for the Report of `launches`. Writes the files.
   void deliver(Console& console, const std::vector<std::string>& notices,
                const std::vector<Json>& launches) const;
 };

@@ -43,9 +43,9 @@ void GroupFlags::declare(Flags& flags) {
 Group GroupFlags::resolve(Session& session) const {
   const Job& job = session.job;
   const auto group = Group::of(job.rank, job.size, size.value_or(job.size), strided);
-  session.set("groups", {{"count", group.count},
-                         {"size", group.size},
-                         {"layout", strided ? "strided" : "consecutive"}});
+  session.update(
+      {{key_of(&results::Header::groups),
+        encode(results::Groups{group.count, group.size, strided ? "strided" : "consecutive"})}});
   return group;
 }
 
@@ -57,14 +57,6 @@ const collectives::Collective& find_collective(const std::string& name,
                     collective.name, collective.backend, device.info().backend);
   }
   return collective;
-}
-
-collectives::Message message_for(const Group& group, DType dtype, std::int64_t count) {
-  return {.dtype = dtype,
-          .count = count,
-          .rank = group.rank,
-          .ranks = group.size,
-          .seed = static_cast<std::uint64_t>(group.index) << 32};
 }
 
 }  // namespace overlap::launch

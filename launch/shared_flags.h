@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "collectives/collective.h"
-#include "launch/flags.h"
-#include "launch/session.h"
+#include "launch/command.h"
 #include "profiler/settings.h"
 
 /// Flags that several commands have, with the same words in each.
@@ -27,8 +26,5 @@ struct GroupFlags {
 /// Refuses a plug-in that was written for another back end.
 const collectives::Collective& find_collective(const std::string& name,
                                                const backends::Device& device);
-
-/// The first message of a launch in this group.
-collectives::Message message_for(const Group& group, DType dtype, std::int64_t count);
 
 }  // namespace overlap::launch

@@ -8,13 +8,39 @@
 #include "workloads/optimizer.h"
 
 namespace overlap::launch {
+namespace {
+
+void declare_target(Flags& flags, profiler::Target& target, bool any_hardware) {
+  flags.group = any_hardware ? "Prediction" : "Planning, for --budget";
+  flags.add("--mode", "NAME", "Op times from the cost-model (default), or a benchmark of each",
+            [&target](const std::string& name) {
+              target.mode =
+                  static_cast<profiler::Mode>(choose("mode", name, profiler::mode_names()));
+            });
+  flags.toggle("--recalibrate", "Measure this device again, and not from the cache",
+               target.recalibrate);
+  if (!any_hardware) return;
+  flags.text("--hardware", "NAME",
+             "local (default), a name from `overlap list`, or a profile's file", target.hardware);
+  flags.integer("--world-size", "Ranks to predict for (this job's)", target.world_size, 1, 1 << 20);
+  flags.integer("--gpus-per-node", "(8, or as in --links)", target.gpus_per_node, 1, 1 << 20);
+  flags.real("--network-gbps", "RATE", "Gbit/s between nodes, per GPU (the profile's)",
+             target.network_gbps, 1e-6, 1e6);
+  flags.texts("--links", "PATH",
+              "Take the links from results of run or bandwidth, or nccl-tests logs",
+              target.link_paths);
+  flags.text("--collective", "NAME", "For a log in --links that does not name its own",
+             target.link_collective);
+}
+
+}  // namespace
 
 TrainingDefaults TrainingDefaults::of_step(bool for_cpu) {
   if (for_cpu) return {workloads::gpt2_style("small", 4, 128, 4, 2048, 0), 128, 4};
   return {workloads::named_models()[0], 1024, 8};
 }
 
-void TrainingFlags::declare(Flags& flags) {
+void TrainingFlags::declare(Flags& flags, bool any_hardware) {
   flags.group = "Model";
   flags.text("--model", "NAME", "A name from `overlap list`, or a Hugging Face config.json",
              model_);
@@ -46,8 +72,9 @@ void TrainingFlags::declare(Flags& flags) {
         bucket_sizes_.push_back(Flags::parse_integer(text, "--bucket-size", 1, kMaxSize));
       },
       Flag::Takes::list);
-  flags.add("--budget", "SIZE", "Checkpoint activations to fit this memory; a bare number is MiB",
-            [this](const std::string& text) { budget_bytes = parse_size(text, "--budget", kMiB); });
+  flags.add(
+      "--budget", "SIZE", "Checkpoint activations to fit this memory; a bare number is MiB",
+      [this](const std::string& text) { budget_bytes_ = parse_size(text, "--budget", kMiB); });
   flags.group = "Measuring";
   flags.integer("--warmup", "Steps before any is timed (1)", options.warmup, 1, 100'000);
   flags.integer("--num-steps,--steps", "Timed steps (5)", options.steps, 1, 100'000);
@@ -55,13 +82,20 @@ void TrainingFlags::declare(Flags& flags) {
                 0, 100);
   flags.integer("--rounds", "With --parallel: fix the three-way rounds (20 or more)",
                 options.stopping.rounds, 1, 100'000);
-  flags.integer("--depth", "Levels of the module tree (3; in JSON, all)", depth_, 0, 64);
+  flags.add("--depth", "N", "Levels of the module tree (3; in JSON, all)",
+            [this, &shown = flags.shown](const std::string& text) {
+              depth_ = shown.depth = Flags::parse_integer(text, "--depth", 0, 64);
+            });
   declare_settings(flags, settings, /*backend_only=*/true);
+  declare_target(flags, target, any_hardware);
 }
 
-std::vector<workloads::Training> TrainingFlags::resolve(Session& session,
-                                                        const TrainingDefaults& defaults,
-                                                        bool for_cpu, int ranks) {
+std::vector<workloads::Training> TrainingFlags::resolve(
+    Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
+  prediction.emplace(session, target, parallel, settings);
+  const bool for_cpu = prediction->for_cpu();
+  const int ranks = prediction->ranks();
+  const TrainingDefaults defaults = defaults_for(for_cpu);
   if (session.device) {
     agree(session.job, [&] { profiler::require_effective(settings, session.device->info()); });
   } else {
@@ -69,7 +103,6 @@ std::vector<workloads::Training> TrainingFlags::resolve(Session& session,
   }
   if (parallel == workloads::Parallel::none && ranks > 1)
     session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
-  if (depth_) session.console.options.depth = *depth_;
   if (!bucket_sizes_.empty() && parallel != workloads::Parallel::ddp)
     throw bad_input("--bucket-size is for --parallel ddp.");
   if (std::any_of(bucket_sizes_.begin(), bucket_sizes_.end(),
@@ -99,7 +132,8 @@ std::vector<workloads::Training> TrainingFlags::resolve(Session& session,
       .rank = session.job.rank % ranks,
       .ranks = ranks,
       .attention_block = workloads::attention_block(for_cpu),
-      .fused_attention = session.device && !session.device->info().fused_attention.empty()};
+      .fused_attention = session.device && !session.device->info().fused_attention.empty(),
+      .budget_bytes = budget_bytes_};
   workloads::require_modelled(training);
   training.hyper.lr = lr_.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {
@@ -120,46 +154,11 @@ std::vector<workloads::Training> TrainingFlags::resolve(Session& session,
   return all;
 }
 
-Json TrainingFlags::make_case(const workloads::Training& training, const Json& figures) const {
-  Json result = workloads::describe(training);
-  result["budget_bytes"] = or_null(budget_bytes);
-  if (figures.is_object()) result.update(figures);
-  if (!depth_ || !result.contains("modules")) return result;
-  std::erase_if(result["modules"].get_ref<Json::array_t&>(), [&](const Json& module) {
-    return std::ssize(split(text_at(module, "name"), '.')) > *depth_ + 1;
+Json TrainingFlags::encoded(results::StepCase result) const {
+  std::erase_if(result.modules, [&](const results::ModuleTime& module) {
+    return depth_ && std::ranges::count(module.name, '.') > *depth_;
   });
-  return result;
-}
-
-std::string label_of(const workloads::Training& training) {
-  const bool buckets = training.parallel == workloads::Parallel::ddp;
-  return printable(training.model.name) +
-         (buckets ? ", buckets of " + format_bytes(training.bucket_bytes) : "");
-}
-
-std::int64_t tokens_of(const workloads::Training& training) {
-  return training.seq_len * training.batch * training.accumulate;
-}
-
-void require_room(Session& session, const Program& step) {
-  profiler::require_memory(session.job, *session.device,
-                           profiler::reserved_bytes(step, session.device->info()),
-                           "Lower --batch-size or --seq-len, or try --budget or --parallel fsdp. "
-                           "`overlap estimate` needs no memory.");
-}
-
-profiler::StepResult run_step(Session& session, profiler::Rig& rig,
-                              const workloads::Training& training,
-                              const profiler::StepOptions& options) {
-  profiler::StepResult result =
-      profiler::measure_step(rig, workloads::training_step(training), tokens_of(training), options,
-                             [&](const std::string& text) { session.progress(text); });
-  for (const std::string& notice : result.notices) session.notice(notice);
-  if (!result.finite)
-    session.fail_at_end(
-        "the loss is not finite, so the times are not those of a real step. Lower --lr, or use "
-        "another --dtype.");
-  return result;
+  return encode(result);
 }
 
 }  // namespace overlap::launch

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "launch/shared_flags.h"
-#include "profiler/step.h"
-#include "workloads/training_step.h"
+#include "profiler/predict/prediction.h"
 
 namespace overlap::launch {
 
@@ -19,17 +18,19 @@ struct TrainingDefaults {
 /// The flags of `step`, which `estimate` and `checkpoint` have too.
 class TrainingFlags {
  public:
-  void declare(Flags& flags);
-  /// One Training for each bucket size, for this rank of `ranks`.
-  std::vector<workloads::Training> resolve(Session& session, const TrainingDefaults& defaults,
-                                           bool for_cpu, int ranks);
+  /// `any_hardware` adds the flags for a machine other than this one.
+  void declare(Flags& flags, bool any_hardware);
+  /// Settles `prediction`. Returns a Training for each bucket size, for this rank.
+  std::vector<workloads::Training> resolve(Session& session,
+                                           TrainingDefaults (*defaults_for)(bool cpu));
 
-  /// Adds the Training's own keys to a case's figures, and cuts its tree to --depth.
-  Json make_case(const workloads::Training& training, const Json& figures) const;
+  /// With its tree cut to --depth.
+  Json encoded(results::StepCase result) const;
 
   profiler::StepOptions options;
   profiler::Settings settings;
-  std::optional<std::int64_t> budget_bytes;
+  profiler::Target target;
+  std::optional<profiler::Prediction> prediction;
   workloads::Parallel parallel = workloads::Parallel::none;
 
  private:
@@ -42,18 +43,8 @@ class TrainingFlags {
   op::Optimizer optimizer_ = op::Optimizer::adamw;
   std::optional<double> lr_;
   std::vector<std::int64_t> bucket_sizes_;
+  std::optional<std::int64_t> budget_bytes_;
   std::optional<int> depth_;
 };
-
-std::string label_of(const workloads::Training& training);
-std::int64_t tokens_of(const workloads::Training& training);
-
-/// Refuses a step that would not fit, with what it needs.
-void require_room(Session& session, const Program& step);
-
-/// Runs a step, and passes on its notices and a loss that is not finite.
-profiler::StepResult run_step(Session& session, profiler::Rig& rig,
-                              const workloads::Training& training,
-                              const profiler::StepOptions& options);
 
 }  // namespace overlap::launch

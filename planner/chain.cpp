@@ -51,7 +51,7 @@ Chain chain_of(const Program& program, const OpCost& cost) {
   // With an empty stage at either end.
   std::vector<Uses> forward(2), backward(2);
   for (const Op& op : program.ops) {
-    if (op.stream != StreamId::compute) continue;
+    if (op.side != Side::compute) continue;
     if (op.stage < 0 || (op.pass == Pass::forward && backward[1].ops > 0)) break;
     forward.resize(std::max<std::size_t>(forward.size(), op.stage + 3));
     backward.resize(forward.size());

@@ -129,21 +129,8 @@ std::vector<std::int64_t> even_budgets(std::int64_t most, double start_factor, i
   return budgets;
 }
 
-Json budget_figures(CheckpointPlanner& planner, std::int64_t budget_bytes, const Plan* best,
-                    const Plan* periodic) {
-  return {{"budget_bytes", budget_bytes},
-          {"feasible", best != nullptr},
-          {"least_bytes", best ? Json() : Json(planner.smallest().peak_bytes)},
-          {"peak_bytes", best ? Json(best->peak_bytes) : Json()},
-          {"predicted_s", best ? Json(best->predicted_s) : Json()},
-          {"step_s", nullptr},
-          {"periodic_s", periodic ? Json(periodic->predicted_s) : Json()},
-          {"periodic_bytes", periodic ? Json(periodic->peak_bytes) : Json()},
-          {"plain_s", planner.plain().predicted_s},
-          {"plain_bytes", planner.plain().peak_bytes}};
-}
-
-Json describe_plan(const Schedule& schedule, const std::function<std::string(int)>& stage_name) {
+std::vector<results::Stretch> describe_plan(const Schedule& schedule,
+                                            const std::function<std::string(int)>& stage_name) {
   std::vector<std::pair<int, int>> stretches;
   for (const Action& action : schedule) {
     if (action.kind == Action::Kind::checkpoint) stretches.emplace_back(action.stage, action.stage);
@@ -152,12 +139,11 @@ Json describe_plan(const Schedule& schedule, const std::function<std::string(int
   std::sort(stretches.begin(), stretches.end(), [](auto& a, auto& b) {
     return std::pair(a.first, -a.second) < std::pair(b.first, -b.second);
   });
-  Json described = Json::array();
+  std::vector<results::Stretch> described;
   std::vector<int> open_ends;
   for (const auto& [first, last] : stretches) {
     while (!open_ends.empty() && open_ends.back() < first) open_ends.pop_back();
-    described.push_back(
-        {{"first", stage_name(first)}, {"last", stage_name(last)}, {"depth", open_ends.size()}});
+    described.push_back({stage_name(first), stage_name(last), open_ends.size()});
     open_ends.push_back(last);
   }
   return described;

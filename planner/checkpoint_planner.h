@@ -52,12 +52,8 @@ class CheckpointPlanner {
 /// From `most` over `start_factor` up to `most`.
 std::vector<std::int64_t> even_budgets(std::int64_t most, double start_factor, int count);
 
-/// The predicted keys of a case of `checkpoint`. Either plan may be null.
-Json budget_figures(CheckpointPlanner& planner, std::int64_t budget_bytes, const Plan* best,
-                    const Plan* periodic);
-
-/// The stretches of stages that are recomputed: `first`, `last`, and `depth`, which is above 0 for
-/// one inside another's recomputation. Each is one call of torch.utils.checkpoint.
-Json describe_plan(const Schedule& schedule, const std::function<std::string(int)>& stage_name);
+/// The stretches of stages that are recomputed.
+std::vector<results::Stretch> describe_plan(const Schedule& schedule,
+                                            const std::function<std::string(int)>& stage_name);
 
 }  // namespace overlap::planner

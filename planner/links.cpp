@@ -4,7 +4,9 @@
 #include <bit>
 #include <cmath>
 
+#include <set>
 #include "collectives/collective.h"
+#include "results/bandwidth_case.h"
 #include "support/statistics.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -37,11 +39,48 @@ std::optional<Primitive> primitive_named(const std::string& collective) {
 
 }  // namespace
 
+void add_measurement(std::vector<LinkMeasurement>& all, const results::RunCase& result,
+                     const std::string& backend, int ranks, int hosts) {
+  if (!primitive_named(result.collective) || !(result.comm_s > 0 && result.bytes > 0) ||
+      ranks < 2 || result.wrong > 0 || number_at(result.settings, "chunks") > 1)
+    return;
+  all.push_back({result.collective, backend, ranks, hosts, result.bytes, result.comm_s,
+                 result.tflops / result.tflops_under_load,
+                 result.busbw_GBps / result.busbw_under_load_GBps});
+}
+
+std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>& launches) {
+  std::vector<LinkMeasurement> all;
+  for (const results::Launch& launch : launches) {
+    const results::Environment& job = launch.job();
+    if (job.timings_meaningful == false || (launch.groups && launch.groups->count > 1)) continue;
+    for (const Json& json : *launch.cases) {
+      auto result = read<results::RunCase>(json);
+      if (launch.command == "bandwidth") result.comm_s = read<results::BandwidthCase>(json).time_s;
+      add_measurement(all, result, job.backend,
+                      static_cast<int>(std::clamp(job.ranks.or_else(0), 0.0, 1e7)),
+                      std::max<int>(job.hosts.size(), 1));
+    }
+  }
+  return all;
+}
+
 Links::Links(const Hardware& hardware, int ranks, int gpus_per_node)
     : compute_slowdown(hardware.compute_slowdown),
       comm_slowdown(hardware.comm_slowdown),
       hardware_(hardware),
-      shape_{ranks, static_cast<int>(ceil_div(ranks, gpus_per_node))} {}
+      shape_{ranks, static_cast<int>(ceil_div(ranks, gpus_per_node))},
+      gpus_per_node_(gpus_per_node) {}
+
+Links Links::among(const std::vector<int>& ranks) const {
+  if (ranks.empty()) return *this;
+  std::set<int> nodes;
+  for (const int rank : ranks) nodes.insert(rank / gpus_per_node_);
+  Links part = *this;
+  part.shape_ = {static_cast<int>(ranks.size()), static_cast<int>(nodes.size())};
+  part.fit_curves();
+  return part;
+}
 
 /// A ring passes every rank. Across many nodes NCCL goes by a tree instead: along each node, and
 /// then up the logarithm of their number. All-reduce goes there and back.
@@ -95,66 +134,52 @@ double Links::Curve::seconds(double bus_bytes) const {
          (median(above->second) - low_s) * (bus_bytes - low_bytes) / (above->first - low_bytes);
 }
 
-Links::Shape Links::shape_of(const Json& document) {
-  const Json& environment = field(document, "environment");
-  return {static_cast<int>(std::clamp(number_at(environment, "ranks").value_or(0), 0.0, 1e7)),
-          std::max<int>(field(environment, "hosts").size(), 1)};
-}
-
-std::optional<int> Links::gpus_per_node_in(const std::vector<Json>& documents) {
+std::optional<int> Links::gpus_per_node_in(const std::vector<LinkMeasurement>& measured) {
   std::optional<int> most;
-  for (const Json& document : documents) {
-    if (const Shape shape = shape_of(document); shape.nodes > 1)
-      most = std::max(most.value_or(1), shape.per_node());
+  for (const LinkMeasurement& one : measured) {
+    if (one.hosts > 1) most = std::max<int>(most.value_or(1), std::ceil(one.ranks / one.hosts));
   }
   return most;
 }
 
-void Links::learn(const std::vector<Json>& documents) {
-  const bool across_hosts = shape_.nodes > 1 && gpus_per_node_in(documents);
+void Links::fit_curves() {
+  curves_.clear();
+  const bool across_hosts = shape_.nodes > 1 && gpus_per_node_in(measured_);
   double largest_loaded = 0, largest_measured = 0;
-  for (const Json& document : documents) {
-    for (const Json& result : field(document, "cases"))
-      largest_measured = std::max(largest_measured, number_at(result, "bytes").value_or(0));
-  }
-  for (const Json& document : documents) {
-    const Json& environment = field(document, "environment");
-    if (field(environment, "timings_meaningful") == false ||
-        number_at(field(document, "groups"), "count").value_or(1) > 1)
-      continue;
-    const Shape shape = shape_of(document);
-    if (shape.ranks < 2 || (shape.nodes > 1) != across_hosts) continue;
-    for (const Json& result : field(document, "cases")) {
-      const auto primitive = primitive_named(text_at(result, "collective"));
-      const double time_s =
-          number_at(result, "time_s").value_or(number_at(result, "comm_s").value_or(0));
-      const double bytes = number_at(result, "bytes").value_or(0);
-      if (!primitive || time_s <= 0 || bytes <= 0 || number_at(result, "wrong").value_or(0) > 0)
-        continue;
-      if (number_at(field(result, "settings"), "chunks") > 1) continue;
-      // Of several job sizes, the one nearest to the job in question is used.
-      Curve& curve = curves_[*primitive];
-      const auto distance = [&](Shape other) {
-        return std::abs(std::log(static_cast<double>(other.ranks) / shape_.ranks));
-      };
-      if (curve.samples.empty() || distance(shape) < distance(curve.shape))
-        curve = {shape, text_at(environment, "backend")};
-      if (curve.shape.ranks != shape.ranks || curve.backend != text_at(environment, "backend"))
-        continue;
-      curve.samples[bytes * collectives::of(*primitive).bus_factor(shape.ranks)].push_back(time_s);
+  for (const LinkMeasurement& one : measured_)
+    largest_measured = std::max<double>(largest_measured, one.bytes);
+  for (const LinkMeasurement& one : measured_) {
+    if ((one.hosts > 1) != across_hosts) continue;
+    const Shape shape{static_cast<int>(one.ranks), static_cast<int>(one.hosts)};
+    const Primitive primitive = primitive_named(one.collective).value();
+    // Of several job sizes, the one nearest to the job in question is used.
+    Curve& curve = curves_[primitive];
+    const auto distance = [&](Shape other) {
+      return std::abs(std::log(static_cast<double>(other.ranks) / shape_.ranks));
+    };
+    if (curve.samples.empty() || distance(shape) < distance(curve.shape))
+      curve = {shape, one.backend};
+    if (curve.shape.ranks != shape.ranks || curve.backend != one.backend) continue;
+    curve.samples[one.bytes * collectives::of(primitive).bus_factor(shape.ranks)].push_back(
+        one.time_s);
 
-      const double loaded_tflops = number_at(result, "tflops_under_load").value_or(0);
-      const double loaded_busbw = number_at(result, "busbw_under_load_GBps").value_or(0);
-      if (loaded_tflops <= 0 || loaded_busbw <= 0 || bytes < largest_loaded) continue;
-      if (!shows_bandwidth(bytes, time_s, curve.backend) && kNearSizes * bytes < largest_measured)
-        continue;
-      largest_loaded = bytes;
-      compute_slowdown = std::max(1.0, number_at(result, "tflops").value_or(0) / loaded_tflops);
-      comm_slowdown = std::max(1.0, number_at(result, "busbw_GBps").value_or(0) / loaded_busbw);
-      slowdowns_measured_ = true;
-    }
+    if (!one.compute_slowdown.known() || !one.comm_slowdown.known() || one.bytes < largest_loaded)
+      continue;
+    if (!shows_bandwidth(one.bytes, one.time_s, curve.backend) &&
+        kNearSizes * one.bytes < largest_measured)
+      continue;
+    largest_loaded = one.bytes;
+    compute_slowdown = std::max<double>(1, one.compute_slowdown);
+    comm_slowdown = std::max<double>(1, one.comm_slowdown);
+    slowdowns_measured_ = true;
   }
+}
+
+void Links::learn(const std::vector<LinkMeasurement>& measured) {
+  measured_ = measured;
+  fit_curves();
   if (!curves_.empty()) return;
+  const bool across_hosts = shape_.nodes > 1 && gpus_per_node_in(measured);
   throw bad_input(
       "--links holds no all_reduce, all_gather_into_tensor or reduce_scatter_tensor measured {}, "
       "as this job of {} on {} needs. See --gpus-per-node.",

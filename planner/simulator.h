@@ -20,17 +20,21 @@ struct Simulation {
   double compute_s = 0;    ///< alone
   double comm_s = 0;       ///< alone
   double both_s = 0;
-  double compute_beside_s = 0;
-  double comm_beside_s = 0;
 };
 
-/// Plays a Program on its two streams. An op starts once it is issued, its stream is free and what
-/// it waits for has ended. While both streams are busy, each runs slower.
-Simulation simulate(const Program& program, const Machine& machine);
+/// Plays some ranks' Programs; a rank that is not among them is never waited for. An op starts once
+/// it is issued, its stream is free, what it waits for has ended, and for a call, once its partners
+/// are as far. While both sides of a rank run, each runs slower, and ops of one side share the
+/// device equally. A Simulation for each Program.
+std::vector<Simulation> simulate(std::span<const Program> ranks, const Machine& machine);
 
-/// A case of `estimate`, with the keys of `step`.
-Json predicted_figures(const Program& program, const Machine& machine, const Simulation& simulation,
-                       std::int64_t tokens, int ranks);
+/// Where all ranks are alike.
+inline Simulation simulate(const Program& program, const Machine& machine) {
+  return simulate(std::span(&program, 1), machine)[0];
+}
+
+results::StepCase predicted_case(const results::Trained& trained, const Program& program,
+                                 const Machine& machine, const Simulation& simulation);
 
 traces::Timeline predicted_timeline(const Program& program, const Simulation& simulation,
                                     const std::string& device, int ranks);

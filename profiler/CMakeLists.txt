@@ -1,1 +1,1 @@
-overlap_folder(profiler USES backends traces results PARTS doctor tune)
+overlap_folder(profiler USES backends planner workloads PARTS doctor predict tune)

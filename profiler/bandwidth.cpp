@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "profiler/conditions.h"
 #include "support/units.h"
+#include "workloads/gemm_stack.h"
 
 namespace overlap::profiler {
 
@@ -27,15 +29,18 @@ std::int64_t nccl_tests_count(std::int64_t bytes, DType dtype, int shards, bool 
   return bytes / shards / 16 * 16 / size_of(dtype) * shards;
 }
 
+namespace {
+
+/// How many calls get buffers of their own. As in nccl-tests, calls move through a buffer of the
+/// largest size, so that small ones do not stay in a cache.
 std::int64_t rotation(const SizeSweep& sweep, std::int64_t bytes, std::int64_t iterations) {
   return std::min(
       {sweep.max_bytes / std::max<std::int64_t>(bytes, 1), iterations, std::int64_t{1024}});
 }
 
-BandwidthResult measure_bandwidth(Executable& executable, std::int64_t calls,
-                                  const BandwidthOptions& options) {
+double seconds_a_call(Executable& executable, std::int64_t ops_per_call,
+                      const BandwidthOptions& options) {
   Job& job = executable.rig().job;
-  const std::int64_t ops_per_call = std::ssize(executable.program().ops) / calls;
   const Phase phase(executable.rig(), "timing back-to-back calls");
   // nccl-tests makes one call before each timing, whatever -w says.
   // That one may connect the ranks, which says nothing of how long the others will take.
@@ -55,27 +60,43 @@ BandwidthResult measure_bandwidth(Executable& executable, std::int64_t calls,
   time_calls(options.warmup);
   const double own = time_calls(options.iterations) / options.iterations;
 
-  BandwidthResult result;
   switch (options.average) {
     case Average::first_rank:
-      result.time_s = sum_over_ranks(job, job.rank == 0 ? own : 0);
-      break;
-    case Average::mean:
-      result.time_s = sum_over_ranks(job, own) / job.size;
-      break;
+      return sum_over_ranks(job, job.rank == 0 ? own : 0);
     case Average::min:
-      result.time_s = -max_over_ranks(job, -own);
-      break;
+      return -max_over_ranks(job, -own);
     case Average::max:
-      result.time_s = max_over_ranks(job, own);
-      break;
+      return max_over_ranks(job, own);
+    default:
+      return sum_over_ranks(job, own) / job.size;
   }
-  for (std::int64_t check = 0; check < options.checks && result.wrong.value_or(0) == 0; ++check) {
-    job.set_phase("checking the results");
+}
+
+}  // namespace
+
+results::BandwidthCase measure_bandwidth(Session& session, Rig& rig,
+                                         const collectives::Collective& collective,
+                                         const collectives::Message& message,
+                                         const SizeSweep& sweep, const BandwidthOptions& options,
+                                         bool with_conditions) {
+  const std::int64_t calls =
+      rotation(sweep, message.count * size_of(message.dtype), options.iterations);
+  Executable executable(rig, workloads::collective_calls(collective, message, calls));
+  const std::int64_t ops_per_call = std::ssize(executable.program().ops) / calls;
+  const double time_s = seconds_a_call(executable, ops_per_call, options);
+  const std::int64_t checks = message.in_place && !collective.checked_in_place ? 0 : options.checks;
+  Count wrong;
+  for (std::int64_t check = 0; check < checks && !(wrong > 0); ++check) {
+    const Phase phase(rig, "checking the results");
     executable.reset();
     executable.run_back_to_back(ops_per_call);
-    result.wrong = std::llround(sum_over_ranks(job, executable.count_wrong()));
+    wrong = sum_over_ranks(rig.job, executable.count_wrong());
   }
+  if (with_conditions)
+    session.update(encode(results::BandwidthLaunch{conditions_under_load(executable, kCommAlone)}));
+  results::BandwidthCase result = results::bandwidth_case(collective, message, time_s, wrong);
+  session.add_case(encode(result));
+  session.note_wrong(std::llround(wrong.or_else(0)));
   return result;
 }
 

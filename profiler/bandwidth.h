@@ -1,8 +1,8 @@
 #pragma once
 
-#include <optional>
-
 #include "profiler/executable.h"
+#include "profiler/session.h"
+#include "results/bandwidth_case.h"
 
 namespace overlap::profiler {
 
@@ -19,10 +19,6 @@ struct SizeSweep {
 /// The elements that nccl-tests sends for a size: each shard is rounded down to 16 bytes.
 std::int64_t nccl_tests_count(std::int64_t bytes, DType dtype, int shards, bool sharded);
 
-/// How many calls get buffers of their own. As in nccl-tests, calls move through a buffer of the
-/// largest size, so that small ones do not stay in a cache.
-std::int64_t rotation(const SizeSweep& sweep, std::int64_t bytes, std::int64_t iterations);
-
 /// As nccl-tests' -a: whose time is reported.
 enum class Average { first_rank, mean, min, max };
 
@@ -33,13 +29,12 @@ struct BandwidthOptions {
   Average average = Average::mean;
 };
 
-struct BandwidthResult {
-  double time_s = 0;
-  std::optional<std::int64_t> wrong;
-};
-
-/// Times back-to-back calls, going round the `calls` calls that the Program holds.
-BandwidthResult measure_bandwidth(Executable& executable, std::int64_t calls,
-                                  const BandwidthOptions& options);
+/// Times back-to-back calls, and adds the case to the session. `with_conditions` also records the
+/// device's clocks under this load.
+results::BandwidthCase measure_bandwidth(Session& session, Rig& rig,
+                                         const collectives::Collective& collective,
+                                         const collectives::Message& message,
+                                         const SizeSweep& sweep, const BandwidthOptions& options,
+                                         bool with_conditions);
 
 }  // namespace overlap::profiler

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "support/clock.h"
-#include "traces/writer.h"
+#include "traces/chrome/writer.h"
 
 namespace overlap::profiler {
 

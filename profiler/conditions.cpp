@@ -25,57 +25,46 @@ Json recorded_settings() {
 
 }  // namespace
 
-Json conditions_under_load(Executable& executable, Repeats repeats) {
+results::Conditions conditions_under_load(Executable& executable, Repeats repeats) {
   Rig& rig = executable.rig();
   backends::Condition own;
   executable.run_untimed(repeats, [&] { own = rig.device.condition(); });
-  const Json mine{{"clock_mhz", or_null(own.clock_mhz)},
-                  {"memory_clock_mhz", or_null(own.memory_clock_mhz)},
-                  {"throttle_reasons", or_null(own.throttle_reasons)}};
-  Json all = Json::object();
-  for (const std::string& text : rig.job.gather(compact_json(mine))) {
-    const Json theirs = Json::parse(text);
-    for (const auto& [key, value] : theirs.items()) all[key].push_back(value);
+  results::Conditions mine{{own.clock_mhz}, {own.memory_clock_mhz}}, all;
+  mine.throttle_reasons.resize(1);
+  if (own.throttle_reasons) mine.throttle_reasons[0] = *own.throttle_reasons;
+  for (const std::string& text : rig.job.gather(compact_json(encode(mine)))) {
+    const auto theirs = read<results::Conditions>(Json::parse(text));
+    all.clock_mhz.push_back(theirs.clock_mhz[0]);
+    all.memory_clock_mhz.push_back(theirs.memory_clock_mhz[0]);
+    all.throttle_reasons.push_back(theirs.throttle_reasons[0]);
   }
   return all;
 }
 
-Json describe_environment(Job& job, const backends::Device& device,
-                          const std::string& mpi_version) {
+results::Environment describe_environment(Job& job, const backends::Device& device,
+                                          const std::string& mpi_version) {
   const backends::DeviceInfo& info = device.info();
-  Json versions = info.versions;
-  versions["mpi"] = mpi_version;
-  const Json settings = recorded_settings();
-  Json mine{{"rank", job.rank},
-            {"host", job.host},
-            {"pid", getpid()},
-            {"name", info.name},
-            {"index", info.index},
-            {"id", info.id},
-            {"pci", info.pci},
-            {"processors", info.processors},
-            {"memory_bytes", info.memory_bytes},
-            {"affinity", affinity()},
-            {"nearest_cpus", info.nearest_cpus}};
-  // A rank's own versions and settings are kept only where they are not rank 0's.
-  for (const auto& [key, own] : {std::pair{"versions", versions}, {"settings", settings}}) {
-    if (job.broadcast(compact_json(own), 0) != compact_json(own)) mine[key] = own;
-  }
-  Json devices = Json::array();
-  Json hosts = Json::array();
-  Json binding = Json::array();
+  results::Environment all{{}, info.backend, job.size};
+  all.versions = info.versions;
+  all.versions["mpi"] = mpi_version;
+  all.libraries = info.libraries;
+  all.settings = recorded_settings();
+  all.timings_meaningful = !info.shared;
+  results::RankDevice mine{job.rank,          job.host,         getpid(), info.name,
+                           info.index,        info.id,          info.pci, info.processors,
+                           info.memory_bytes, info.nearest_cpus};
+  const auto differs = [&](const Json& own) {
+    return job.broadcast(compact_json(own), 0) != compact_json(own);
+  };
+  if (differs(all.versions)) mine.versions = all.versions;
+  if (differs(all.settings)) mine.settings = all.settings;
   std::set<std::string> seen;
-  for (const std::string& text : job.gather(compact_json(mine))) {
-    devices.push_back(Json::parse(text));
-    if (seen.insert(text_at(devices.back(), "host")).second)
-      hosts.push_back(devices.back()["host"]);
-    binding.push_back(devices.back()["affinity"]);
-    devices.back().erase("affinity");
+  for (const std::string& text : job.gather(compact_json(encode(mine)))) {
+    all.devices.push_back(read<results::RankDevice>(Json::parse(text)));
+    if (seen.insert(all.devices.back().host).second) all.hosts.push_back(all.devices.back().host);
   }
-  return {
-      {"backend", info.backend},     {"ranks", job.size},    {"hosts", hosts},
-      {"devices", devices},          {"binding", binding},   {"versions", versions},
-      {"libraries", info.libraries}, {"settings", settings}, {"timings_meaningful", !info.shared}};
+  all.binding = job.gather(affinity());
+  return all;
 }
 
 }  // namespace overlap::profiler

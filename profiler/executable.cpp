@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include <set>
 #include "backends/reference.h"
 #include "profiler/fused_attention.h"
-#include "program/dependencies.h"
 #include "support/clock.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -29,11 +29,10 @@ void launch_or_fail(Job& job, F launch) {
 
 Executable::Executable(Rig& rig, Program program)
     : rig_(rig), program_(std::move(program)), plan_(plan_memory(program_)) {
-  const auto communicates = [](const Op& op) { return op.communication() != nullptr; };
   for (const Op& op : program_.ops) takes_whole(rig, op);  // its check needs the memory first
+  connect();
   const std::int64_t bytes = plan_.arena_bytes + kBufferAlignment;
-  if (std::any_of(program_.ops.begin(), program_.ops.end(), communicates))
-    arena_ = rig.communicator().allocate_registered(bytes);
+  if (communicators_[0] != nullptr) arena_ = communicators_[0]->allocate_registered(bytes);
 
   const Phase phase(rig, "allocating and preparing");
   agree(rig.job, [&] {
@@ -41,36 +40,79 @@ Executable::Executable(Rig& rig, Program program)
     for (const std::int64_t offset : plan_.offsets)
       addresses_.buffers.push_back(arena_.get() + offset);
     addresses_.wrong = reinterpret_cast<unsigned long long*>(arena_.get() + plan_.arena_bytes);
-    setup_ = prepare(program_.setup, StreamId::compute);
-    refresh_ = prepare(program_.refresh, StreamId::compute);
-    checks_ = prepare(program_.checks, StreamId::compute);
-    steps_ = prepare(program_.ops, std::nullopt);
-    const std::vector<int> waits = cross_stream_waits(program_);
-    for (std::size_t i = 0; i < steps_.size(); ++i) {
-      steps_[i].waits_for = waits[i];
-      if (waits[i] != kNoOp) steps_[waits[i]].done = rig.device.make_event();
-    }
-    for (auto& end : ends_) end = rig.device.make_event();
+    for (const NamedStream& stream : program_.streams)
+      streams_.push_back(&rig.stream(static_cast<int>(streams_.size()), stream.side));
+    setup_ = prepare(program_.setup, false);
+    refresh_ = prepare(program_.refresh, false);
+    checks_ = prepare(program_.checks, false);
+    steps_ = prepare(program_.ops, true);
+    find_order();
   });
   reset();
 }
 
-std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops,
-                                                  std::optional<StreamId> stream) {
+/// A rank connects a group that only others use, too, since connecting takes the whole job.
+void Executable::connect() {
+  std::vector<double> used(program_.groups.size() + 1);
+  std::set<int> talking;
+  for (const Op& op : program_.ops) {
+    if (op.communication() == nullptr) continue;
+    used[op.communication()->group] = 1;
+    talking.insert(op.stream);
+  }
+  used.back() = static_cast<double>(talking.size());
+  rig_.job.max(used);
+  concurrent_calls_ = used.back() > 1;
+  for (std::size_t i = 0; i < program_.groups.size(); ++i)
+    communicators_.push_back(used[i] > 0 ? &rig_.communicator(program_.groups[i]) : nullptr);
+}
+
+void Executable::find_order() {
+  const Order order(program_);
+  both_ = order.waits();
+  compute_alone_ = order.waits(true, false);
+  comm_alone_ = order.waits(false, true);
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    for (const Waits* waits : {&both_, &compute_alone_, &comm_alone_}) {
+      for (const int awaited : (*waits)[i]) {
+        if (!steps_[awaited].done) steps_[awaited].done = rig_.device.make_event();
+      }
+    }
+    const Step& step = steps_[i];
+    bool known = false;
+    for (End& end : ends_) {
+      if (end.stream != step.stream) continue;
+      end.mid_stream = end.side != step.side;
+      if (end.mid_stream) continue;
+      end.last = i;
+      known = true;
+    }
+    if (!known) ends_.push_back({step.side, step.stream, i, false, rig_.device.make_event()});
+  }
+}
+
+std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops, bool timed) {
   std::vector<Step> steps;
   for (const Op& op : ops) {
-    backends::Stream& target = rig_.stream(stream.value_or(op.stream));
-    Step step{.stream = op.stream, .name = op.module + " " + op.name()};
+    Step step{.side = op.side,
+              .stream = timed ? op.stream : kMainStream,
+              .name = op.module + " " + op.name()};
+    backends::Stream& target = *streams_[step.stream];
     std::vector<backends::Prepared> calls;
     if (takes_whole(rig_, op)) {
       calls.push_back(target.prepare_whole(*backends::attention_call(op, addresses_)));
       step.calls = 4;  // such a kernel comes with helpers
     } else {
-      for (const backends::Call& call : backends::lower(op, addresses_)) {
-        const auto* shared = std::get_if<backends::CommCall>(&call);
-        calls.push_back(shared ? rig_.communicator().prepare(*shared, target)
-                               : target.prepare(std::get<backends::LocalCall>(call)));
-        step.calls += shared ? rig_.communicator().weight(*shared) : 1;
+      for (backends::Call& call : backends::lower(op, addresses_)) {
+        if (auto* shared = std::get_if<backends::CommCall>(&call)) {
+          backends::Communicator& communicator = *communicators_[op.communication()->group];
+          shared->concurrent = concurrent_calls_;
+          calls.push_back(communicator.prepare(*shared, target));
+          step.calls += communicator.weight(*shared);
+        } else {
+          calls.push_back(target.prepare(std::get<backends::LocalCall>(call)));
+          ++step.calls;
+        }
       }
     }
     if (calls.size() == 1) {
@@ -86,58 +128,61 @@ std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops,
 }
 
 void Executable::capture_graphs() {
-  if (!rig_.stream(StreamId::compute).replays()) return;
-  if (std::any_of(steps_.begin(), steps_.end(),
-                  [](const Step& step) { return step.waits_for != kNoOp; }))
-    throw std::logic_error("graphs of streams that wait for each other");
+  if (!rig_.stream().replays()) return;
+  if (std::ranges::any_of(steps_, [](const Step& step) { return step.done != nullptr; }) ||
+      std::ranges::any_of(ends_, &End::mid_stream))
+    throw std::logic_error("graphs of streams that wait for each other, or that hold both sides");
   const Phase phase(rig_, "capturing graphs");
   launch_or_fail(rig_.job, [&] {
-    for (const Step& first : steps_) {
-      const auto of_stream = [&](const Step& step) { return step.stream == first.stream; };
-      if (std::any_of(graphs_.begin(), graphs_.end(), of_stream)) continue;
+    for (const End& end : ends_) {
       const backends::Prepared all = [&] {
         for (const Step& step : steps_) {
-          if (of_stream(step)) step.work();
+          if (step.stream == end.stream) step.work();
         }
       };
-      graphs_.push_back({rig_.stream(first.stream).capture(all), first.stream, "graph", 1});
+      graphs_.push_back({streams_[end.stream]->capture(all), end.side, end.stream, "graph", 1});
     }
   });
   run_untimed();
 }
 
 void Executable::reset() {
-  for (const Step& step : setup_) rig_.stream(StreamId::compute).launch(step.work, {});
+  for (const Step& step : setup_) rig_.stream().launch(step.work, {});
   rig_.synchronize();
 }
 
 void Executable::refresh() {
   if (refresh_.empty()) return;
-  for (const Step& step : refresh_) rig_.stream(StreamId::compute).launch(step.work, {});
+  for (const Step& step : refresh_) rig_.stream().launch(step.work, {});
   rig_.synchronize();
 }
 
 void Executable::issue(Repeats repeats, std::int64_t first_tag,
                        const std::function<void(const Step&)>& before) {
-  const StreamId first = steps_.empty() ? StreamId::compute : steps_.front().stream;
   for (std::int64_t pass = 0; pass < std::max(repeats.compute, repeats.comm); ++pass) {
+    const Waits& waits = pass >= repeats.comm      ? compute_alone_
+                         : pass >= repeats.compute ? comm_alone_
+                                                   : both_;
+    const auto mark = [&](const End& end) {
+      if (pass + 1 == repeats.of(end.side)) streams_[end.stream]->record(*end.event);
+    };
     for (std::size_t i = 0; i < iteration().size(); ++i) {
       const Step& step = iteration()[i];
-      if (pass >= repeats.of(step.stream)) continue;
+      if (pass >= repeats.of(step.side)) continue;
       before(step);
-      backends::Stream& stream = rig_.stream(step.stream);
-      if (step.waits_for != kNoOp && pass < repeats.of(steps_[step.waits_for].stream)) {
-        stream.wait(*steps_[step.waits_for].done);
-      }
+      backends::Stream& stream = *streams_[step.stream];
+      for (const int awaited : waits[i]) stream.wait(*steps_[awaited].done);
       stream.launch(step.work, {first_tag == 0 ? 0 : first_tag + static_cast<std::int64_t>(i),
                                 step.name.c_str()});
       if (step.done) stream.record(*step.done);
+      for (const End& end : ends_) {
+        if (end.mid_stream && end.last == i) mark(end);
+      }
     }
-    // A stream's end is marked at once, not after the other's repeats have been issued.
+    // A side's end is marked at once, not after the other's repeats have been issued.
     // Where all streams share one queue, the one that was issued first must be marked first.
-    for (const StreamId id :
-         {first, first == StreamId::comm ? StreamId::compute : StreamId::comm}) {
-      if (pass + 1 == repeats.of(id)) rig_.stream(id).record(*ends_[static_cast<int>(id)]);
+    for (const End& end : ends_) {
+      if (!end.mid_stream) mark(end);
     }
   }
 }
@@ -162,11 +207,11 @@ Timing Executable::run_timed(Repeats repeats, std::int64_t first_tag) {
     closed = false;
   };
   try {
-    const auto leader = std::find_if(steps_.begin(), steps_.end(),
-                                     [&](const Step& step) { return repeats.of(step.stream) > 0; });
-    const bool comm_leads = leader != steps_.end() && leader->stream == StreamId::comm;
-    gate.close(rig_.stream(comm_leads ? StreamId::comm : StreamId::compute),
-               rig_.stream(comm_leads ? StreamId::compute : StreamId::comm));
+    std::vector<backends::Stream*> held = streams_;
+    const auto leader =
+        std::ranges::find_if(ends_, [&](const End& end) { return repeats.of(end.side) > 0; });
+    if (leader != ends_.end()) std::swap(held[0], held[leader->stream]);
+    gate.close(held);
     std::int64_t queued = 0;
     issue(repeats, first_tag, [&](const Step& step) {
       queued += step.calls;
@@ -179,13 +224,16 @@ Timing Executable::run_timed(Repeats repeats, std::int64_t first_tag) {
     rig_.job.fail(as_error(exception));
   }
   rig_.synchronize();
-  if (repeats.compute > 0) timing.compute_s = ends_[0]->seconds_since(gate.start());
-  if (repeats.comm > 0) timing.comm_s = ends_[1]->seconds_since(gate.start());
+  for (const End& end : ends_) {
+    double& seconds = end.side == Side::compute ? timing.compute_s : timing.comm_s;
+    if (repeats.of(end.side) > 0)
+      seconds = std::max(seconds, end.event->seconds_since(gate.start()));
+  }
   return timing;
 }
 
 double Executable::run_back_to_back(std::int64_t count) {
-  backends::Stream& stream = rig_.stream(steps_.front().stream);
+  backends::Stream& stream = *streams_[steps_.front().stream];
   rig_.job.barrier();
   const std::int64_t start_ns = now_ns();
   launch_or_fail(rig_.job, [&] {
@@ -199,7 +247,7 @@ std::int64_t Executable::count_wrong(Repeats ran) {
   unsigned long long wrong = 0;
   rig_.device.transfer(addresses_.wrong, &wrong, sizeof wrong);
   for (const Step& step : checks_) {
-    if (ran.of(step.stream) > 0) rig_.stream(StreamId::compute).launch(step.work, {});
+    if (ran.of(step.side) > 0) rig_.stream().launch(step.work, {});
   }
   rig_.synchronize();
   rig_.device.transfer(&wrong, addresses_.wrong, sizeof wrong);

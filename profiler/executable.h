@@ -6,21 +6,22 @@
 #include "backends/lowering/lowering.h"
 #include "profiler/rig.h"
 #include "program/memory_plan.h"
+#include "program/order.h"
 
 namespace overlap::profiler {
 
-/// How many times each stream runs its ops. More than once needs streams that share no data.
+/// How many times each side runs its ops. More than once needs sides that share no data.
 struct Repeats {
   std::int64_t compute = 1;
   std::int64_t comm = 1;
-  std::int64_t of(StreamId id) const { return id == StreamId::compute ? compute : comm; }
+  std::int64_t of(Side side) const { return side == Side::compute ? compute : comm; }
 };
 
 inline constexpr Repeats kComputeAlone{1, 0};
 inline constexpr Repeats kCommAlone{0, 1};
 inline constexpr Repeats kBoth{1, 1};
 
-/// One rank's times, by the device's clock, from the common start to each stream's end.
+/// One rank's times, by the device's clock, from the common start to each side's end.
 struct Timing {
   double compute_s = 0;
   double comm_s = 0;
@@ -55,7 +56,7 @@ class Executable {
   /// The first `count` ops, going round as often as needed, by the host's clock. For one stream.
   double run_back_to_back(std::int64_t count);
 
-  /// Wrong elements on this rank, in the output of the streams that `ran`.
+  /// Wrong elements on this rank, in the output of the sides that `ran`.
   std::int64_t count_wrong(Repeats ran = kBoth);
 
   std::vector<double> read(const View& view);
@@ -64,14 +65,26 @@ class Executable {
  private:
   struct Step {
     backends::Prepared work;
-    StreamId stream = StreamId::compute;
+    Side side = Side::compute;
+    int stream = kMainStream;
     std::string name;
-    std::int64_t calls = 0;  // what it takes of the gate's capacity
-    int waits_for = -1;
-    std::unique_ptr<backends::Event> done;  // only where the other stream waits for it
+    std::int64_t calls = 0;                 // what it takes of the gate's capacity
+    std::unique_ptr<backends::Event> done;  // only where it is waited for
   };
 
-  std::vector<Step> prepare(const std::vector<Op>& ops, std::optional<StreamId> stream);
+  /// Where one side's work ends on one stream.
+  struct End {
+    Side side;
+    int stream;
+    std::size_t last;         // of the steps
+    bool mid_stream = false;  // the other side goes on there
+    std::unique_ptr<backends::Event> event;
+  };
+
+  void connect();
+  /// Untimed ops all run on the main stream.
+  std::vector<Step> prepare(const std::vector<Op>& ops, bool timed);
+  void find_order();
   const std::vector<Step>& iteration() const { return graphs_.empty() ? steps_ : graphs_; }
   void refresh();
   /// Calls `before` ahead of each step.
@@ -84,7 +97,11 @@ class Executable {
   backends::Memory arena_;
   backends::Addresses addresses_;
   std::vector<Step> setup_, refresh_, steps_, graphs_, checks_;
-  std::array<std::unique_ptr<backends::Event>, 2> ends_;
+  std::vector<backends::Stream*> streams_;
+  std::vector<backends::Communicator*> communicators_;  // by group; null where no rank uses it
+  bool concurrent_calls_ = false;
+  Waits both_, compute_alone_, comm_alone_;
+  std::vector<End> ends_;  // in the order of their first ops
 };
 
 /// Zero for a Program that multiplies nothing.

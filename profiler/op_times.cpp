@@ -19,7 +19,8 @@ class Excerpt {
 
   void add(Op op) {
     op.replace_views([&](const View& view) { return copy_of(view); });
-    op.stream = StreamId::compute;
+    op.side = Side::compute;
+    op.stream = kMainStream;
     builder_.program().ops.push_back(std::move(op));
   }
 

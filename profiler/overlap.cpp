@@ -1,9 +1,47 @@
 #include "profiler/overlap.h"
 
 #include "profiler/conditions.h"
+#include "profiler/settings.h"
+#include "profiler/tracing.h"
+#include "support/text.h"
 #include "support/units.h"
 
 namespace overlap::profiler {
+
+std::string OverlapCase::label() const {
+  return fmt::format("{}, {}", collective->name,
+                     format_bytes(message.count * size_of(message.dtype)));
+}
+
+Program OverlapCase::program(const Settings& settings) const {
+  return workloads::gemms_beside(
+      shape, *collective, message,
+      {settings.text("order") == "comm-first", std::max(settings.number("chunks"), 1)});
+}
+
+results::OverlapSubject OverlapCase::subject(const Settings& settings,
+                                             const backends::Device& device) const {
+  return {.collective = collective->name,
+          .dtype = name_of(shape.dtype),
+          .count = message.count,
+          .bytes = message.count * size_of(message.dtype),
+          .group_size = message.ranks,
+          .loopback = message.ranks == 1,
+          .seq_len = shape.seq_len,
+          .d_model = shape.d_model,
+          .layers = shape.layers,
+
+          .gemm_method = device.gemm_method(shape.dtype),
+          .settings = describe(settings, device.info().backend)};
+}
+
+collectives::Message message_for(const Group& group, DType dtype, std::int64_t count) {
+  return {.dtype = dtype,
+          .count = count,
+          .rank = group.rank,
+          .ranks = group.size,
+          .seed = static_cast<std::uint64_t>(group.index) << 32};
+}
 
 std::int64_t run_and_check(Executable& executable, Repeats repeats) {
   const Phase phase(executable.rig(), "checking the results");
@@ -12,33 +50,38 @@ std::int64_t run_and_check(Executable& executable, Repeats repeats) {
   return std::llround(sum_over_ranks(executable.rig().job, executable.count_wrong(repeats)));
 }
 
-std::optional<std::string> starvation_notice(std::optional<double> cpu_share) {
-  if (!cpu_share || *cpu_share >= 0.8) return std::nullopt;
-  return fmt::format(
-      "compute had its cores for only {} of its time alone. Something else is running, or ranks "
-      "share cores, so the overlap figures are not to be trusted.",
-      format_share(cpu_share));
+MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stopping& stopping) {
+  MeasuredRounds rounds = measure_rounds(
+      executable, stopping, [&](int done) { session.progress(plural(done, "round")); });
+  if (rounds.cpu_share && *rounds.cpu_share < 0.8) {
+    session.notice(fmt::format(
+        "compute had its cores for only {} of its time alone. Something else is running, or ranks "
+        "share cores, so the overlap figures are not to be trusted.",
+        format_share(rounds.cpu_share)));
+  }
+  return rounds;
 }
 
-OverlapResult measure_overlap(Executable& executable, const results::OverlapSubject& subject,
-                              const OverlapOptions& options, const OnRound& on_round) {
-  Rig& rig = executable.rig();
-  results::OverlapMeasurement measured;
+results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& item,
+                                 const OverlapOptions& options) {
+  Executable executable(rig, item.program(rig.settings));
+  results::OverlapMeasurement measured{.flops = executable.program().flops()};
+  if (item.message.ranks > 1) measured.bus_factor = item.collective->bus_factor(item.message.ranks);
   measured.wrong = run_and_check(executable, kCommAlone) + run_and_check(executable, kComputeAlone);
   executable.capture_graphs();
   {
     const Phase phase(rig, "warming up");
     for (int i = 0; i < options.warmup; ++i) executable.run_timed(kBoth);
   }
-  MeasuredRounds rounds = measure_rounds(executable, options.stopping, on_round);
-  const Json conditions = conditions_under_load(executable, kBoth);
+  MeasuredRounds rounds = watch_rounds(session, executable, options.stopping);
+  const results::Conditions conditions = conditions_under_load(executable, kBoth);
   const std::string& one_queue = rig.device.info().one_queue;
   measured.ends_apart = first_text(rig.job, one_queue).empty();
   if (measured.ends_apart) {
     const Phase phase(rig, "timing under load");
     const Timing alone{median(rounds.slowest.compute), median(rounds.slowest.comm)};
-    measured.comm_under_load_s = time_under_load(executable, StreamId::comm, alone);
-    measured.compute_under_load_s = time_under_load(executable, StreamId::compute, alone);
+    measured.comm_under_load_s = time_under_load(executable, Side::comm, alone);
+    measured.compute_under_load_s = time_under_load(executable, Side::compute, alone);
   }
   {
     // What all those iterations left, then a fresh run in which the gate makes the streams meet.
@@ -49,41 +92,43 @@ OverlapResult measure_overlap(Executable& executable, const results::OverlapSubj
     measured.wrong += std::llround(sum_over_ranks(rig.job, left + executable.count_wrong()));
   }
 
-  OverlapResult result{.wrong = measured.wrong};
-  if (const auto notice = starvation_notice(rounds.cpu_share)) result.notices.push_back(*notice);
+  session.note_wrong(measured.wrong);
   if (!measured.ends_apart) {
-    result.notices.push_back(
+    session.notice(
         one_queue +
         " puts all streams in one queue, where one's end cannot be timed apart from the other's. "
         "The figures that need that are left out.");
   }
-  Json traced{{"timeline_overlap", nullptr}, {"tracing_overhead", nullptr}};
+  results::Traced traced;
+  std::optional<Overhead> overhead;
+  std::vector<std::string> traces;
   if (options.active > 0) {
-    if (rig.stream(StreamId::compute).replays()) {
-      result.notices.emplace_back(
+    if (rig.stream().replays()) {
+      session.notice(
           "the times are those of graphs. The trace is of the same ops launched one by one, so "
           "that its slices can be told apart.");
     }
     executable.drop_graphs();
-    result.trace = record_trace(executable, options.active);
-    if (!result.trace->caveat.empty()) result.notices.push_back(result.trace->caveat + ".");
-    std::vector<std::optional<double>> overlaps;
-    traced = trace_figures(rig.job, *result.trace, overlaps);
-    for (std::size_t rank = 0; rank < overlaps.size(); ++rank)
-      rounds.ranks[rank].timeline_overlap = overlaps[rank];
-    const Overhead overhead = measure_tracing_overhead(
-        executable, options.stopping.rounds ? 0 : options.stopping.seconds / 4);
-    traced["tracing_overhead"] = overhead.share;
-    traced["tracing_overhead_interval"] = {overhead.interval.low, overhead.interval.high};
+    const Trace trace = record_trace(executable, options.active);
+    if (!trace.caveat.empty()) session.notice(trace.caveat + ".");
+    traced = trace_figures(rig.job, trace, rounds.ranks);
+    overhead = measure_tracing_overhead(executable,
+                                        options.stopping.rounds ? 0 : options.stopping.seconds / 4);
+    traces = session.write_traces(trace.timeline, item.collective->name);
   }
-  if (rig.job.rank != 0) return result;
+  if (rig.job.rank != 0) return {};
   measured.slowest = std::move(rounds.slowest);
   measured.ranks = std::move(rounds.ranks);
-  result.figures = results::overlap_case(subject, measured);
-  result.figures.update(traced);
-  result.figures["peak_bytes"] = reserved_bytes(executable.program(), rig.device.info());
-  result.figures["cpu_share"] = or_null(rounds.cpu_share);
-  result.figures["conditions"] = conditions;
+  results::RunCase result = results::run_case(item.subject(rig.settings, rig.device), measured);
+  static_cast<results::Traced&>(result) = traced;
+  if (overhead) {
+    result.tracing_overhead = overhead->share;
+    result.tracing_overhead_interval = overhead->interval;
+  }
+  result.peak_bytes = reserved_bytes(executable.program(), rig.device.info());
+  result.cpu_share = rounds.cpu_share;
+  result.conditions = conditions;
+  result.traces = std::move(traces);
   return result;
 }
 

@@ -1,9 +1,24 @@
 #pragma once
 
 #include "profiler/rounds.h"
-#include "profiler/tracing.h"
+#include "profiler/session.h"
+#include "workloads/gemm_stack.h"
 
 namespace overlap::profiler {
+
+/// One collective and size beside the GEMM stack.
+struct OverlapCase {
+  workloads::GemmShape shape;
+  const collectives::Collective* collective = nullptr;
+  collectives::Message message;
+
+  std::string label() const;
+  Program program(const Settings& settings) const;
+  results::OverlapSubject subject(const Settings& settings, const backends::Device& device) const;
+};
+
+/// The first message of a launch in this group.
+collectives::Message message_for(const Group& group, DType dtype, std::int64_t count);
 
 struct OverlapOptions {
   int warmup = 3;
@@ -11,22 +26,15 @@ struct OverlapOptions {
   Stopping stopping;
 };
 
-struct OverlapResult {
-  Json figures;  ///< the case, on rank 0
-  std::int64_t wrong = 0;
-  std::optional<Trace> trace;
-  std::vector<std::string> notices;
-};
-
-/// The whole method for one Program of two independent streams: checks, rounds, rates under load,
-/// and last the trace.
-OverlapResult measure_overlap(Executable& executable, const results::OverlapSubject& subject,
-                              const OverlapOptions& options, const OnRound& on_round);
+/// The whole method: checks, rounds, rates under load, and last the trace, which it writes. The
+/// figures are on rank 0.
+results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& item,
+                                 const OverlapOptions& options);
 
 /// Runs from fresh buffers, and counts the wrong elements over all ranks.
 std::int64_t run_and_check(Executable& executable, Repeats repeats);
 
-/// A warning where compute alone did not have its cores to itself.
-std::optional<std::string> starvation_notice(std::optional<double> cpu_share);
+/// `measure_rounds`, with progress, and a warning where compute did not have its cores to itself.
+MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stopping& stopping);
 
 }  // namespace overlap::profiler

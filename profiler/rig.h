@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <list>
 
 #include "backends/device.h"
@@ -25,17 +24,18 @@ struct FusedVerdict {
   bool wrong = false;   ///< they ran, and gave other results
 };
 
-/// The streams, gate and communicator on which Programs run under one set of Settings.
+/// The streams, gate and communicators on which Programs run under one set of Settings.
 class Rig {
  public:
   /// With `alone`, only one stream ever has work, and nothing is gated.
   Rig(Job& ranks, backends::Device& own, const Group& members, const Settings& chosen = {},
       bool alone = false, Communicators* kept = nullptr);
 
-  backends::Stream& stream(StreamId id) { return *streams_[static_cast<int>(id)]; }
+  /// The one that a Program's stream of this number runs on. It is made on the first call.
+  backends::Stream& stream(int index = kMainStream, Side side = Side::compute);
   backends::Gate& gate() { return *gate_; }
-  /// Connects the ranks on the first call, which all must make together.
-  backends::Communicator& communicator();
+  /// Connects the ranks on the first call. All make every call together, each with its own group.
+  backends::Communicator& communicator(const ProcessGroup& members = {});
   void synchronize();
 
   Job& job;
@@ -48,8 +48,9 @@ class Rig {
   bool alone_;
   Communicators* kept_;
   std::unique_ptr<backends::Gate> gate_;
-  std::array<std::unique_ptr<backends::Stream>, 2> streams_;
-  std::shared_ptr<backends::Communicator> communicator_;
+  std::map<std::pair<int, Side>, std::unique_ptr<backends::Stream>> streams_;
+  /// By each rank's group and place in it, which all ranks know alike. Empty for `group`.
+  std::map<std::vector<double>, std::shared_ptr<backends::Communicator>> communicators_;
 };
 
 /// Names what the job is doing, to the watchdog and to outside profilers, while it lives.

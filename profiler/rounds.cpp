@@ -108,11 +108,10 @@ MeasuredRounds measure_rounds(Executable& executable, const Stopping& stopping,
   return measured;
 }
 
-std::optional<double> time_under_load(Executable& executable, StreamId measured,
-                                      const Timing& alone) {
+std::optional<double> time_under_load(Executable& executable, Side measured, const Timing& alone) {
   constexpr double most_repeats = 100'000;
   Job& job = executable.rig().job;
-  const bool of_comm = measured == StreamId::comm;
+  const bool of_comm = measured == Side::comm;
   const auto own = [&](const Timing& t) { return of_comm ? t.comm_s : t.compute_s; };
   const auto load = [&](const Timing& t) { return of_comm ? t.compute_s : t.comm_s; };
   double repeats = std::ceil(1.5 * own(alone) / load(alone));

@@ -36,7 +36,6 @@ Timing slowest_rank(Job& job, const Timing& own);
 
 /// The time of `measured` while the other stream is kept busy throughout. Empty where that could
 /// not be done in reasonable time. `alone` holds each stream's time by itself.
-std::optional<double> time_under_load(Executable& executable, StreamId measured,
-                                      const Timing& alone);
+std::optional<double> time_under_load(Executable& executable, Side measured, const Timing& alone);
 
 }  // namespace overlap::profiler

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "planner/checkpoint_planner.h"
 #include "profiler/conditions.h"
 #include "profiler/fused_attention.h"
-#include "results/step_case.h"
+#include "profiler/tracing.h"
 #include "support/text.h"
+#include "support/units.h"
+#include "workloads/models/parameters.h"
+#include "workloads/optimizer.h"
 
 namespace overlap::profiler {
 namespace {
@@ -18,18 +22,62 @@ double mean_loss(Executable& executable) {
 
 /// Each collective with the most that any rank spent in it. One rank may leave it long before
 /// another, and the step waits for the last.
-Json slowest_calls(Job& job, const Program& step, const results::OpSpans& spans) {
-  Json calls = results::collective_calls(step, spans);
-  for (const char* key : {"time_s", "exposed_s"}) {
-    std::vector<double> seconds;
-    for (const Json& call : calls) seconds.push_back(call[key]);
+std::vector<results::CallTime> slowest_calls(Job& job, const Program& step,
+                                             const results::OpSpans& spans) {
+  std::vector<results::CallTime> calls = results::collective_calls(step, spans);
+  for (const auto member : {&results::CallTime::time_s, &results::CallTime::exposed_s}) {
+    if (spans.empty() || calls.empty()) break;
+    std::vector<double> seconds(calls.size());
+    std::ranges::transform(calls, seconds.begin(), member);
     job.max(seconds);
-    for (std::size_t i = 0; i < seconds.size(); ++i) calls[i][key] = seconds[i];
+    for (std::size_t i = 0; i < seconds.size(); ++i) calls[i].*member = seconds[i];
   }
   return calls;
 }
 
 }  // namespace
+
+results::Trained describe(const workloads::Training& training) {
+  workloads::Model model = training.model;
+  model.positions = std::max(model.positions, training.seq_len);
+  return {.model = model.name,
+          .family = model.family == workloads::Family::gpt2 ? "gpt2" : "llama",
+          .layers = model.layers,
+          .d_model = model.d_model,
+          .heads = model.heads,
+          .vocab = model.vocab,
+          .parameters = count_parameters(model),
+          .dtype = name_of(training.dtype),
+          .seq_len = training.seq_len,
+          .batch_size = training.batch,
+          .accumulate = training.accumulate,
+          .dropout = training.dropout,
+          .optimizer = workloads::optimizer_names()[static_cast<int>(training.hyper.optimizer)],
+          .parallel = workloads::parallel_names()[static_cast<int>(training.parallel)],
+          .world_size = training.ranks,
+          .bucket_bytes = training.parallel == workloads::Parallel::ddp
+                              ? Bytes(training.bucket_bytes)
+                              : Bytes(),
+          .budget_bytes = training.budget_bytes};
+}
+
+std::string label_of(const workloads::Training& training) {
+  const bool buckets = training.parallel == workloads::Parallel::ddp;
+  return printable(training.model.name) +
+         (buckets ? ", buckets of " + format_bytes(training.bucket_bytes) : "");
+}
+
+std::vector<results::Stretch> plan_of(const workloads::Training& training) {
+  return planner::describe_plan(training.schedule,
+                                [&](int stage) { return training.stage_name(stage); });
+}
+
+void require_room(Session& session, const workloads::Training& training) {
+  require_memory(session.job, *session.device,
+                 reserved_bytes(workloads::training_step(training), session.device->info()),
+                 "Lower --batch-size or --seq-len, or try --budget or --parallel fsdp. "
+                 "`overlap estimate` needs no memory.");
+}
 
 std::vector<double> train(Executable& executable, int steps) {
   std::vector<double> losses(steps);
@@ -40,73 +88,73 @@ std::vector<double> train(Executable& executable, int steps) {
   return losses;
 }
 
-StepResult measure_step(Rig& rig, Program program, std::int64_t tokens, const StepOptions& options,
-                        const std::function<void(const std::string&)>& on_progress) {
+results::StepCase measure_step(Session& session, Rig& rig, const workloads::Training& training,
+                               const StepOptions& options) {
   Job& job = rig.job;
   const std::int64_t used_before = rig.device.used_bytes();
-  Executable executable(rig, std::move(program));
+  Executable executable(rig, workloads::training_step(training));
   const Program& step = executable.program();
   const Phase phase(rig, "training");
   std::vector<double> losses = train(executable, options.warmup);
   std::vector<double> times;
   for (int i = 0; i < options.steps; ++i) {
-    on_progress(fmt::format("step {} of {}", i + 1, options.steps));
+    session.progress(fmt::format("step {} of {}", i + 1, options.steps));
     times.push_back(slowest_rank(job, executable.run_timed(kBoth)).both_s());
     losses.push_back(mean_loss(executable));
   }
   const std::int64_t used = rig.device.used_bytes();
-  const Json conditions = conditions_under_load(executable, kBoth);
+  const results::Conditions conditions = conditions_under_load(executable, kBoth);
+  if (!std::ranges::all_of(losses, [](double loss) { return std::isfinite(loss); })) {
+    session.fail_at_end(
+        "the loss is not finite, so the times are not those of a real step. Lower --lr, or use "
+        "another --dtype.");
+  }
 
-  StepResult result{.finite = std::all_of(losses.begin(), losses.end(),
-                                          [](double loss) { return std::isfinite(loss); })};
-  Json three_way = Json::object();
-  const bool communicates = std::any_of(step.ops.begin(), step.ops.end(),
-                                        [](const Op& op) { return op.communication(); });
-  std::vector<results::RankRounds> ranks;
+  const bool communicates = std::ranges::any_of(step.ops, &Op::communication);
+  MeasuredRounds rounds;
   if (communicates && options.three_way) {
     // Either side alone works on stale data, so this comes after the losses have been read.
     Stopping stopping = options.stopping;
     stopping.least = std::max(stopping.least, options.steps);
-    MeasuredRounds rounds =
-        measure_rounds(executable, stopping, [&](int done) { on_progress(plural(done, "round")); });
-    if (const auto notice = starvation_notice(rounds.cpu_share)) result.notices.push_back(*notice);
-    // A step's streams wait for each other.
-    three_way = results::overlap_figures(rounds.slowest, /*ends_apart=*/false);
+    rounds = watch_rounds(session, executable, stopping);
     times = rounds.slowest.both;
-    ranks = std::move(rounds.ranks);
   }
+  results::Traced traced;
+  results::OpSpans spans;
+  std::vector<std::string> traces;
   if (options.active > 0) {
-    on_progress("tracing");
-    result.trace = record_trace(executable, options.active);
-    if (!result.trace->caveat.empty()) result.notices.push_back(result.trace->caveat + ".");
-    std::vector<std::optional<double>> overlaps;
-    three_way.update(trace_figures(job, *result.trace, overlaps));
-    for (std::size_t rank = 0; rank < ranks.size(); ++rank)
-      ranks[rank].timeline_overlap = overlaps[rank];
+    session.progress("tracing");
+    Trace trace = record_trace(executable, options.active);
+    if (!trace.caveat.empty()) session.notice(trace.caveat + ".");
+    traced = trace_figures(job, trace, rounds.ranks);
+    if (trace.complete) spans = std::move(trace.op_spans);
+    traces = session.write_traces(trace.timeline, "step");
   }
-  const bool timed = result.trace && result.trace->complete;
-  if (timed && communicates)
-    three_way["buckets"] = slowest_calls(job, step, result.trace->op_spans);
-  if (job.rank != 0) return result;
+  const auto calls = slowest_calls(job, step, spans);
+  if (job.rank != 0) return {};
 
-  Json& figures = result.figures = results::step_figures(
-      step, timed ? result.trace->op_spans : results::OpSpans{}, median(times), tokens, job.size);
-  figures["step_interval"] = nullptr;
-  if (std::ssize(times) >= kFewestRoundsForInterval) {
-    const Interval interval = bootstrap_medians({times}, [](auto medians) { return medians[0]; });
-    figures["step_interval"] = {interval.low, interval.high};
-  }
-  figures["step_samples_s"] = times;
-  figures["losses"] = losses;
-  figures.update(results::memory_figures(step, workspace_bytes(step, rig.device.info())));
-  figures["memory"]["device_bytes"] = used;
-  figures["memory"]["device_growth_bytes"] = used - used_before;
-  figures["conditions"] = conditions;
-  const bool fused = std::any_of(step.ops.begin(), step.ops.end(),
-                                 [&](const Op& op) { return takes_whole(rig, op); });
-  figures["attention_method"] = fused ? rig.device.info().fused_attention : "GEMMs and a softmax";
-  figures.update(three_way);
-  if (!ranks.empty()) figures.update(results::rank_figures(ranks));
+  results::StepCase result = results::step_case(describe(training), step, spans, median(times),
+                                                workspace_bytes(step, rig.device.info()));
+  if (std::ssize(times) >= kFewestRoundsForInterval)
+    result.step_interval = bootstrap_medians({times}, [](auto medians) { return medians[0]; });
+  result.step_samples_s = {times.begin(), times.end()};
+  result.losses = {losses.begin(), losses.end()};
+  result.memory.device_bytes = used;
+  result.memory.device_growth_bytes = used - used_before;
+  result.conditions = conditions;
+  const bool fused =
+      std::ranges::any_of(step.ops, [&](const Op& op) { return takes_whole(rig, op); });
+  result.attention_method = fused ? rig.device.info().fused_attention : "GEMMs and a softmax";
+  result.gemm_method = rig.device.gemm_method(training.dtype);
+  result.buckets = calls;
+  result.plan = plan_of(training);
+  result.traces = std::move(traces);
+  static_cast<results::Traced&>(result) = traced;
+  if (rounds.ranks.empty()) return result;
+  // A step's streams wait for each other.
+  static_cast<results::ThreeWay&>(result) =
+      results::three_way(rounds.slowest, /*ends_apart=*/false);
+  static_cast<results::ByRank&>(result) = results::by_rank(rounds.ranks);
   return result;
 }
 

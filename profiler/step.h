@@ -1,6 +1,8 @@
 #pragma once
 
 #include "profiler/overlap.h"
+#include "results/step_case.h"
+#include "workloads/training_step.h"
 
 namespace overlap::profiler {
 
@@ -12,16 +14,16 @@ struct StepOptions {
   Stopping stopping;
 };
 
-struct StepResult {
-  Json figures;  ///< on rank 0
-  std::optional<Trace> trace;
-  std::vector<std::string> notices;
-  bool finite = true;
-};
+results::Trained describe(const workloads::Training& training);
+std::string label_of(const workloads::Training& training);
+std::vector<results::Stretch> plan_of(const workloads::Training& training);
 
-/// Trains on a Program's fixed batch and times it. `tokens` are one rank's, in one step.
-StepResult measure_step(Rig& rig, Program program, std::int64_t tokens, const StepOptions& options,
-                        const std::function<void(const std::string&)>& on_progress);
+/// Refuses a step that would not fit, with what it needs.
+void require_room(Session& session, const workloads::Training& training);
+
+/// Trains on a fixed batch, times it, and writes its traces. The figures are on rank 0.
+results::StepCase measure_step(Session& session, Rig& rig, const workloads::Training& training,
+                               const StepOptions& options);
 
 /// The "loss" of each of the next `steps` iterations, as a mean over the ranks.
 std::vector<double> train(Executable& executable, int steps);

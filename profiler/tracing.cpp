@@ -5,7 +5,7 @@
 #include "profiler/clock_alignment.h"
 #include "profiler/rounds.h"
 #include "support/text.h"
-#include "traces/overlap.h"
+#include "traces/analysis/overlap.h"
 #include "traces/program_timeline.h"
 
 namespace overlap::profiler {
@@ -49,7 +49,7 @@ Trace record_trace(Executable& executable, int iterations, Repeats repeats) {
   timeline.device_name = device.name;
   timeline.device_index = device.index;
   timeline.base_time_ns = clock.base_time_ns;
-  traces::add_slices(timeline, std::move(slices),
+  traces::add_slices(timeline, executable.program(), std::move(slices),
                      {device.comm_library, rig.group.size, rig.group.index});
   return trace;
 }
@@ -74,19 +74,19 @@ Overhead measure_tracing_overhead(Executable& executable, double seconds) {
   return {excess(std::array{median(times[0]), median(times[1])}), bootstrap_medians(times, excess)};
 }
 
-Json trace_figures(Job& job, const Trace& trace, std::vector<std::optional<double>>& overlaps) {
+results::Traced trace_figures(Job& job, const Trace& trace,
+                              std::vector<results::RankRounds>& ranks) {
   std::vector<double> own;
   const auto share = traces::overlap_times(trace.timeline).share();
   if (share && trace.complete) own.push_back(*share);
   std::vector<double> known;
-  for (const std::vector<double>& values : gather_values(job, own)) {
-    overlaps.push_back(values.empty() ? std::nullopt : std::optional(values[0]));
-    known.insert(known.end(), values.begin(), values.end());
+  const std::vector<std::vector<double>> all = gather_values(job, own);
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    if (all[rank].empty()) continue;
+    known.push_back(all[rank][0]);
+    if (!ranks.empty()) ranks[rank].timeline_overlap = known.back();
   }
-  return {{"timeline_overlap", known.empty() ? Json() : Json(mean(known))},
-          {"trace_source", trace.source},
-          {"trace_complete", trace.complete},
-          {"clock_error_s", trace.clock_error_s}};
+  return {known.empty() ? NAN : mean(known), trace.source, trace.complete, trace.clock_error_s};
 }
 
 }  // namespace overlap::profiler

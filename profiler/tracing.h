@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "profiler/executable.h"
-#include "support/json.h"
+#include "results/overlap_case.h"
 #include "support/statistics.h"
 #include "traces/timeline.h"
 
@@ -32,7 +32,8 @@ struct Overhead {
 
 Overhead measure_tracing_overhead(Executable& executable, double seconds);
 
-/// A case's keys about its trace. `overlaps` gets each rank's timeline overlap, on rank 0.
-Json trace_figures(Job& job, const Trace& trace, std::vector<std::optional<double>>& overlaps);
+/// On rank 0, where each of `ranks` also gets its own timeline overlap.
+results::Traced trace_figures(Job& job, const Trace& trace,
+                              std::vector<results::RankRounds>& ranks);
 
 }  // namespace overlap::profiler

@@ -65,19 +65,26 @@ enum class Primitive : std::uint8_t {
   reduce,
   gather,
   scatter,
-  sendrecv,  ///< to the next rank, from the previous one
+  sendrecv,
 };
 
 std::string name_of(Primitive primitive);
 
-/// Both views are given on every rank, even where only the root uses one. It runs in place where
-/// they overlap, by NCCL's rules.
+/// Round the group's ring: sends go to the next rank, and come from the previous one.
+inline constexpr int kNeighbour = -1;
+
+/// Both views are given on every rank, even where only the root uses one; but a sendrecv without
+/// `to` only sends, and one without `from` only receives. It runs in place where they overlap, by
+/// NCCL's rules. Ranks count within the group.
 struct Communicate {
   static constexpr const char* kName = "communicate";
   Primitive primitive = Primitive::all_reduce;
   View from, to;
   ReduceOp reduction = ReduceOp::sum;
   int root = 0;
+  int group = 0;  ///< of the Program's
+  int send_to = kNeighbour, receive_from = kNeighbour;
+  DType dtype() const { return from ? from.dtype : to.dtype; }
   std::vector<Access> accesses() const { return {reads(from), writes(to)}; }
   /// The size by nccl-tests' convention.
   std::int64_t bytes() const { return from.count > to.count ? from.bytes() : to.bytes(); }

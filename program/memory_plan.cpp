@@ -4,6 +4,8 @@
 #include <map>
 #include <numeric>
 
+#include <deque>
+#include "program/order.h"
 #include "support/error.h"
 #include "support/units.h"
 
@@ -19,6 +21,29 @@ struct Lifetime {
   std::int64_t offset = 0;
 };
 
+/// For each op, the stretch of the main stream's ops that it may run beside. Two ops whose
+/// stretches do not meet never run at once, on whichever streams they are.
+std::vector<std::pair<int, int>> stretches(const Program& program) {
+  const int count = static_cast<int>(program.ops.size());
+  std::vector<std::pair<int, int>> all(count);
+  std::vector<std::deque<int>> unawaited(program.streams.size());
+  const Order order(program);
+  for (int index = 0; index < count; ++index) {
+    if (const int stream = program.ops[index].stream; stream != kMainStream) {
+      all[index] = {std::max(order.ended_before(index, kMainStream), 0), count - 1};
+      unawaited[stream].push_back(index);
+      continue;
+    }
+    all[index] = {index, index};
+    for (int stream = 0; stream < std::ssize(unawaited); ++stream) {
+      auto& open = unawaited[stream];
+      for (; !open.empty() && open.front() <= order.ended_before(index, stream); open.pop_front())
+        all[open.front()].second = index - 1;
+    }
+  }
+  return all;
+}
+
 std::vector<Lifetime> lifetimes(const Program& program) {
   std::vector<Lifetime> all(program.buffers.size());
   for (int i = 0; i < std::ssize(all); ++i) {
@@ -26,12 +51,16 @@ std::vector<Lifetime> lifetimes(const Program& program) {
               .bytes = round_up(program.buffers[i].bytes(), kBufferAlignment),
               .pinned = program.buffers[i].role != Role::activation};
   }
+  std::vector<std::pair<int, int>> beside;  // made only where it is needed
   for (int index = 0; index < std::ssize(program.ops); ++index) {
+    const bool aside = program.ops[index].stream != kMainStream;
     for (const Access& access : program.ops[index].accesses()) {
       Lifetime& life = all[access.view.buffer];
-      if (life.first < 0) life.first = index;
-      life.last = index;
-      life.pinned |= program.ops[index].stream == StreamId::comm;
+      if (life.pinned) continue;
+      if (aside && beside.empty()) beside = stretches(program);
+      const auto [first, last] = aside ? beside[index] : std::pair(index, index);
+      life.first = life.first < 0 ? first : std::min(life.first, first);
+      life.last = std::max(life.last, last);
     }
   }
   return all;

@@ -19,8 +19,8 @@ struct MemoryPlan {
 };
 
 /// An activation lives from the first op that touches it to the last, and its place is reused.
-/// One that the communication stream touches keeps its place: reuse would make a stream wait for
-/// the other without a true dependency.
+/// One that another stream touches lives until the main stream has waited for that op anyway: reuse
+/// never adds a wait.
 MemoryPlan plan_memory(const Program& program);
 
 }  // namespace overlap

@@ -98,6 +98,16 @@ View Program::view(const std::string& name) const {
   throw std::logic_error("the program has no buffer called " + name);
 }
 
+int ProgramBuilder::add_stream(NamedStream named) {
+  program_.streams.push_back(std::move(named));
+  return static_cast<int>(program_.streams.size()) - 1;
+}
+
+int ProgramBuilder::add_group(ProcessGroup group) {
+  program_.groups.push_back(std::move(group));
+  return static_cast<int>(program_.groups.size()) - 1;
+}
+
 View ProgramBuilder::buffer(std::string name, DType dtype, std::int64_t count, Role role) {
   if (count > kMaxSize / size_of(dtype)) {
     throw bad_input("the tensor '{}' is too large. The limit is 2^50 bytes.", name);
@@ -107,7 +117,12 @@ View ProgramBuilder::buffer(std::string name, DType dtype, std::int64_t count, R
 }
 
 Op ProgramBuilder::placed(Work work) const {
-  Op op{std::move(work), stream, pass, module, stage};
+  Op op{std::move(work), side, pass, module, stage};
+  op.stream = stream.value_or(op.stream);
+  const op::Communicate* call = op.communication();
+  if (op.stream >= std::ssize(program_.streams) ||
+      (call && call->group >= std::ssize(program_.groups)))
+    throw std::logic_error(op.name() + " names a stream or a group that there is not");
   for (const Access& access : op.accesses()) {
     const View& view = access.view;
     const Buffer& whole = program_.buffers.at(view.buffer);

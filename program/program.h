@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include <optional>
 #include "program/basic_ops.h"
 #include "program/model_ops.h"
 #include "program/optimizer_ops.h"
@@ -18,16 +19,32 @@ using Work =
                  op::DropAndAdd, op::RotaryTable, op::Rotary, op::Attention, op::AttentionBackward,
                  op::CrossEntropy, op::Total, op::Tick, op::Update, op::Pointwise>;
 
-enum class StreamId : std::uint8_t { compute, comm };
+/// What an op counts as, on whichever stream it runs. Each side is also timed alone.
+enum class Side : std::uint8_t { compute, comm };
+
+/// Every Program's first two streams.
+inline constexpr int kMainStream = 0, kCommStream = 1;
+
+struct NamedStream {
+  std::string name;
+  Side side = Side::compute;  ///< what it mostly runs, which decides its threads and its priority
+};
+
+/// The ranks of the job that take part in a call with this one.
+struct ProcessGroup {
+  std::string name;
+  std::vector<int> ranks;  ///< empty for the group that the launch itself is given
+};
 
 enum class Pass : std::uint8_t { forward, backward, recompute, optimizer };
 
 struct Op {
   Work work;
-  StreamId stream = StreamId::compute;
+  Side side = Side::compute;
   Pass pass = Pass::forward;
   std::string module;  ///< a dotted path, as in PyTorch
   int stage = -1;      ///< its place in a model's chain of stages, if it has one
+  int stream = side == Side::compute ? kMainStream : kCommStream;
 
   std::string name() const;
   /// Without the views that are not set.
@@ -56,6 +73,10 @@ struct Buffer {
 
 /// One rank's work, as plain data. Ops are in issue order.
 struct Program {
+  int rank = 0;  ///< in the job; it matters only where ranks' Programs differ
+  std::vector<NamedStream> streams{{"compute"}, {"communication", Side::comm}};
+  /// Ranks' Programs may differ, but all list the same kinds of group, in the same order.
+  std::vector<ProcessGroup> groups{{"all"}};
   std::vector<Buffer> buffers;
   std::vector<Op> setup;    ///< gives the buffers their first values; never timed
   std::vector<Op> refresh;  ///< makes an iteration's inputs; never timed
@@ -70,11 +91,14 @@ struct Program {
 class ProgramBuilder {
  public:
   // Where the next ops go.
-  StreamId stream = StreamId::compute;
+  Side side = Side::compute;
+  std::optional<int> stream;  ///< where not set, the side's own
   Pass pass = Pass::forward;
   std::string module;
   int stage = -1;
 
+  int add_stream(NamedStream named);
+  int add_group(ProcessGroup group);
   View buffer(std::string name, DType dtype, std::int64_t count, Role role = Role::data);
   void add(Work work) { program_.ops.push_back(placed(std::move(work))); }
   /// A later call wins where views overlap.

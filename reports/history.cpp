@@ -2,18 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <map>
 #include <numeric>
-#include <set>
 
-#include "reports/generic_view.h"
-#include "reports/hosts.h"
-#include "reports/outline.h"
-#include "reports/ticks.h"
+#include "reports/formats/ticks.h"
+#include "results/bandwidth_case.h"
 #include "results/document.h"
+#include "results/health.h"
+#include "results/verdicts.h"
 #include "support/encoding.h"
 #include "support/input_files.h"
+#include "support/outline.h"
 #include "support/statistics.h"
 #include "support/text.h"
 
@@ -21,7 +20,7 @@ namespace overlap::reports {
 namespace {
 
 using results::CaseHistory;
-using results::start_of;
+using results::Launch;
 
 constexpr std::size_t kMostTrends = 8;
 
@@ -38,18 +37,13 @@ std::vector<std::size_t> shown_cases(const std::vector<CaseHistory>& histories) 
   std::iota(shown.begin(), shown.end(), 0);
   if (shown.size() <= kMostPooledCases || histories[0].rule->rate.empty()) return shown;
   std::map<std::string, std::vector<std::size_t>> sweeps;
-  for (const std::size_t i : std::exchange(shown, {})) {
-    Json sweep = histories[i].identity();
-    sweep.erase("bytes");
-    sweeps[compact_json(sweep)].push_back(i);
-  }
+  for (const std::size_t i : std::exchange(shown, {}))
+    sweeps[results::sweep_of(histories[i].identity())].push_back(i);
   for (const auto& sweep : sweeps) {
     const std::vector<std::size_t>& members = sweep.second;
     const auto place = [&](std::size_t i) {
-      const CaseHistory& history = histories[members[i]];
-      const Json& result = *median_entry(history).result;
-      return std::pair(std::log1p(std::abs(number_at(result, "bytes").value_or(0))),
-                       number_at(result, history.rule->rate).value_or(0));
+      const auto result = read<results::BandwidthCase>(*median_entry(histories[members[i]]).result);
+      return std::pair(std::log1p(std::abs(result.bytes.or_else(0))), result.busbw_GBps.or_else(0));
     };
     for (const std::size_t i : outline(members.size(), kMostPooledCases / sweeps.size(), place))
       shown.push_back(members[i]);
@@ -58,36 +52,13 @@ std::vector<std::size_t> shown_cases(const std::vector<CaseHistory>& histories) 
   return shown;
 }
 
-/// Of each sweep, the largest size that most launches reached: it speaks for the link.
-std::vector<const CaseHistory*> headline_cases(const std::vector<CaseHistory>& histories) {
-  std::vector<const CaseHistory*> headlines;
-  std::map<std::string, std::size_t> positions;
-  const auto weight = [](const CaseHistory& history) {
-    std::set<const Json*> launches;
-    for (const auto& entry : history.entries) launches.insert(entry.launch);
-    return std::pair(launches.size(), number_at(*history.entries[0].result, "bytes"));
-  };
-  for (const CaseHistory& history : histories) {
-    Json sweep = history.identity();
-    sweep.erase("bytes");
-    sweep.erase("in_place");
-    const auto [entry, added] = positions.try_emplace(compact_json(sweep), headlines.size());
-    if (added) headlines.push_back(&history);
-    const auto [launches, bytes] = weight(history);
-    const auto [best_launches, best_bytes] = weight(*headlines[entry->second]);
-    if (bytes > best_bytes ? 2 * launches > best_launches : launches >= 2 * best_launches)
-      headlines[entry->second] = &history;
-  }
-  return headlines;
-}
-
 /// A figure's values by when they were measured. Where there are several days, the launches of a
 /// day stand together, under the time of its first.
 std::map<std::int64_t, std::vector<double>> by_date(const CaseHistory& history,
                                                     const std::string& key) {
   std::map<std::int64_t, std::vector<double>> by_time, by_day;
   for (const auto& [time, entry] : history.timed_entries()) {
-    const auto date = start_of(*entry.launch);
+    const auto date = entry.launch->start;
     const auto value = number_at(*entry.result, key);
     if (date && value) by_time[*date].push_back(*value);
   }
@@ -118,7 +89,7 @@ Section trend_section(std::vector<const CaseHistory*> headlines, const Bandwidth
     const auto dated = by_date(*headlines[i], key);
     if (dated.size() < 2) continue;
     const auto figure = [&](double value) {
-      return format_figure(key, value, unit) + (rate.empty() ? "" : " " + unit.name);
+      return rate.empty() ? format_seconds(value) : unit.format(value) + " " + unit.name;
     };
     const double scale = rate.empty() ? 1e3 : unit.per_GBps;
     Series series{labels[i]};
@@ -142,69 +113,115 @@ Section trend_section(std::vector<const CaseHistory*> headlines, const Bandwidth
   return section;
 }
 
-}  // namespace
-
-std::string folder_of(const Json& launch) {
-  const std::filesystem::path source = text_at(launch, "source");
-  return source.filename() == "results.json" ? (source.parent_path() / "").string()
-                                             : text_at(launch, "directory");
-}
-
-Json median_launch(const std::vector<const Json*>& launches,
-                   const std::vector<CaseHistory>& histories) {
-  Json document = results::without_cases(*launches.back());
-  document["cases"] = Json::array();
+Json median_launch(const Launch& latest, const std::vector<CaseHistory>& histories) {
+  Json document = results::without_cases(*latest.document);
   for (const std::size_t shown : shown_cases(histories)) {
-    const CaseHistory& history = histories[shown];
-    const CaseHistory::Entry entry = median_entry(history);
+    const CaseHistory::Entry entry = median_entry(histories[shown]);
     Json result = *entry.result;
-    for (const CaseHistory::Entry& other : history.entries) {
-      if (number_at(*other.result, "wrong") > number_at(result, "wrong"))
-        result["wrong"] = (*other.result)["wrong"];
+    auto worst = read<results::Soundness>(result);
+    for (const CaseHistory::Entry& other : histories[shown].entries) {
+      const Count wrong = read<results::Soundness>(*other.result).wrong;
+      if (wrong > worst.wrong.or_else(0)) worst.wrong = wrong;
     }
-    result["directory"] = folder_of(*entry.launch);
-    const Json identity = history.identity();
-    result["job"] = {{"backend", identity["backend"]}, {"ranks", identity["ranks"]}};
-    document["cases"].push_back(std::move(result));
+    if (worst.wrong > 0) results::put(result, worst);
+    const results::Environment& job = entry.launch->job();
+    results::put(result, results::Pooled{entry.launch->folder(),
+                                         results::Environment{{}, job.backend, job.ranks}});
+    results::add_case(document, std::move(result));
   }
   return document;
 }
 
-void add_history(View& view, const std::vector<const Json*>& launches,
-                 const std::vector<CaseHistory>& histories, const SummaryOptions& options) {
-  if (histories.empty()) return;
-  if (std::any_of(histories.begin(), histories.end(), [](auto& history) {
-        return history.entries.front().launch != history.entries.back().launch;
-      })) {
-    view.answer.emplace_back("Each case is shown as the launch with the median time measured it.");
+}  // namespace
+
+Report pooled_report(const std::vector<Launch>& launches, Reporter reporter,
+                     const Options& options) {
+  constexpr std::size_t brief_rows = 24;
+  std::vector<const Launch*> all;
+  all.reserve(launches.size());
+  for (const Launch& launch : launches) all.push_back(&launch);
+  const std::vector<CaseHistory> histories = results::case_histories(all);
+  Json pooled = median_launch(launches.back(), histories);
+  if (!histories.empty()) results::add_verdicts(pooled);
+  Report report = reporter(Launch(pooled), options);
+  if (histories.empty()) return report;
+  for (Section& section : report.sections) {
+    if (section.table.rows.size() > brief_rows) section.brief_rows = 0;
   }
+  if (std::ranges::any_of(histories, [](auto& history) {
+        return history.entries.front().launch != history.entries.back().launch;
+      }))
+    report.answer.emplace_back(
+        "Each case is shown as the launch with the median time measured it.");
   if (histories.size() > kMostPooledCases && !histories[0].rule->rate.empty())
-    view.answer.push_back(
+    report.answer.emplace_back(
         fmt::format("Of {} cases, the fastest and slowest of each range of sizes are shown.",
                     histories.size()));
-  const std::vector<const CaseHistory*> headlines = headline_cases(histories);
-  view.sections.push_back(trend_section(headlines, options.unit));
-  add_failing_hosts(view, launches);
-  add_slow_hosts(view, headlines);
+  report.sections.push_back(trend_section(results::headline_cases(histories), options.unit));
+  return report;
 }
 
-Section launches_section(const std::vector<Json>& launches) {
-  Section section{"Launches"};
-  section.table.columns = {left("file"),  left("of"),     left("started"),
-                           left("hosts"), right("cases"), left("")};
-  for (const Json& launch : launches) {
-    std::vector<std::string> hosts;
-    for (const Json& host : field(field(launch, "environment"), "hosts"))
-      hosts.push_back(format_figure("", host, {}));
-    const auto date = start_of(launch);
-    const std::string collective = text_at(field(launch, "sweep"), "collective");
-    section.table.rows.push_back({text_at(launch, "source"),
-                                  collective.empty() ? text_at(launch, "command") : collective,
-                                  date ? format_date(*date) : "", some_of(hosts, 2),
-                                  std::to_string(field(launch, "cases").size()),
-                                  field(launch, "complete") == false
-                                      ? "incomplete: " + shortened(text_at(launch, "error"), 60)
-                                      : ""});
+void add_hosts(Report& report, const std::vector<Launch>& launches) {
+  using results::State;
+  const bool one = launches.size() == 1;
+  const results::Health health =
+      one ? read<results::WithHealth>(*launches[0].document).health : results::health_of(launches);
+  BarChart chart{
+      "Each host's speed, slowest first", "host", "speed", "% of median", {"normal", "slow"}};
+  Section section{"Hosts",
+                  {},
+                  {{left("host"), right(one ? "ranks" : "launches"),
+                    right("against the median host"), left("")}},
+                  {},
+                  9};
+  std::vector<std::string> slow, failed;
+  for (const results::HostHealth& host : health.hosts) {
+    const std::string name = shortened(host.host, 60);
+    if (host.verdict == State::failed) {
+      failed.push_back(name);
+      continue;
+    }
+    const bool is_slow = host.verdict == State::slow;
+    if (is_slow) slow.push_back(fmt::format("{} ({})", name, show(host.change)));
+    const double percent = 100 * (1 + host.change);
+    chart.bars.push_back({name, {is_slow ? 0 : percent, is_slow ? percent : 0}});
+    section.table.rows.push_back(
+        {name, show(host.measurements), format_change(host.change, 1), is_slow ? "slow" : ""});
+  }
+  if (!failed.empty())
+    report.answer.emplace_back(fmt::format("No launch succeeded on {}.", some_of(failed)));
+  if (chart.bars.empty()) return;
+  report.answer.emplace_back(
+      slow.empty() ? fmt::format("None of the {} hosts is more than 10% below the median.",
+                                 chart.bars.size())
+                   : fmt::format("{} of {} hosts {} slow: {}.", slow.size(), chart.bars.size(),
+                                 slow.size() == 1 ? "is" : "are", some_of(slow)));
+  section.charts.emplace_back(std::move(chart));
+  section.lines.emplace_back(
+      one ? "A host's speed is that of its slowest rank, computing alone."
+          : "A host's speed is its latest, with its best partners, at the largest size of the "
+            "sweep in which it does worst. Hosts that only ever ran together share the blame.");
+  report.sections.push_back(std::move(section));
+}
+
+Section launches_section(const std::vector<Launch>& launches) {
+  Section section{
+      "Launches",
+      {},
+      {{left("file"), left("of"), left("started"), left("hosts"), right("cases"), left("")}},
+      {},
+      9};
+  // Those that failed come first, so that they survive where the table is cut.
+  for (const bool complete : {false, true}) {
+    for (const Launch& launch : launches) {
+      if (launch.complete != complete) continue;
+      const bool named = launch.sweep && !launch.sweep->collective.empty();
+      section.table.rows.push_back(
+          {launch.file(), named ? std::string(launch.sweep->collective) : launch.command,
+           launch.start ? format_date(*launch.start) : "",
+           shortened(some_of(launch.job().hosts, 2), 200), std::to_string(launch.cases->size()),
+           complete ? "" : "incomplete: " + shortened(launch.error, 60)});
+    }
   }
   return section;
 }

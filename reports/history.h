@@ -1,25 +1,19 @@
 #pragma once
 
-#include <vector>
+#include "reports/report.h"
+#include "results/compare/case_rules.h"
 
-#include "reports/view.h"
-#include "results/case_rules.h"
-
-/// What only several launches can show.
+/// What only several launches, or several hosts, can show.
 namespace overlap::reports {
 
-/// One document for launches of one command: each case as the launch with the median time had it,
-/// so that its figures belong together. A case keeps its launch's `directory`, and has its `job`.
-Json median_launch(const std::vector<const Json*>& launches,
-                   const std::vector<results::CaseHistory>& histories);
+/// For launches of one command: each case as the launch with the median time had it, so that its
+/// figures belong together, and the trend where launches are dated.
+Report pooled_report(const std::vector<results::Launch>& launches, Reporter reporter,
+                     const Options& options);
 
-/// Adds the trend, where launches are dated, and the slow hosts, where their hosts differ.
-void add_history(View& view, const std::vector<const Json*>& launches,
-                 const std::vector<results::CaseHistory>& histories, const SummaryOptions& options);
+/// Adds the hosts that are slow or fail.
+void add_hosts(Report& report, const std::vector<results::Launch>& launches);
 
-Section launches_section(const std::vector<Json>& launches);
-
-/// Where a launch's files are now: beside its results.json, if that was read from a file.
-std::string folder_of(const Json& launch);
+Section launches_section(const std::vector<results::Launch>& launches);
 
 }  // namespace overlap::reports

@@ -3,26 +3,59 @@
 #include <string>
 #include <vector>
 
-#include "reports/view.h"
-#include "support/json.h"
+#include "reports/formats/chart.h"
+#include "reports/formats/table.h"
+#include "results/document.h"
+#include "support/registry.h"
+#include "support/units.h"
 
+/// What there is to say about Results, before it becomes a terminal's text, Markdown or a page.
+/// All text is plain: each format escapes it in its own way.
 namespace overlap::reports {
 
-/// What there is to say about any launches, of any commands.
-View view_of(const std::vector<Json>& launches, const SummaryOptions& options);
+struct Line {
+  std::string label;  ///< in capitals for what matters most; may be empty
+  std::string text;
 
-/// A launch's report.html. The timeline comes from the traces in its `directory`, if they are
-/// there.
-std::string launch_page(const Json& document, const SummaryOptions& options = {});
-
-/// The files that `report` and `compare` can write. An empty name means none.
-struct ReportFiles {
-  std::string html, markdown, csv, xlsx;
-
-  /// Refuses names that would replace measurements, or each other.
-  void check() const;
-  /// The page and the Markdown show `view`; the CSV and the workbook hold `launches`' cases.
-  void write(const View& view, const std::vector<Json>& launches) const;
+  Line(std::string words) : text(std::move(words)) {}
+  Line(const char* words) : text(words) {}
+  Line(std::string name, std::string words) : label(std::move(name)), text(std::move(words)) {}
 };
+
+/// Any part may be empty.
+struct Section {
+  std::string title;
+  std::vector<Chart> charts;  ///< only the page shows them
+  Table table;
+  std::vector<Line> lines;
+  /// What a terminal shows of the table without --verbose. At 0 it shows nothing of the section.
+  std::size_t brief_rows = 240;
+};
+
+struct Report {
+  std::string headline;
+  std::vector<Line> answer;
+  std::vector<Section> sections;
+  std::string title;           ///< what was measured, and where
+  std::vector<Line> warnings;  ///< what a reader must know before believing the rest
+};
+
+struct Options {
+  BandwidthUnit unit;
+  int depth = 3;  ///< levels of a module tree below its root
+  bool verbose = false;
+};
+
+/// It is given a launch with at least one case, unless its command reads files.
+using Reporter = Report (*)(const results::Launch& launch, const Options& options);
+
+/// By command. Each file of commands/ adds its own.
+Registry<Reporter>& reporters();
+
+/// Takes out the columns, tables, charts and sections that show nothing.
+void tidy(Report& report);
+
+/// "4 ranks on 1 host, cpu back end"
+std::string describe_job(const results::Launch& launch);
 
 }  // namespace overlap::reports

@@ -1,2 +1,3 @@
-overlap_folder(results USES collectives)
+find_package(Boost CONFIG REQUIRED)
+overlap_folder(results USES collectives PARTS logs compare PRIVATE Boost::headers)
 target_compile_definitions(overlap_results PUBLIC OVERLAP_VERSION="${PROJECT_VERSION}")

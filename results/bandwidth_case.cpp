@@ -2,22 +2,22 @@
 
 namespace overlap::results {
 
-Json bandwidth_case(const collectives::Collective& collective, const collectives::Message& message,
-                    double time_s, std::optional<std::int64_t> wrong) {
+BandwidthCase bandwidth_case(const collectives::Collective& collective,
+                             const collectives::Message& message, double time_s, Count wrong) {
   const std::int64_t bytes = message.count * size_of(message.dtype);
   const double algbw = bytes / time_s / 1e9;
-  return {{"collective", collective.name},
-          {"dtype", name_of(message.dtype)},
-          {"bytes", bytes},
-          {"count", collective.sharded ? message.shard() : message.count},
-          {"op", collective.reduces ? Json(name_of(message.reduction)) : Json()},
-          {"root", collective.rooted ? Json(message.root) : Json()},
-          {"group_size", message.ranks},
-          {"in_place", message.in_place},
-          {"time_s", time_s},
-          {"algbw_GBps", algbw},
-          {"busbw_GBps", algbw * collective.bus_factor(message.ranks)},
-          {"wrong", or_null(wrong)}};
+  return {.collective = collective.name,
+          .dtype = name_of(message.dtype),
+          .bytes = bytes,
+          .count = collective.sharded ? message.shard() : message.count,
+          .op = collective.reduces ? Text(name_of(message.reduction)) : Text(),
+          .root = collective.rooted ? Count(message.root) : Count(),
+          .group_size = message.ranks,
+          .in_place = message.in_place,
+          .time_s = time_s,
+          .algbw_GBps = algbw,
+          .busbw_GBps = algbw * collective.bus_factor(message.ranks),
+          .wrong = wrong};
 }
 
 }  // namespace overlap::results

@@ -4,6 +4,7 @@
 #include <array>
 #include <ctime>
 
+#include <filesystem>
 #include "support/text.h"
 
 namespace overlap::results {
@@ -20,11 +21,16 @@ std::string utc_now() {
 }  // namespace
 
 Json new_document(std::string_view command) {
-  return {{"schema", kSchema},        {"method", kMethod},     {"version", OVERLAP_VERSION},
-          {"command", command},       {"complete", false},     {"error", nullptr},
-          {"started", utc_now()},     {"directory", nullptr},  {"environment", Json::object()},
-          {"notices", Json::array()}, {"cases", Json::array()}};
+  Json document = encode(Header{.schema = kSchema,
+                                .method = kMethod,
+                                .version = OVERLAP_VERSION,
+                                .command = std::string(command),
+                                .started = utc_now()});
+  document.update({{"environment", Json::object()}, {"cases", Json::array()}});
+  return document;
 }
+
+void add_case(Json& document, Json result) { document["cases"].push_back(std::move(result)); }
 
 Json without_cases(const Json& launch) {
   Json rest = Json::object();
@@ -34,11 +40,21 @@ Json without_cases(const Json& launch) {
   return rest;
 }
 
-std::optional<std::int64_t> start_of(const Json& launch) {
+Launch::Launch(const Json& whole)
+    : Header(read<Header>(whole)), document(&whole), cases(&field(whole, "cases")) {
+  if (!environment) environment.emplace();
   std::tm parts{};
-  if (strptime(text_at(launch, "started").c_str(), "%Y-%m-%dT%H:%M:%S", &parts) == nullptr)
-    return {};
-  return timegm(&parts);
+  if (strptime(started.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) != nullptr) start = timegm(&parts);
+}
+
+std::string Launch::folder() const {
+  const std::filesystem::path path = file();
+  return path.filename() == "results.json" ? (path.parent_path() / "").string()
+                                           : std::string(directory);
+}
+
+std::vector<Launch> read_launches(const std::vector<Json>& documents) {
+  return {documents.begin(), documents.end()};
 }
 
 }  // namespace overlap::results

@@ -3,10 +3,11 @@
 #include <string>
 #include <string_view>
 
-#include "support/json.h"
+#include "support/record.h"
 
 /// The Results document. Every table, file and comparison is made from it; docs/results.md lists
-/// its keys. A figure that is not known is null, never 0.
+/// its keys. It is kept as JSON, so that keys which we do not know survive, and is written and read
+/// through the records of this folder.
 namespace overlap::results {
 
 /// Rises when a reader of the last schema would misread a document.
@@ -14,13 +15,133 @@ inline constexpr int kSchema = 1;
 /// Rises when a change in the way of measuring makes figures incomparable.
 inline constexpr int kMethod = 1;
 
+struct RankDevice {
+  Count rank;
+  std::string host;
+  Count pid;
+  std::string name;
+  Count index;
+  std::string id, pci;
+  Count processors;
+  Bytes memory_bytes;
+  std::string nearest_cpus;
+  std::optional<Json> versions, settings;  ///< only where they are not rank 0's
+  OVERLAP_KEYS(rank, host, pid, name, index, id, pci, processors, memory_bytes, nearest_cpus,
+               versions, settings)
+};
+
+/// What a launch on a device, or a log of one, says of its hosts.
+struct Machines {
+  std::vector<std::string> hosts;
+  std::vector<RankDevice> devices;
+  std::vector<std::string> binding;
+  Json versions, libraries, settings;
+  Nullable<bool> timings_meaningful;
+  OVERLAP_KEYS(hosts, devices, binding, versions, libraries, settings, timings_meaningful)
+};
+
+struct Environment : Parts<Machines> {
+  Text backend;
+  Count ranks;
+  Text launcher;
+  OVERLAP_KEYS(backend, ranks, launcher)
+};
+
+struct Groups {
+  Count count, size;
+  std::string layout;
+  OVERLAP_KEYS(count, size, layout)
+};
+
+/// `bandwidth`'s options.
+struct Sweep {
+  Text collective;
+  Bytes min_bytes, max_bytes, step_bytes;
+  Count step_factor, warmup, iterations, checks;
+  OVERLAP_KEYS(collective, min_bytes, max_bytes, step_bytes, step_factor, warmup, iterations,
+               checks)
+};
+
+/// By rank, as read while the device was busy.
+struct Conditions {
+  std::vector<Number> clock_mhz, memory_clock_mhz;
+  std::vector<Nullable<std::vector<std::string>>> throttle_reasons;
+  OVERLAP_KEYS(clock_mhz, memory_clock_mhz, throttle_reasons)
+};
+
+/// What any document has beside its cases.
+struct Header {
+  Count schema, method;
+  Text version;
+  std::string command;
+  bool complete = false;
+  Text error, started, directory;
+  std::optional<Environment> environment;
+  std::vector<std::string> notices;
+  std::optional<std::vector<std::string>> arguments;
+  std::optional<Groups> groups;
+  std::optional<Sweep> sweep;
+  std::optional<std::string> source;  ///< the file that it was read from
+  OVERLAP_KEYS(schema, method, version, command, complete, error, started, directory, environment,
+               notices, arguments, groups, sweep, source)
+};
+
+/// Sets the keys of a record in a document or a case, and leaves its other keys.
+template <class Record>
+void put(Json& object, const Record& record) {
+  object.update(encode(record));
+}
+
 /// No cases yet, and not complete.
 Json new_document(std::string_view command);
-
+void add_case(Json& document, Json result);
 Json without_cases(const Json& launch);
 
-/// When a launch started, in seconds of Unix time.
-std::optional<std::int64_t> start_of(const Json& launch);
+/// A document, read. That must outlive it.
+struct Launch : Header {
+  explicit Launch(const Json& whole);
+
+  const Json* document;
+  const Json* cases;
+  std::optional<std::int64_t> start;  ///< in seconds of Unix time
+
+  const Environment& job() const { return *environment; }
+  std::string file() const { return source.value_or(""); }
+  /// Where its files are now: beside its results.json, if that was read from a file.
+  std::string folder() const;
+
+  template <class Case>
+  std::vector<Case> cases_as() const {
+    return read<std::vector<Case>>(*cases);
+  }
+};
+
+std::vector<Launch> read_launches(const std::vector<Json>& documents);
+
 inline constexpr std::int64_t kDaySeconds = 86'400;
+
+/// Whether a case's figures can be trusted, whatever its command.
+struct Soundness {
+  Count wrong;
+  Text error;
+  OVERLAP_KEYS(wrong, error)
+};
+
+struct DoctorCase {
+  enum class Status { skip, pass, fail };
+  std::string check;
+  Status status = Status::pass;
+  std::string detail;  ///< for a failure, it says what to do
+  OVERLAP_KEYS(check, status, detail)
+};
+NLOHMANN_JSON_SERIALIZE_ENUM(DoctorCase::Status, {{DoctorCase::Status::skip, "skip"},
+                                                  {DoctorCase::Status::pass, "pass"},
+                                                  {DoctorCase::Status::fail, "fail"}})
+
+struct ListCase {
+  std::string kind, name, summary;
+  std::optional<bool> available;
+  OVERLAP_KEYS(kind, name, summary, available)
+};
 
 }  // namespace overlap::results

@@ -4,12 +4,14 @@
 #include <array>
 #include <set>
 
-#include "results/case_rules.h"
+#include "results/compare/case_rules.h"
 #include "results/document.h"
 #include "results/environment.h"
-#include "results/log_words.h"
-#include "results/nccl_tests_run.h"
-#include "results/twins.h"
+#include "results/health.h"
+#include "results/logs/log_words.h"
+#include "results/logs/nccl_tests_run.h"
+#include "results/logs/twins.h"
+#include "results/verdicts.h"
 #include "support/encoding.h"
 #include "support/error.h"
 #include "support/file_kinds.h"
@@ -82,6 +84,7 @@ std::vector<Json> launches_of_report(Json report, const std::string& source) {
   for (Json& launch : launches) {
     check_document(launch, source);
     withhold_secrets(launch);
+    add_verdicts(launch);
     launch["report"] = source;
   }
   return launches;
@@ -182,6 +185,7 @@ std::vector<Json> parse_results(std::string text, const std::string& source,
     check_document(document, source);
     if (document["command"] == "report") return launches_of_report(std::move(document), source);
     withhold_secrets(document);
+    add_verdicts(document);
     document["source"] = source;
     launches.push_back(std::move(document));
     return launches;
@@ -266,6 +270,7 @@ void write_combined_document(const Loaded& loaded,
   for (const auto& [key, value] : loaded.launches[0]["environment"].items()) {
     if (shared(key, value)) document["environment"][key] = value;
   }
+  put(document, WithHealth{health_of(read_launches(loaded.launches))});
   std::size_t cases = 0;
   for (const Json& launch : loaded.launches) {
     if (launch["complete"] == false) document["complete"] = false;

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "results/nccl_tests_run.h"
+#include "results/logs/nccl_tests_run.h"
 #include "support/json.h"
 #include "support/units.h"
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "results/load.h"
-#include "results/nccl_tests_run.h"
+#include "results/logs/nccl_tests_run.h"
 #include "support/file_kinds.h"
 #include "support/text.h"
 #include "support/text_stream.h"

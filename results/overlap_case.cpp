@@ -18,22 +18,19 @@ Estimate estimate(const Rounds& rounds, double (*figure)(Medians)) {
 }
 
 /// A share that the noise leaves open by more than the whole is no figure at all.
-void add_share(Json& figures, const std::string& key, const Estimate& share) {
-  const bool known = std::isfinite(share.value) && !(share.interval && share.interval->width() > 1);
-  figures[key] = known ? Json(share.value) : Json();
-  figures[key + "_interval"] =
-      share.interval ? Json{share.interval->low, share.interval->high} : Json();
+Share unless_open(const Estimate& share) {
+  return share.interval && share.interval->width() > 1 ? NAN : share.value;
 }
 
 /// To the nanosecond, which keeps thousands of them short.
-Json samples_of(const Rounds& rounds) {
-  const auto rounded = [](std::vector<double> samples) {
-    for (double& sample : samples) sample = std::round(sample * 1e9) / 1e9;
-    return samples;
+Samples samples_of(const Rounds& rounds) {
+  const auto rounded = [](const std::vector<double>& samples) {
+    std::vector<Seconds> all;
+    all.reserve(samples.size());
+    for (const double sample : samples) all.emplace_back(std::round(sample * 1e9) / 1e9);
+    return all;
   };
-  return {{"compute_s", rounded(rounds.compute)},
-          {"comm_s", rounded(rounds.comm)},
-          {"both_s", rounded(rounds.both)}};
+  return {rounded(rounds.compute), rounded(rounds.comm), rounded(rounds.both)};
 }
 
 /// The median over all ranks but one.
@@ -62,86 +59,67 @@ Estimate efficiency(const Rounds& rounds) {
   return estimate(rounds, [](Medians m) { return (m[0] + m[1] - m[2]) / std::min(m[0], m[1]); });
 }
 
-Json overlap_figures(const Rounds& slowest, bool ends_apart) {
+ThreeWay three_way(const Rounds& slowest, bool ends_apart) {
   const double compute = median(slowest.compute);
   const double comm = median(slowest.comm);
   const double both = median(slowest.both);
-  const double compute_beside = median(slowest.compute_beside);
-  Json figures{
-      {"rounds", slowest.both.size()}, {"compute_s", compute}, {"comm_s", comm}, {"both_s", both}};
-  add_share(figures, "hidden_share", hidden_share(slowest));
-  add_share(figures, "efficiency", efficiency(slowest));
-  figures["exposed_s"] = both - compute;
-  const auto if_apart = [&](double value) { return ends_apart ? Json(value) : Json(); };
-  figures["interference_s"] = if_apart(compute_beside - compute);
-  figures["uncovered_s"] = if_apart(both - compute_beside);
-  figures["compute_slowdown"] = if_apart(compute_beside / compute);
-  figures["comm_slowdown"] = if_apart(median(slowest.comm_beside) / comm);
-  figures["samples"] = samples_of(slowest);
-  return figures;
+  const double compute_beside = ends_apart ? median(slowest.compute_beside) : NAN;
+  const Estimate hidden = hidden_share(slowest), efficient = efficiency(slowest);
+  return {.rounds = slowest.both.size(),
+          .compute_s = compute,
+          .comm_s = comm,
+          .both_s = both,
+          .hidden_share = unless_open(hidden),
+          .efficiency = unless_open(efficient),
+          .hidden_share_interval = hidden.interval,
+          .efficiency_interval = efficient.interval,
+          .exposed_s = both - compute,
+          .interference_s = compute_beside - compute,
+          .uncovered_s = both - compute_beside,
+          .compute_slowdown = compute_beside / compute,
+          .comm_slowdown = ends_apart ? median(slowest.comm_beside) / comm : NAN,
+          .samples = samples_of(slowest)};
 }
 
-Json rank_figures(const std::vector<RankRounds>& ranks) {
-  Json rows = Json::array();
+ByRank by_rank(const std::vector<RankRounds>& ranks) {
+  ByRank result;
   std::vector<double> compute, both, late;
   for (const RankRounds& rank : ranks) {
     compute.push_back(median(rank.rounds.compute));
     both.push_back(median(rank.rounds.both));
     late.push_back(rank.late_s);
-    rows.push_back({{"rank", rows.size()},
-                    {"host", rank.host},
-                    {"compute_s", compute.back()},
-                    {"comm_s", median(rank.rounds.comm)},
-                    {"both_s", both.back()},
-                    {"late_s", rank.late_s},
-                    {"timeline_overlap", or_null(rank.timeline_overlap)},
-                    {"samples", samples_of(rank.rounds)}});
+    result.ranks.push_back({result.ranks.size(), rank.host, compute.back(),
+                            median(rank.rounds.comm), both.back(), rank.late_s,
+                            rank.timeline_overlap, samples_of(rank.rounds)});
   }
-  const auto verdict = [&](const std::vector<double>& times, Json cause) {
+  const auto furthest_behind = [&](const std::vector<double>& times, const char* cause) {
     const std::size_t rank = largest(times);
-    return Json{{"rank", rank},
-                {"host", ranks[rank].host},
-                {"excess_s", times[rank] - median_of_others(times, rank)},
-                {"cause", std::move(cause)}};
+    return SlowestRank{rank, ranks[rank].host, times[rank] - median_of_others(times, rank), cause};
   };
   // A collective makes every rank wait for the slow one, so time together hides who it is.
-  const Json slow = verdict(compute, "computes slowly");
-  const Json tardy = verdict(late, "arrives late");
+  const SlowestRank slow = furthest_behind(compute, "computes slowly");
+  const SlowestRank tardy = furthest_behind(late, "arrives late");
   const bool is_slow =
       steadily_slower(ranks, largest(compute), median_of_others(compute, largest(compute)));
-  const bool is_late = tardy["excess_s"] > std::max(0.1 * median(both), 1e-3);
-  Json slowest = verdict(both, nullptr);
-  if (is_slow) slowest = slow;
-  if (is_late && (!is_slow || tardy["excess_s"] > slow["excess_s"])) slowest = tardy;
-  return {{"skew_s", late[largest(late)]}, {"slowest_rank", slowest}, {"ranks", std::move(rows)}};
+  const bool is_late = tardy.excess_s > std::max(0.1 * median(both), 1e-3);
+  result.skew_s = late[largest(late)];
+  result.slowest_rank = is_slow ? slow : furthest_behind(both, "");
+  if (is_late && (!is_slow || tardy.excess_s > slow.excess_s)) result.slowest_rank = tardy;
+  return result;
 }
 
-Json subject_keys(const OverlapSubject& subject) {
-  return {{"collective", subject.collective}, {"dtype", subject.dtype},
-          {"count", subject.count},           {"bytes", subject.bytes},
-          {"group_size", subject.group_size}, {"loopback", subject.group_size == 1},
-          {"seq_len", subject.seq_len},       {"d_model", subject.d_model},
-          {"layers", subject.layers},         {"gemm_method", subject.gemm_method},
-          {"settings", subject.settings}};
-}
-
-Json overlap_case(const OverlapSubject& subject, const OverlapMeasurement& measured) {
-  const auto rate = [](double amount, std::optional<double> seconds) {
-    return seconds && std::isfinite(amount) ? Json(amount / *seconds) : Json();
-  };
+RunCase run_case(const OverlapSubject& subject, const OverlapMeasurement& measured) {
   const double gigabytes = subject.bytes / 1e9;
-  const double teraflops = subject.flops / 1e12;
-  Json result = subject_keys(subject);
-  result.update(overlap_figures(measured.slowest, measured.ends_apart));
-  result["flops"] = subject.flops;
-  result["tflops"] = rate(teraflops, median(measured.slowest.compute));
-  result["tflops_under_load"] = rate(teraflops, measured.compute_under_load_s);
-  result["algbw_GBps"] = rate(gigabytes, median(measured.slowest.comm));
-  result["busbw_GBps"] = rate(gigabytes * subject.bus_factor, median(measured.slowest.comm));
-  result["busbw_under_load_GBps"] =
-      rate(gigabytes * subject.bus_factor, measured.comm_under_load_s);
-  result["wrong"] = measured.wrong;
-  result.update(rank_figures(measured.ranks));
+  const double teraflops = measured.flops / 1e12;
+  RunCase result{
+      {subject, three_way(measured.slowest, measured.ends_apart), by_rank(measured.ranks), {}}};
+  result.flops = measured.flops;
+  result.tflops = teraflops / result.compute_s;
+  result.tflops_under_load = teraflops / measured.compute_under_load_s;
+  result.algbw_GBps = gigabytes / result.comm_s;
+  result.busbw_GBps = gigabytes * measured.bus_factor / result.comm_s;
+  result.busbw_under_load_GBps = gigabytes * measured.bus_factor / measured.comm_under_load_s;
+  result.wrong = measured.wrong;
   return result;
 }
 

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "support/json.h"
-#include "support/statistics.h"
+#include "results/document.h"
 
 namespace overlap::results {
 
@@ -22,7 +21,7 @@ struct RankRounds {
   std::string host;
   Rounds rounds;
   double late_s = 0;  ///< how long after the first rank it reached the start, as a median
-  std::optional<double> timeline_overlap;
+  Share timeline_overlap;
 };
 
 /// A figure with its 95% interval.
@@ -34,42 +33,121 @@ struct Estimate {
 Estimate hidden_share(const Rounds& rounds);
 Estimate efficiency(const Rounds& rounds);
 
-/// The three-way figures of docs/method.md, from the slowest rank's samples. Without `ends_apart`,
-/// when each stream ends says nothing of its speed.
-Json overlap_figures(const Rounds& slowest, bool ends_apart);
+struct Samples {
+  std::vector<Seconds> compute_s, comm_s, both_s;
+  OVERLAP_KEYS(compute_s, comm_s, both_s)
+};
 
-/// Each rank's times and samples, and the rank that holds the others up, if one stands out.
-Json rank_figures(const std::vector<RankRounds>& ranks);
+/// The figures of docs/method.md.
+struct ThreeWay {
+  Count rounds;
+  Seconds compute_s, comm_s, both_s;
+  Share hidden_share, efficiency;
+  Range<Share> hidden_share_interval, efficiency_interval;
+  Seconds exposed_s, interference_s, uncovered_s;
+  Number compute_slowdown, comm_slowdown;
+  std::optional<Samples> samples;
+  OVERLAP_KEYS(rounds, compute_s, comm_s, both_s, hidden_share, hidden_share_interval, efficiency,
+               efficiency_interval, exposed_s, interference_s, uncovered_s, compute_slowdown,
+               comm_slowdown, samples)
+};
+
+/// From the slowest rank's samples. Without `ends_apart`, when each side ends says nothing of its
+/// speed.
+ThreeWay three_way(const Rounds& slowest, bool ends_apart);
+
+struct RankTimes {
+  Count rank;
+  std::string host;
+  Seconds compute_s, comm_s, both_s, late_s;
+  Share timeline_overlap;
+  Samples samples;
+  OVERLAP_KEYS(rank, host, compute_s, comm_s, both_s, late_s, timeline_overlap, samples)
+};
+
+struct SlowestRank {
+  Count rank;
+  std::string host;
+  Seconds excess_s;
+  Text cause;  ///< empty unless it holds the others up
+  OVERLAP_KEYS(rank, host, excess_s, cause)
+};
+
+struct ByRank {
+  Seconds skew_s;
+  Nullable<SlowestRank> slowest_rank;
+  std::vector<RankTimes> ranks;
+  OVERLAP_KEYS(skew_s, slowest_rank, ranks)
+};
+
+ByRank by_rank(const std::vector<RankRounds>& ranks);
+
+struct Traced {
+  Share timeline_overlap;
+  Text trace_source;
+  Nullable<bool> trace_complete;
+  Seconds clock_error_s;
+  OVERLAP_KEYS(timeline_overlap, trace_source, trace_complete, clock_error_s)
+};
+
+/// What tells one case of `run` or `tune` from another.
+struct OverlapSubject {
+  std::string collective, dtype;
+  Count count;
+  Bytes bytes;
+  Count group_size;
+  bool loopback = false;
+  Count seq_len, d_model, layers;
+  std::string gemm_method;
+  Json settings;
+  OVERLAP_KEYS(collective, dtype, count, bytes, group_size, loopback, seq_len, d_model, layers,
+               gemm_method, settings)
+};
+
+struct RunCase : Parts<OverlapSubject, ThreeWay, ByRank, Traced> {
+  Number flops, tflops, tflops_under_load;
+  Rate algbw_GBps, busbw_GBps, busbw_under_load_GBps;
+  Count wrong;
+  Change tracing_overhead;
+  std::optional<Range<Change>> tracing_overhead_interval;
+  Bytes peak_bytes;
+  Share cpu_share;
+  Conditions conditions;
+  std::vector<std::string> traces;
+  OVERLAP_KEYS(flops, tflops, tflops_under_load, algbw_GBps, busbw_GBps, busbw_under_load_GBps,
+               wrong, timeline_overlap, tracing_overhead, tracing_overhead_interval, peak_bytes,
+               cpu_share, conditions, traces)
+};
 
 /// `run`'s measurement of one collective and size.
 struct OverlapMeasurement {
   Rounds slowest;
   std::vector<RankRounds> ranks;
-  std::optional<double> comm_under_load_s;
-  std::optional<double> compute_under_load_s;
+  Seconds comm_under_load_s, compute_under_load_s;
   std::int64_t wrong = 0;
   bool ends_apart = true;
-};
-
-/// What was measured.
-struct OverlapSubject {
-  std::string collective;
-  std::string dtype;
-  std::int64_t count = 0;
-  std::int64_t bytes = 0;
-  int group_size = 0;
-  double bus_factor = 0;  ///< NaN where no link is used
-  std::int64_t seq_len = 0;
-  std::int64_t d_model = 0;
-  int layers = 0;
   double flops = 0;
-  std::string gemm_method;
-  Json settings;
+  Number bus_factor;  ///< not known where no link is used
 };
 
-/// The keys that tell one case of `run` or `tune` from another.
-Json subject_keys(const OverlapSubject& subject);
+RunCase run_case(const OverlapSubject& subject, const OverlapMeasurement& measured);
 
-Json overlap_case(const OverlapSubject& subject, const OverlapMeasurement& measured);
+/// One set of settings that `tune` tried.
+struct TuneCase : Parts<OverlapSubject> {
+  Seconds both_s;
+  Number speedup;
+  Range<Number> speedup_interval;  ///< only for the one that was tried again
+  bool recommended = false;
+  Nullable<std::vector<std::string>> advice;
+  bool baseline = false;
+  Count rounds, wrong;
+  Text error;
+  // Only the baseline has these.
+  std::optional<Json> default_settings;
+  std::optional<Count> candidates;
+  std::optional<Conditions> conditions;
+  OVERLAP_KEYS(both_s, speedup, speedup_interval, recommended, advice, baseline, rounds, wrong,
+               error, default_settings, candidates, conditions)
+};
 
 }  // namespace overlap::results

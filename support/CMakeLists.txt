@@ -1,3 +1,5 @@
 pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET GLOBAL libisal)
+find_package(utf8cpp REQUIRED)
 overlap_folder(support PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE PkgConfig::ISAL)
 target_compile_definitions(overlap_support PRIVATE OVERLAP_LIBDIR="${OVERLAP_LIBDIR}")
+target_link_libraries(overlap_support PRIVATE $<IF:$<TARGET_EXISTS:utf8cpp::utf8cpp>,utf8cpp::utf8cpp,utf8cpp>)

@@ -8,9 +8,6 @@ namespace overlap {
 
 inline constexpr std::string_view kReplacementCharacter = "\xef\xbf\xbd";
 
-/// The length of the valid UTF-8 character at the front of `text`, or 0 where there is none.
-std::size_t utf8_length(std::string_view text);
-
 /// Bytes that are not UTF-8 become U+FFFD.
 std::string valid_utf8(std::string_view text);
 

@@ -87,9 +87,14 @@ Error unknown_name(std::string_view what, std::string_view name,
   const auto distance = [&](const std::string& other) {
     return edit_distance(typed, folded(other));
   };
-  const auto nearest = std::min_element(
-      known.begin(), known.end(), [&](auto& a, auto& b) { return distance(a) < distance(b); });
-  const bool near = nearest != known.end() && distance(*nearest) < nearest->size();
+  auto nearest = std::min_element(known.begin(), known.end(),
+                                  [&](auto& a, auto& b) { return distance(a) < distance(b); });
+  // A slip changes a letter in three at most, or leaves off the end.
+  const std::size_t letters = typed.size() - std::min(typed.find_first_not_of("-_"), typed.size());
+  if (nearest != known.end() && distance(*nearest) > (letters + 1) / 3)
+    nearest = std::ranges::find_if(
+        known, [&](auto& other) { return letters > 2 && folded(other).starts_with(typed); });
+  const bool near = nearest != known.end();
   return bad_input("unknown {} '{}'.{} Choose from: {}.", what, printable(name),
                    near ? fmt::format(" Did you mean {}?", *nearest) : "", join(known, ", "));
 }

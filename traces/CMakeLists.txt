@@ -1,6 +1,7 @@
 find_package(simdjson REQUIRED)
-overlap_folder(traces USES collectives PRIVATE PkgConfig::ISAL simdjson::simdjson)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+overlap_folder(traces USES collectives PARTS chrome analysis PRIVATE PkgConfig::ISAL PkgConfig::PCRE2 simdjson::simdjson)
 # Lets the reader's small functions inline into one another inside a shared library.
 target_compile_options(overlap_traces PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 # The hot loop, and the only file that pays for simdjson's header.
-set_source_files_properties(event_parser.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(chrome/event_parser.cpp PROPERTIES COMPILE_OPTIONS -O3)

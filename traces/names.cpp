@@ -13,14 +13,6 @@
 namespace overlap::traces {
 namespace {
 
-#ifdef __GLIBCXX__
-/// Backtracking takes exponential time on patterns such as (\w+_?)+x.
-constexpr auto kWithoutBacktracking = std::regex_constants::__polynomial;
-#else
-constexpr auto kWithoutBacktracking = std::regex::ECMAScript;
-#endif
-constexpr std::size_t kMatchedNameBytes = 4096;
-constexpr std::size_t kMaxPatternBytes = 1024;
 constexpr std::string_view kAnonymous = "(anonymous namespace)::";
 constexpr std::string_view kDecimalDigits = "0123456789";
 
@@ -76,31 +68,9 @@ std::optional<std::int64_t> element_bytes(const std::string& dtype) {
 
 }  // namespace
 
-void KernelClassifier::add_pattern(const std::string& pattern) {
-  if (pattern.empty() || pattern.size() > kMaxPatternBytes) {
-    throw bad_input("--comm-pattern takes 1 to {} characters.", kMaxPatternBytes);
-  }
-  if (pattern.starts_with('*'))
-    throw bad_input("--comm-pattern takes a regular expression, not a glob. Write .* for *.");
-  const bool any_case = pattern.starts_with("(?i)");
-  const std::string body = pattern.substr(any_case ? 4 : 0);
-  const auto flags = kWithoutBacktracking | (any_case ? std::regex::icase : std::regex::ECMAScript);
-  try {
-    const std::regex by_itself(body, flags);
-    // One match of the whole name, since a search would start again at each character.
-    patterns_.emplace_back(R"([\s\S]*(?:)" + body + R"()[\s\S]*)", flags);
-  } catch (const std::regex_error& error) {
-    throw bad_input("--comm-pattern: '{}' is not a regular expression, or has a back-reference: {}",
-                    printable(pattern), error.what());
-  }
-}
-
 bool KernelClassifier::is_communication(std::string_view kernel) const {
-  const std::string_view start = kernel.substr(0, kMatchedNameBytes);
   return is_library_kernel(lowercase(kernel)) ||
-         std::any_of(patterns_.begin(), patterns_.end(), [&](const std::regex& pattern) {
-           return std::regex_match(start.begin(), start.end(), pattern);
-         });
+         std::ranges::any_of(patterns_, [&](auto& pattern) { return pattern.is_found_in(kernel); });
 }
 
 std::string function_name(std::string_view kernel) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <regex>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "traces/name_pattern.h"
 #include "traces/timeline.h"
 
 /// What the names in a trace mean.
@@ -13,15 +13,15 @@ namespace overlap::traces {
 /// Tells communication kernels from compute.
 class KernelClassifier {
  public:
-  /// Adds the kernels in whose name `pattern` is found. A leading `(?i)` ignores case.
-  void add_pattern(const std::string& pattern);
+  /// Adds the kernels in whose name `pattern` is found.
+  void add_pattern(const std::string& pattern) { patterns_.emplace_back(pattern); }
 
   /// Whether the function's own name or one of its namespaces starts with nccl, rccl or msccl, in
   /// any case, or a pattern matches.
   bool is_communication(std::string_view kernel) const;
 
  private:
-  std::vector<std::regex> patterns_;
+  std::vector<NamePattern> patterns_;
 };
 
 /// Without "void", template arguments or parameters.

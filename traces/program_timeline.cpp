@@ -10,7 +10,8 @@
 namespace overlap::traces {
 namespace {
 
-constexpr std::int32_t kHostRow = 2;  // after a row per StreamId
+constexpr std::int32_t kHostRow =
+    2;  // after the first two streams, and before the modules and the rest
 
 /// As ProcessGroupNCCL names them.
 const char* pytorch_collective_name(op::Primitive primitive) {
@@ -21,20 +22,28 @@ const char* pytorch_collective_name(op::Primitive primitive) {
 }
 
 /// `whole` is false where the op ran as several kernels: its work is then no one kernel's.
-Detail detail_of(const OpSlice& slice, const SliceContext& context, bool whole) {
+Detail detail_of(const Program& program, const OpSlice& slice, const SliceContext& context,
+                 bool whole) {
   const Op& op = *slice.op;
   Detail detail{.module = op.module, .grid = slice.grid, .block = slice.block};
   if (!whole) return detail;
   if (const op::Communicate* call = op.communication()) {
-    detail.collective = {
-        .name = pytorch_collective_name(call->primitive),
-        .dtype = pytorch_name(call->from.dtype),
-        .in_count = call->from.count,
-        .out_count = call->to.count,
-        .group_size = context.group_size,
-        .group = std::to_string(context.group_index),
-        .bytes = call->bytes(),
-        .bus_factor = collectives::of(call->primitive).bus_factor(context.group_size)};
+    const ProcessGroup& group = program.groups[call->group];
+    const int size =
+        group.ranks.empty() ? context.group_size : static_cast<int>(group.ranks.size());
+    const char* name = !call->to     ? "send"
+                       : !call->from ? "recv"
+                                     : pytorch_collective_name(call->primitive);
+    detail.collective = {.name = name,
+                         .dtype = pytorch_name(call->dtype()),
+                         .in_count = call->from.count,
+                         .out_count = call->to.count,
+                         .group_size = size,
+                         .group = group.ranks.empty()
+                                      ? std::to_string(context.group_index)
+                                      : fmt::format("{}:{}", group.name, group.ranks[0]),
+                         .bytes = call->bytes(),
+                         .bus_factor = collectives::of(call->primitive).bus_factor(size)};
     return detail;
   }
   if (op.flops() > 0) detail.flops = op.flops();
@@ -70,7 +79,7 @@ void add_module_ranges(Timeline& timeline, const std::vector<OpSlice>& slices) {
   std::vector<std::size_t> open_spans;
   int iteration = -1;
   for (const OpSlice& slice : slices) {
-    if (slice.op->stream != StreamId::compute) continue;
+    if (slice.op->stream != kMainStream) continue;
     std::vector<std::string> names{passes[static_cast<int>(slice.op->pass)]};
     const std::string& module = slice.op->module;
     for (std::size_t end = 1; end <= module.size(); ++end) {
@@ -94,11 +103,14 @@ void add_module_ranges(Timeline& timeline, const std::vector<OpSlice>& slices) {
 
 }  // namespace
 
-void add_slices(Timeline& timeline, std::vector<OpSlice> slices, const SliceContext& context) {
-  timeline.rows = {{"compute stream", true, 7},
-                   {"communication stream", true, 8},
-                   {"issuing thread", false, 1},
-                   {"modules", true, 9}};
+void add_slices(Timeline& timeline, const Program& program, std::vector<OpSlice> slices,
+                const SliceContext& context) {
+  timeline.rows = {{"issuing thread", false, 1}, {"modules", true, 9}};
+  const auto row_of = [](int stream) { return stream < kHostRow ? stream : stream + 2; };
+  for (int i = 0; i < std::ssize(program.streams); ++i) {
+    timeline.rows.insert(timeline.rows.begin() + row_of(i),
+                         {program.streams[i].name + " stream", true, i < kHostRow ? 7 + i : 8 + i});
+  }
   std::stable_sort(slices.begin(), slices.end(),
                    [](auto& a, auto& b) { return a.start_ns < b.start_ns; });
   std::map<std::int64_t, int> kernels_of;
@@ -113,11 +125,11 @@ void add_slices(Timeline& timeline, std::vector<OpSlice> slices, const SliceCont
     Span& work = spans.emplace_back(ids);
     widen_to(work, slice.start_ns, slice.end_ns);
     work.name = timeline.intern(slice_name(slice, context));
-    work.row = static_cast<std::int32_t>(slice.op->stream);
+    work.row = row_of(slice.op->stream);
     work.kind = kind_of(slice);
     work.detail = static_cast<std::int32_t>(timeline.details.size());
     timeline.details.push_back(
-        detail_of(slice, context, kernels_of[slice.id] == (slice.is_copy ? 0 : 1)));
+        detail_of(program, slice, context, kernels_of[slice.id] == (slice.is_copy ? 0 : 1)));
     widen_to(iterations[slice.iteration], slice.start_ns, slice.end_ns);
     if (slice.launch_name.empty()) continue;
 

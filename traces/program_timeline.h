@@ -24,12 +24,13 @@ struct OpSlice {
 
 struct SliceContext {
   std::string comm_library;  ///< "NCCL" or "MPI"
-  int group_size = 1;
+  int group_size = 1;        ///< of the launch's own group
   int group_index = 0;
 };
 
 /// Adds the slices to `timeline`, on a row per stream, with their host calls, a range per
 /// iteration, and nested ranges for the modules above each op.
-void add_slices(Timeline& timeline, std::vector<OpSlice> slices, const SliceContext& context);
+void add_slices(Timeline& timeline, const Program& program, std::vector<OpSlice> slices,
+                const SliceContext& context);
 
 }  // namespace overlap::traces

@@ -1,1 +1,1 @@
-overlap_folder(workloads USES collectives)
+overlap_folder(workloads USES collectives PARTS models parallel)

@@ -52,7 +52,7 @@ Program relay(DType dtype) {
   ProgramBuilder program;
   View baton = random_buffer(program, "baton", dtype, 50'021);
   for (int leg = 0; leg < 24; ++leg) {
-    program.stream = leg % 2 == 0 ? StreamId::comm : StreamId::compute;
+    program.side = leg % 2 == 0 ? Side::comm : Side::compute;
     const View next = random_buffer(program, "baton", dtype, baton.count);
     program.add(op::Copy{.from = baton, .to = next});
     baton = next;
@@ -155,7 +155,7 @@ Program concurrency_probe(bool for_cpu) {
   Program program = gemm_stack({DType::fp32, for_cpu ? 256 : 16, 512, 16});
   program.buffers.push_back({"probe", DType::fp32, 64});
   program.ops.push_back(
-      {.work = op::Fill{program.view("probe"), Pattern::constant(1)}, .stream = StreamId::comm});
+      {.work = op::Fill{program.view("probe"), Pattern::constant(1)}, .side = Side::comm});
   return program;
 }
 

@@ -14,7 +14,7 @@ void add_linear_layers(ProgramBuilder& program, const GemmShape& shape) {
   const std::int64_t d = shape.d_model;
   const std::int64_t activations = checked_product({m, d}, "--seq-len times --d-model");
   const std::int64_t weights = checked_product({d, d}, "--d-model squared");
-  program.stream = StreamId::compute;
+  program.side = Side::compute;
   View x = program.buffer("input", shape.dtype, activations);
   program.initialise(x, Pattern::uniform(1, std::sqrt(3.0)));
   for (int layer = 0; layer < shape.layers; ++layer) {
@@ -33,7 +33,7 @@ void add_linear_layers(ProgramBuilder& program, const GemmShape& shape) {
 
 void add_chunks(ProgramBuilder& program, const collectives::Collective& collective,
                 const collectives::Message& message, int chunks) {
-  program.stream = StreamId::comm;
+  program.side = Side::comm;
   program.module = collective.name;
   std::int64_t grain = collective.sharded ? message.ranks : 1;
   if (message.count / grain < chunks) {
@@ -57,7 +57,7 @@ void take_turns(std::vector<Op>& ops) {
   std::array<int, 2> issued{};
   std::multimap<int, Op> by_turn;
   for (Op& op : ops) {
-    const int turn = issued[static_cast<int>(op.stream)]++ / 16;
+    const int turn = issued[op.stream]++ / 16;
     by_turn.emplace(turn, std::move(op));
   }
   ops.clear();
@@ -85,7 +85,7 @@ Program gemms_beside(const GemmShape& shape, const collectives::Collective& coll
 Program collective_calls(const collectives::Collective& collective, collectives::Message message,
                          std::int64_t calls) {
   ProgramBuilder program;
-  program.stream = StreamId::comm;
+  program.side = Side::comm;
   program.module = collective.name;
   collective.build(program, message);
   const std::size_t checks = program.program().checks.size();

@@ -1,8 +1,8 @@
 #include "workloads/training_step.h"
 
 #include "support/error.h"
+#include "workloads/models/transformer.h"
 #include "workloads/optimizer.h"
-#include "workloads/transformer.h"
 
 namespace overlap::workloads {
 namespace {
@@ -54,28 +54,6 @@ std::string Training::stage_name(int stage) const {
   if (stage == 0) return names.tokens;
   if (stage + 1 == stages()) return "lm_head";
   return names.block((stage - 1) / 2) + "." + (stage % 2 == 1 ? names.attention : "mlp");
-}
-
-Json describe(const Training& training) {
-  Model model = training.model;
-  model.positions = std::max(model.positions, training.seq_len);
-  return {
-      {"model", model.name},
-      {"family", model.family == Family::gpt2 ? "gpt2" : "llama"},
-      {"layers", model.layers},
-      {"d_model", model.d_model},
-      {"heads", model.heads},
-      {"vocab", model.vocab},
-      {"parameters", count_parameters(model)},
-      {"dtype", name_of(training.dtype)},
-      {"seq_len", training.seq_len},
-      {"batch_size", training.batch},
-      {"accumulate", training.accumulate},
-      {"dropout", training.dropout},
-      {"optimizer", optimizer_names()[static_cast<int>(training.hyper.optimizer)]},
-      {"parallel", parallel_names()[static_cast<int>(training.parallel)]},
-      {"world_size", training.ranks},
-      {"bucket_bytes", training.parallel == Parallel::ddp ? Json(training.bucket_bytes) : Json()}};
 }
 
 std::vector<Training> calibration_steps(DType dtype, bool for_cpu) {

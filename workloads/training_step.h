@@ -2,7 +2,7 @@
 
 #include "program/program.h"
 #include "program/schedule.h"
-#include "workloads/model.h"
+#include "workloads/models/model.h"
 
 namespace overlap::workloads {
 
@@ -26,15 +26,13 @@ struct Training {
   std::int64_t attention_block = 128;
   bool fused_attention = false;  ///< keeps what a back end needs to take attention whole
   Schedule schedule;             ///< empty for no recomputation
+  std::optional<std::int64_t> budget_bytes;  ///< that the schedule is to fit
 
   /// The chain: the embedding, each block's attention and MLP, and the head with the loss.
   int stages() const { return static_cast<int>(2 * model.layers + 2); }
   /// A stage's module.
   std::string stage_name(int stage) const;
 };
-
-/// The keys that tell one case of a training step from another.
-Json describe(const Training& training);
 
 /// Small steps whose ops, between them, span the shapes and kinds that a cost model is fitted to.
 std::vector<Training> calibration_steps(DType dtype, bool for_cpu);

@@ -38,7 +38,20 @@ class MpiCommunicator final : public backends::Communicator {
     if (call.plugin != nullptr) return prepare_plugin(call);
     const Transfer transfer{call, mpi_type(call.dtype), mpi_op(call.dtype, call.reduction),
                             size_of(call.dtype), call.count / group_.size};
-    return [this, transfer] { run(transfer); };
+    if (!call.concurrent) {
+      return [this, transfer] {
+        const Shared::Pause not_computing(shared_);
+        run(transfer);
+      };
+    }
+    if (wait_ == Wait::blocking || (call.primitive == Primitive::sendrecv && call.in_place))
+      throw bad_input("a blocking MPI call would stop this step's other streams. Change --wait.");
+    return [this, transfer] {
+      const Shared::Pause not_computing(shared_);
+      turn_ = std::unique_lock(shared_.mpi);
+      run(transfer);
+      turn_ = {};
+    };
   }
 
  private:
@@ -60,7 +73,8 @@ class MpiCommunicator final : public backends::Communicator {
       int done = 0;
       check_mpi(MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE));
       if (done != 0) return;
-      if (wait_ == Wait::yield) sched_yield();
+      if (turn_.mutex() != nullptr) turn_.unlock();
+      if (wait_ == Wait::yield || turn_.mutex() != nullptr) sched_yield();
       // Spinning would take half of a core that compute shares; sleeping while compute is idle
       // would make the collective look slow alone, and so flatter the overlap.
       if (wait_ == Wait::adaptive && poll % 4 == 0 && shared_.computing > 0) {
@@ -70,6 +84,7 @@ class MpiCommunicator final : public backends::Communicator {
             std::clamp<std::int64_t>((now_ns() - start_ns) / 32, 200'000, 1'000'000);
         std::this_thread::sleep_for(std::chrono::nanoseconds(nap_ns));
       }
+      if (turn_.mutex() != nullptr) turn_.lock();
     }
   }
 
@@ -121,8 +136,11 @@ class MpiCommunicator final : public backends::Communicator {
                                               MPI_STATUS_IGNORE));
       }
       std::array<MPI_Request, 2> requests{};
-      check_mpi(MPI_Irecv(to + at, n, t.type, source, 0, comm_, &requests[0]));
-      check_mpi(MPI_Isend(from + at, n, t.type, destination, 0, comm_, &requests[1]));
+      requests.fill(MPI_REQUEST_NULL);
+      if (source != MPI_PROC_NULL)
+        check_mpi(MPI_Irecv(to + at, n, t.type, source, 0, comm_, &requests[0]));
+      if (destination != MPI_PROC_NULL)
+        check_mpi(MPI_Isend(from + at, n, t.type, destination, 0, comm_, &requests[1]));
       wait_for(requests.data(), 2);
     });
   }
@@ -186,8 +204,9 @@ class MpiCommunicator final : public backends::Communicator {
       case Primitive::broadcast:
         return broadcast_from(t, t.root, t.to, t.count);
       case Primitive::sendrecv:
-        return exchange(t, t.from, (group_.rank + 1) % group_.size, t.to,
-                        (group_.rank + group_.size - 1) % group_.size, t.count);
+        return exchange(t, t.from,
+                        t.sends ? t.destination(group_.rank, group_.size) : MPI_PROC_NULL, t.to,
+                        t.receives ? t.source(group_.rank, group_.size) : MPI_PROC_NULL, t.count);
       default:
         return t.count > limit_ || t.count == 0 ? run_by_rank(t) : run_sharded(t);
     }
@@ -227,7 +246,10 @@ class MpiCommunicator final : public backends::Communicator {
             });
       });
     };
-    return [call, arguments] { backends::run_plugin(call, arguments); };
+    return [this, call, arguments] {
+      const Shared::Pause not_computing(shared_);
+      backends::run_plugin(call, arguments);
+    };
   }
 
   Shared& shared_;
@@ -236,6 +258,8 @@ class MpiCommunicator final : public backends::Communicator {
   std::int64_t limit_ = piece_limit();
   mutable std::vector<int> shard_counts_ = std::vector<int>(group_.size);
   MPI_Comm comm_ = MPI_COMM_NULL;
+  /// Where several streams communicate, they take turns in MPI, and give way between polls.
+  mutable std::unique_lock<std::mutex> turn_;
 };
 
 }  // namespace

@@ -8,6 +8,19 @@
 #include "support/clock.h"
 
 namespace overlap::cpu {
+namespace {
+
+thread_local bool counted_as_computing = false;
+
+}  // namespace
+
+Shared::Pause::Pause(Shared& own) : shared(own) {
+  if (counted_as_computing) --shared.computing;
+}
+
+Shared::Pause::~Pause() {
+  if (counted_as_computing) ++shared.computing;
+}
 
 double CpuEvent::seconds_since(const Event& earlier) const {
   return (time_ns_ - static_cast<const CpuEvent&>(earlier).time_ns_) * 1e-9;
@@ -27,10 +40,9 @@ void CpuEvent::await(std::int64_t record) const {
   changed_.wait(lock, [&] { return passed_ >= record; });
 }
 
-void CpuGate::close(backends::Stream& first, backends::Stream& second) {
+void CpuGate::close(std::span<backends::Stream* const> streams) {
   opened_.arm();
-  first.wait(opened_);
-  second.wait(opened_);
+  for (backends::Stream* stream : streams) stream->wait(opened_);
 }
 
 void SpanRecorder::start() {
@@ -51,7 +63,7 @@ void SpanRecorder::add(backends::Activity activity) {
 
 CpuStream::CpuStream(Shared& shared, const backends::StreamOptions& options)
     : shared_(shared),
-      computes_(options.id == StreamId::compute),
+      computes_(options.side == Side::compute),
       threads_(computes_ ? shared.threads : 1) {
   queue_.reserve(4096);
   if (options.alone) {
@@ -118,6 +130,7 @@ void CpuStream::perform(const Task& task) {
   if (task.pass != nullptr) return task.pass->pass();
   if (task.await != nullptr) return task.await->await(task.record);
   const std::int64_t start_ns = task.tag != 0 ? now_ns() : 0;
+  counted_as_computing = computes_;
   if (computes_) ++shared_.computing;
   (*task.work)();
   if (computes_) --shared_.computing;

@@ -29,7 +29,7 @@ class CpuEvent final : public backends::Event {
 
 class CpuGate final : public backends::Gate {
  public:
-  void close(backends::Stream& first, backends::Stream& second) override;
+  void close(std::span<backends::Stream* const> streams) override;
   void open() override { opened_.pass(); }
   const backends::Event& start() const override { return opened_; }
   std::int64_t capacity() const override { return INT64_MAX; }
@@ -58,6 +58,15 @@ struct Shared {
   int threads = 1;
   SpanRecorder recorder;
   std::atomic<int> computing = 0;  ///< compute streams that are in an op
+  std::mutex mpi;
+
+  /// A compute stream that is in a collective does not count as computing.
+  struct Pause {
+    explicit Pause(Shared& own);
+    Pause(const Pause&) = delete;
+    ~Pause();
+    Shared& shared;
+  };
 };
 
 /// A queue and the thread that works through it.

@@ -214,8 +214,8 @@ void NcclCommunicator::issue(const backends::CommCall& call, cudaStream_t stream
 
 /// As PyTorch does these. NCCL has calls of its own for them only from 2.28.
 void NcclCommunicator::issue_point_to_point(const backends::CommCall& call, cudaStream_t stream) {
-  const bool ring = call.primitive == Primitive::sendrecv;
-  const std::int64_t count = ring ? call.count : call.count / group_.size;
+  const bool paired = call.primitive == Primitive::sendrecv;
+  const std::int64_t count = paired ? call.count : call.count / group_.size;
   const std::int64_t bytes = count * size_of(call.dtype);
   ncclResult_t status = ncclGroupStart();
   const auto send = [&](int shard, int peer) {
@@ -235,10 +235,8 @@ void NcclCommunicator::issue_point_to_point(const backends::CommCall& call, cuda
   }
   if (call.primitive == Primitive::gather) send(0, call.root);
   if (call.primitive == Primitive::scatter) receive(0, call.root);
-  if (ring) {
-    send(0, (group_.rank + 1) % group_.size);
-    receive(0, (group_.rank + group_.size - 1) % group_.size);
-  }
+  if (paired && call.sends) send(0, call.destination(group_.rank, group_.size));
+  if (paired && call.receives) receive(0, call.source(group_.rank, group_.size));
   const ncclResult_t ended = ncclGroupEnd();
   check_nccl(status == ncclSuccess ? ended : status, "in a send or a receive");
 }

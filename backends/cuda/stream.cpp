@@ -31,8 +31,7 @@ CudaStream::CudaStream(Shared& shared, const backends::StreamOptions& options)
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "to read the stream priorities");
-  const bool high =
-      options.id == StreamId::comm && options.settings.text("comm_priority") == "high";
+  const bool high = options.side == Side::comm && options.settings.text("comm_priority") == "high";
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, high ? highest : lowest),
         "to make a stream");
@@ -119,13 +118,14 @@ CudaGate::CudaGate(double timeout_s, std::function<StartLine*(const Group&)> sta
   check(cudaHostGetDevicePointer(&flag_on_device_, flag, 0), "to map the start gate");
 }
 
-void CudaGate::close(backends::Stream& first, backends::Stream& second) {
+void CudaGate::close(std::span<backends::Stream* const> streams) {
+  auto& first = static_cast<CudaStream&>(*streams.front());
   const AwaitTicket spin{
       {}, static_cast<unsigned long long*>(flag_on_device_), ++ticket_, timeout_ns_};
-  check(launch_kernel(spin, static_cast<CudaStream&>(first).get()), "to close the start gate");
-  if (start_line_ != nullptr) start_line_->await(static_cast<CudaStream&>(first));
+  check(launch_kernel(spin, first.get()), "to close the start gate");
+  if (start_line_ != nullptr) start_line_->await(first);
   first.record(opened_);
-  second.wait(opened_);
+  for (backends::Stream* other : streams.subspan(1)) other->wait(opened_);
 }
 
 void CudaGate::open() { std::atomic_ref(*flag_).store(ticket_); }

@@ -65,7 +65,7 @@ class CudaGate final : public backends::Gate {
 
   /// `start_line` gives a group's, or null where there is nothing to align.
   CudaGate(double timeout_s, std::function<StartLine*(const Group&)> start_line);
-  void close(backends::Stream& first, backends::Stream& second) override;
+  void close(std::span<backends::Stream* const> streams) override;
   void open() override;
   const backends::Event& start() const override { return opened_; }
   std::int64_t capacity() const override { return kCapacity; }

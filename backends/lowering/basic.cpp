@@ -91,13 +91,17 @@ void lower_op(Lowerer& out, const op::Gemm& op) {
 
 CommCall comm_call(const Addresses& addresses, const op::Communicate& op) {
   return {.primitive = op.primitive,
-          .dtype = op.from.dtype,
+          .dtype = op.dtype(),
           .reduction = op.reduction,
           .root = op.root,
           .from = addresses.of(op.from),
           .to = addresses.of(op.to),
           .count = std::max(op.from.count, op.to.count),
-          .in_place = op.from.overlaps(op.to)};
+          .in_place = op.from.overlaps(op.to),
+          .send_to = op.send_to,
+          .receive_from = op.receive_from,
+          .sends = static_cast<bool>(op.from),
+          .receives = static_cast<bool>(op.to)};
 }
 
 void lower_op(Lowerer& out, const op::Communicate& op) {

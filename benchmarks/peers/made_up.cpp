@@ -4,9 +4,9 @@
 #include <cstdio>
 #include <exception>
 
-#include "reports/summary.h"
+#include "reports/launches.h"
 #include "results/document.h"
-#include "results/overlap_case.h"
+#include "results/verdicts.h"
 #include "support/clock.h"
 #include "tests/profiler/made_up_space.h"
 
@@ -38,7 +38,8 @@ Json aggregate(int ranks) {
   measured.slowest = measured.ranks[0].rounds;
   const std::int64_t start_ns = now_ns();
   Json document = results::new_document("run");
-  document["cases"].push_back(results::overlap_case({}, measured));
+  results::add_case(document, encode(results::run_case({}, measured)));
+  results::add_verdicts(document);
   const std::size_t bytes = pretty_json(document).size() + reports::summary(document, {}).size();
   return {{"seconds", seconds_since(start_ns)}, {"bytes", bytes}};
 }

@@ -1,4 +1,4 @@
-#include "traces/analyze.h"
+#include "traces/analysis/analyze.h"
 
 #include "launch/command.h"
 #include "results/document.h"
@@ -26,10 +26,11 @@ class Analyze final : public Command {
     results::require_replaceable(request_.merge_into, results::Output::merge);
     request_.progress = [&](std::string_view text) { console.progress(text); };
     Json document = results::new_document("analyze");
-    traces::analyze(request_, document);
-    for (const Json& notice : document["notices"]) console.notice(notice.get<std::string>());
+    const traces::Analysis analysis = traces::analyze(request_);
+    results::put(document, analysis);
+    for (const std::string& notice : analysis.notices) console.notice(notice);
     console.answer(document);
-    return document["complete"] == true ? Exit::done : Exit::bad_input;
+    return analysis.complete ? Exit::done : Exit::bad_input;
   }
 
   traces::AnalyzeRequest request_;

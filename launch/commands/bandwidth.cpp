@@ -4,9 +4,8 @@
 
 #include "launch/measuring_command.h"
 #include "launch/shared_flags.h"
-#include "profiler/conditions.h"
-#include "reports/nccl_tests_table.h"
-#include "results/bandwidth_case.h"
+#include "profiler/overlap.h"
+#include "reports/formats/nccl_tests_table.h"
 #include "support/text.h"
 #include "workloads/gemm_stack.h"
 
@@ -55,6 +54,10 @@ class Bandwidth final : public MeasuringCommand {
     groups_.declare(flags);
   }
 
+  void set_aside(Flags& flags) override {
+    flags.set_aside({"--ngpus", "--nthreads", "--threads", "--verbose"});
+  }
+
   MpiJob::Callers mpi_callers() const override { return MpiJob::Callers::main_thread; }
 
   void plan(Session& session) override {
@@ -73,7 +76,7 @@ class Bandwidth final : public MeasuringCommand {
       for (const ReduceOp reduction : reductions_) {
         for (const std::int64_t bytes : sweep_.sizes()) {
           for (int root = 0; root < (every_root ? group_.size : 1); ++root) {
-            auto message = message_for(
+            auto message = profiler::message_for(
                 group_, dtype,
                 profiler::nccl_tests_count(bytes, dtype, group_.size, collective_->sharded));
             message.reduction = reduction;
@@ -83,8 +86,8 @@ class Bandwidth final : public MeasuringCommand {
         }
       }
     }
-    const auto largest =
-        message_for(group_, DType::uint8, collective_->fit(sweep_.max_bytes, group_.size));
+    const auto largest = profiler::message_for(group_, DType::uint8,
+                                               collective_->fit(sweep_.max_bytes, group_.size));
     profiler::require_memory(
         session.job, *session.device,
         profiler::reserved_bytes(workloads::collective_calls(*collective_, largest, 1),
@@ -96,49 +99,32 @@ class Bandwidth final : public MeasuringCommand {
                       "copies. nccl-tests measures {}.",
                       collective_->name, collective_->flat_form));
     }
-    session.set("sweep", {{"collective", collective_->name},
-                          {"min_bytes", sweep_.min_bytes},
-                          {"max_bytes", sweep_.max_bytes},
-                          {"step_bytes", sweep_.step_bytes},
-                          {"step_factor", sweep_.step_factor},
-                          {"warmup", options_.warmup},
-                          {"iterations", options_.iterations},
-                          {"checks", options_.checks}});
+    session.update({{key_of(&results::Header::sweep),
+                     encode(results::Sweep{collective_->name, sweep_.min_bytes, sweep_.max_bytes,
+                                           sweep_.step_bytes, sweep_.step_factor, options_.warmup,
+                                           options_.iterations, options_.checks})}});
   }
 
   Exit measure(Session& session) override {
     profiler::Rig rig(session.job, *session.device, group_, {},
                       /*alone=*/true);
-    const BandwidthUnit& unit = session.console.options.unit;
+    const BandwidthUnit& unit = console_->options.unit;
     session.write_files([&](auto&, const Json& document) {
-      session.console.begin_answer(reports::nccl_tests_header(document, unit));
+      console_->begin_answer(reports::nccl_tests_header(results::Launch(document), unit));
     });
     for (const collectives::Message& row : rows_) {
       const std::string size = format_bytes(row.count * size_of(row.dtype));
       session.start_case(collective_->name + ", " + size, &row - rows_.data(), rows_.size());
-      const Json out_of_place = measure_half(session, rig, row, false);
-      const Json in_place = measure_half(session, rig, row, true);
-      session.console.begin_answer(reports::nccl_tests_row(out_of_place, in_place, unit));
+      const auto half = [&](bool in_place) {
+        collectives::Message message = row;
+        message.in_place = in_place;
+        return profiler::measure_bandwidth(session, rig, *collective_, message, sweep_, options_,
+                                           in_place && row.count == rows_.back().count);
+      };
+      const results::BandwidthCase out_of_place = half(false);
+      console_->begin_answer(reports::nccl_tests_row(out_of_place, half(true), unit));
     }
     return Exit::done;
-  }
-
-  Json measure_half(Session& session, profiler::Rig& rig, collectives::Message message,
-                    bool in_place) const {
-    message.in_place = in_place;
-    profiler::BandwidthOptions options = options_;
-    if (in_place && !collective_->checked_in_place) options.checks = 0;
-    const std::int64_t calls =
-        profiler::rotation(sweep_, message.count * size_of(message.dtype), options.iterations);
-    profiler::Executable executable(rig, workloads::collective_calls(*collective_, message, calls));
-    const profiler::BandwidthResult measured =
-        profiler::measure_bandwidth(executable, calls, options);
-    if (in_place && message.count == rows_.back().count)
-      session.set("conditions", profiler::conditions_under_load(executable, profiler::kCommAlone));
-    Json result = results::bandwidth_case(*collective_, message, measured.time_s, measured.wrong);
-    session.add_case(result);
-    session.note_wrong(measured.wrong.value_or(0));
-    return result;
   }
 
   std::string name_;

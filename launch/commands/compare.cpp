@@ -1,7 +1,7 @@
-#include "results/compare.h"
+#include "results/compare/compare.h"
 
 #include "launch/report_flags.h"
-#include "results/twins.h"
+#include "results/logs/twins.h"
 
 namespace overlap::launch {
 namespace {
@@ -28,10 +28,11 @@ class Compare final : public Command {
     comparison.push_back(results::compare(results::without_copies(std::move(baseline)),
                                           results::without_copies(std::move(candidate)),
                                           percent_ / 100));
-    flags_.deliver(invocation.console, comparison[0]["notices"].get<std::vector<std::string>>(),
-                   comparison);
+    flags_.deliver(invocation.console, results::Launch(comparison[0]).notices, comparison);
     if (invocation.console.json) invocation.console.answer(comparison[0]);
-    return comparison[0]["verdict"] == "regression" ? Exit::finding : Exit::done;
+    return read<results::Comparison>(comparison[0]).verdict == results::Verdict::regression
+               ? Exit::finding
+               : Exit::done;
   }
 
   std::string baseline_, candidate_;

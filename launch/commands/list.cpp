@@ -4,7 +4,7 @@
 #include "launch/command.h"
 #include "planner/hardware.h"
 #include "results/document.h"
-#include "workloads/parameters.h"
+#include "workloads/models/parameters.h"
 
 namespace overlap::launch {
 namespace {
@@ -14,11 +14,14 @@ class List final : public Command {
     flags.texts("--plugin", "FILE.so", "Add this library's collectives", plugins_);
   }
 
+  void set_aside(Flags& flags) override { flags.set_aside({"--unit", "--verbose"}); }
+
   Exit run(const Invocation& invocation) override {
     for (const std::string& plugin : plugins_) backends::load_plugin(plugin);
     Json document = results::new_document("list");
-    const auto add = [&](const char* kind, const std::string& name, const std::string& summary) {
-      document["cases"].push_back({{"kind", kind}, {"name", name}, {"summary", summary}});
+    const auto add = [&](const char* kind, const std::string& name, const std::string& summary,
+                         std::optional<bool> available = {}) {
+      results::add_case(document, encode(results::ListCase{kind, name, summary, available}));
     };
     for (const std::string& name : collectives::registry().names()) {
       add("collective", name, collectives::find(name).summary);
@@ -34,8 +37,8 @@ class List final : public Command {
     }
     for (const std::string& name : backends::backend_names()) {
       const std::string obstacle = backends::obstacle_to(name);
-      add("backend", name, obstacle.empty() ? "Ready" : "Cannot run here: " + obstacle);
-      document["cases"].back()["available"] = obstacle.empty();
+      add("backend", name, obstacle.empty() ? "Ready" : "Cannot run here: " + obstacle,
+          obstacle.empty());
     }
     document["complete"] = true;
     invocation.console.answer(document);

@@ -1,6 +1,5 @@
 #include "launch/measuring_command.h"
 #include "launch/overlap_flags.h"
-#include "support/text.h"
 
 namespace overlap::launch {
 namespace {
@@ -14,19 +13,9 @@ class Run final : public MeasuringCommand {
 
   Exit measure(Session& session) override {
     profiler::Rig rig(session.job, *session.device, flags_.group, flags_.settings);
-    for (const OverlapCase& item : flags_.cases) {
+    for (const profiler::OverlapCase& item : flags_.cases) {
       session.start_case(item.label(), &item - flags_.cases.data(), flags_.cases.size());
-      profiler::Executable executable(rig, item.program(flags_.settings));
-      profiler::OverlapResult result = profiler::measure_overlap(
-          executable, item.subject(flags_.settings, *session.device), flags_.options,
-          [&](int rounds) { session.progress(plural(rounds, "round")); });
-
-      for (const std::string& notice : result.notices) session.notice(notice);
-      result.figures["traces"] =
-          result.trace ? Json(session.write_traces(result.trace->timeline, item.collective->name))
-                       : Json::array();
-      session.add_case(std::move(result.figures));
-      session.note_wrong(result.wrong);
+      session.add_case(encode(profiler::measure_overlap(session, rig, item, flags_.options)));
     }
     return Exit::done;
   }

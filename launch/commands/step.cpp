@@ -1,26 +1,20 @@
 #include "launch/measuring_command.h"
-#include "launch/prediction.h"
+#include "launch/training_flags.h"
 
 namespace overlap::launch {
 namespace {
 
 class Step final : public MeasuringCommand {
-  void declare_own(Flags& flags) override {
-    flags_.declare(flags);
-    prediction_.declare(flags, /*any_hardware=*/false);
-  }
+  void declare_own(Flags& flags) override { flags_.declare(flags, /*any_hardware=*/false); }
+
+  void set_aside(Flags& flags) override { flags.set_aside({"--plugin", "--unit"}); }
 
   void plan(Session& session) override {
     if (flags_.parallel != workloads::Parallel::none) require_peers(session);
-    prediction_.plan(session, flags_.parallel);
-    const bool cpu = prediction_.for_cpu();
-    steps_ = flags_.resolve(session, TrainingDefaults::of_step(cpu), cpu, session.job.size);
+    steps_ = flags_.resolve(session, TrainingDefaults::of_step);
     for (workloads::Training& training : steps_) {
-      if (flags_.budget_bytes)
-        fit_to_budget(training,
-                      prediction_.machine(session, training, prediction_.mode, flags_.settings),
-                      *flags_.budget_bytes);
-      require_room(session, workloads::training_step(training));
+      flags_.prediction->fit_to_budget(training);
+      profiler::require_room(session, training);
     }
   }
 
@@ -35,21 +29,14 @@ class Step final : public MeasuringCommand {
           "leaves it out.");
     }
     for (const workloads::Training& training : steps_) {
-      session.start_case(label_of(training), &training - steps_.data(), steps_.size());
-      const profiler::StepResult measured = run_step(session, rig, training, flags_.options);
-      Json result = flags_.make_case(training, measured.figures);
-      result["plan"] = plan_of(training);
-      result["gemm_method"] = session.device->gemm_method(training.dtype);
-      result["traces"] = measured.trace
-                             ? Json(session.write_traces(measured.trace->timeline, "step"))
-                             : Json::array();
-      session.add_case(std::move(result));
+      session.start_case(profiler::label_of(training), &training - steps_.data(), steps_.size());
+      session.add_case(
+          flags_.encoded(profiler::measure_step(session, rig, training, flags_.options)));
     }
     return Exit::done;
   }
 
   TrainingFlags flags_;
-  Prediction prediction_;
   std::vector<workloads::Training> steps_;
 };
 

@@ -11,24 +11,18 @@ class Tune final : public MeasuringCommand {
     flags_.declare(flags, "The search's time budget for each case (60)");
   }
 
+  void set_aside(Flags& flags) override { flags.set_aside({"--active", "--unit"}); }
+
   void plan(Session& session) override {
     flags_.plan(session, 2);  // the winner and the default, side by side
   }
 
   Exit measure(Session& session) override {
-    for (const OverlapCase& item : flags_.cases) {
+    for (const profiler::OverlapCase& item : flags_.cases) {
       session.start_case(item.label(), &item - flags_.cases.data(), flags_.cases.size());
-      const std::vector<Json> tried = profiler::tune(
-          session.job, *session.device, flags_.group, flags_.settings,
-          [&](const auto& settings) { return item.program(settings); }, flags_.options,
-          [&](const std::string& text) { session.progress(text); });
-      const Json subject = results::subject_keys(item.subject(flags_.settings, *session.device));
-      for (const Json& figures : tried) {
-        Json result = subject;
-        result.update(figures);
-        session.add_case(std::move(result));
-        session.note_wrong(figures["wrong"]);
-      }
+      for (const auto& tried :
+           profiler::tune(session, flags_.group, flags_.settings, item, flags_.options))
+        session.add_case(encode(tried));
     }
     return Exit::done;
   }

@@ -18,6 +18,8 @@ CXX_RUNTIME = re.compile(r"lib(stdc\+\+|gcc_s)\.so")
 HEADER_ONLY = {
     "nlohmann-json3-dev": "nlohmann_json",
     "libcli11-dev": "cli11",
+    "libutfcpp-dev": "utfcpp",
+    "libboost-dev": "libboost-headers",
     "catch2": "catch2",
 }
 

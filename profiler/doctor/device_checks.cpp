@@ -6,6 +6,7 @@
 #include "profiler/doctor/doctor.h"
 #include "profiler/fused_attention.h"
 #include "profiler/overlap.h"
+#include "profiler/tracing.h"
 #include "support/text.h"
 #include "support/units.h"
 

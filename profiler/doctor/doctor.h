@@ -5,19 +5,17 @@
 #include <vector>
 
 #include "profiler/rig.h"
-#include "support/json.h"
+#include "profiler/session.h"
 
 /// `doctor`'s checks. All ranks make each of them together, and get the same answer.
 namespace overlap::profiler {
 
-struct Check {
-  enum class Status { pass, fail, skip };
-  std::string name;
-  Status status = Status::pass;
-  std::string detail;  ///< for a failure, it says what to do
+using Check = results::DoctorCase;
 
-  Json to_json() const;
-};
+/// Adds a case for each check, and says whether none failed. `obstacle` is why the back end that
+/// was asked for could not be opened, if so.
+bool examine(Session& session, const std::vector<DType>& dtypes, const std::string& obstacle,
+             bool sharing_allowed);
 
 /// A failure where any rank has a complaint, in the words of the first. Otherwise a pass.
 Check judge(Job& job, std::string name, const std::string& complaint, std::string praise);

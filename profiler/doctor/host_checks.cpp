@@ -25,12 +25,6 @@ double core_share() {
 
 }  // namespace
 
-Json Check::to_json() const {
-  return {{"check", name},
-          {"status", std::array{"pass", "fail", "skip"}[static_cast<int>(status)]},
-          {"detail", detail}};
-}
-
 Check judge(Job& job, std::string name, const std::string& complaint, std::string praise) {
   const std::string own =
       complaint.empty() ? "" : fmt::format("rank {} ({}): {}", job.rank, job.host, complaint);

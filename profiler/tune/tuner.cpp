@@ -51,17 +51,17 @@ std::vector<std::string> advice_for(const Settings& settings, const Settings& ba
 
 }  // namespace
 
-std::vector<Json> tune(Job& job, backends::Device& device, const Group& group, const Settings& base,
-                       const std::function<Program(const Settings&)>& program_for,
-                       const OverlapOptions& options,
-                       const std::function<void(const std::string&)>& on_progress) {
-  const Program base_program = program_for(base);
+std::vector<results::TuneCase> tune(Session& session, const Group& group, const Settings& base,
+                                    const OverlapCase& item, const OverlapOptions& options) {
+  Job& job = session.job;
+  backends::Device& device = *session.device;
+  const Program base_program = item.program(base);
   const auto call = std::find_if(base_program.ops.begin(), base_program.ops.end(),
                                  [](const Op& op) { return op.communication(); });
   const backends::Tuned tuned{device.info(), call->communication()->primitive};
   const Candidates listed = list_candidates(job, base, tuned);
   std::vector<Settings> candidates = listed.all;
-  std::map<std::size_t, Json> errors;
+  std::map<std::size_t, std::string> errors;
   std::map<std::size_t, std::int64_t> wrong;
   Communicators kept;
   const auto make_room = [&] {
@@ -69,7 +69,7 @@ std::vector<Json> tune(Job& job, backends::Device& device, const Group& group, c
         2 * (reserved_bytes(base_program, device.info()) + device.info().comm_bytes);
     if (max_over_ranks(job, needed - device.free_bytes()) > 0) kept.clear();
   };
-  Json conditions;
+  std::optional<results::Conditions> conditions;
   const std::int64_t start_ns = now_ns();
 
   SearchSpace space{.candidates = candidates.size(),
@@ -79,16 +79,16 @@ std::vector<Json> tune(Job& job, backends::Device& device, const Group& group, c
     return max_over_ranks(job, seconds_since(start_ns)) / options.stopping.seconds;
   };
   space.sample = [&](std::size_t index, int count) {
-    on_progress(fmt::format("setting {} of {}, {:.0f} s", index + 1, candidates.size(),
-                            seconds_since(start_ns)));
+    session.progress(fmt::format("setting {} of {}, {:.0f} s", index + 1, candidates.size(),
+                                 seconds_since(start_ns)));
     std::vector<double> times;
     try {
       make_room();
       Program program;
-      agree(job, [&] { program = program_for(candidates[index]); });
+      agree(job, [&] { program = item.program(candidates[index]); });
       Trial trial(job, device, group, candidates[index], std::move(program),
                   std::min(options.warmup, 1), kept);
-      if (conditions.is_null()) conditions = conditions_under_load(trial.executable, kBoth);
+      if (!conditions) conditions = conditions_under_load(trial.executable, kBoth);
       wrong[index] += trial.wrong;
       if (trial.wrong > 0) errors[index] = "it gave wrong data";
       while (trial.wrong == 0 && std::ssize(times) < count) times.push_back(trial.sample());
@@ -107,16 +107,16 @@ std::vector<Json> tune(Job& job, backends::Device& device, const Group& group, c
       const std::size_t at =
           std::find(candidates.begin(), candidates.end(), less) - candidates.begin();
       if (at == candidates.size()) candidates.push_back(less);
-      if (errors[at].is_null()) found.push_back(at);
+      if (errors[at].empty()) found.push_back(at);
     }
     return found;
   };
   space.sample_pairs = [&](std::size_t one, std::size_t other, int count) {
-    on_progress("confirming the winner");
+    session.progress("confirming the winner");
     make_room();
-    Trial first(job, device, group, candidates[one], program_for(candidates[one]), options.warmup,
+    Trial first(job, device, group, candidates[one], item.program(candidates[one]), options.warmup,
                 kept);
-    Trial second(job, device, group, candidates[other], program_for(candidates[other]),
+    Trial second(job, device, group, candidates[other], item.program(candidates[other]),
                  options.warmup, kept);
     wrong[one] += first.wrong;
     wrong[other] += second.wrong;
@@ -130,35 +130,34 @@ std::vector<Json> tune(Job& job, backends::Device& device, const Group& group, c
   SearchResult found = search(space, options.stopping.rounds.value_or(options.stopping.least));
 
   found.samples.resize(candidates.size());
-  std::vector<Json> cases;
+  std::vector<results::TuneCase> cases;
   const std::vector<double>& base_times = found.pairs.empty() ? found.samples[0] : found.pairs[0];
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     const bool fresh = !found.pairs.empty() && (i == 0 || i == found.challenger);
-    if (!fresh && found.samples[i].empty() && errors[i].is_null()) continue;
+    if (!fresh && found.samples[i].empty() && errors[i].empty()) continue;
     if (wrong[i] > 0) errors[i] = "it gave wrong data";
     const std::vector<double>& times = fresh ? found.pairs[i == 0 ? 0 : 1] : found.samples[i];
-    const bool timed = errors[i].is_null() && !base_times.empty();
-    cases.push_back(
-        {{"settings", describe(candidates[i], device.info().backend)},
-         {"both_s", timed ? Json(median(times)) : Json()},
-         {"speedup", timed ? Json(median(base_times) / median(times)) : Json()},
-         {"speedup_interval",
-          fresh && i != 0 ? Json{found.interval->low, found.interval->high} : Json()},
-         {"recommended", timed && i == found.recommended()},
-         {"advice", i == found.challenger ? Json(advice_for(candidates[i], base, tuned)) : Json()},
-         {"baseline", i == 0},
-         {"rounds", times.size()},
-         {"wrong", wrong[i]},
-         {"error", errors[i]}});
+    results::TuneCase& result =
+        cases.emplace_back(results::TuneCase{{item.subject(candidates[i], device)}});
+    if (errors[i].empty() && !base_times.empty()) {
+      result.both_s = median(times);
+      result.speedup = median(base_times) / median(times);
+      result.recommended = i == found.recommended();
+    }
+    if (fresh && i != 0) result.speedup_interval = found.interval;
+    if (i == found.challenger) result.advice = advice_for(candidates[i], base, tuned);
+    result.baseline = i == 0;
+    result.rounds = times.size();
+    result.wrong = wrong[i];
+    result.error = errors[i];
+    session.note_wrong(wrong[i]);
   }
-  cases[0]["default_settings"] = describe({}, device.info().backend);
-  cases[0]["candidates"] = std::max(listed.all.size(), cases.size());
-  cases[0]["conditions"] = conditions;
-  const auto place = [](const Json& c) {
-    return std::tuple(c["recommended"] != true, number_at(c, "both_s").value_or(INFINITY));
-  };
-  std::stable_sort(cases.begin(), cases.end(),
-                   [&](const Json& a, const Json& b) { return place(a) < place(b); });
+  cases[0].default_settings = describe({}, device.info().backend);
+  cases[0].candidates = std::max(listed.all.size(), cases.size());
+  cases[0].conditions = conditions;
+  std::ranges::stable_sort(cases, {}, [](const results::TuneCase& c) {
+    return std::pair(!c.recommended, c.both_s.or_else(INFINITY));
+  });
   return cases;
 }
 

@@ -106,7 +106,15 @@ def test_comm_pattern_is_suggested_and_then_counts():
 
 @pytest.mark.parametrize(
     ("pattern", "comm_ns"),
-    [(r"(\w+_?)+reduce", 0), ("(?i)^A+_X$", 5000), ("^_x", 0), ("b|a_", 5000)],
+    [
+        (r"(\w+_?)+reduce", 0),
+        (r"(\w+_?)+\d", 0),
+        (r"(\w+_?)+\d|_x$", 5000),
+        ("(?i)^A+_X$", 5000),
+        ("^_x", 0),
+        ("b|a_", 5000),
+        ("^(?!.*gemm)a", 5000),
+    ],
 )
 def test_a_pattern_is_searched_for_and_cannot_hang(pattern, comm_ns):
     write("t.json", [kernel("a" * 300 + "_x", 1, 5)])

@@ -11,8 +11,9 @@ find_package(nlohmann_json 3.11 REQUIRED)
 
 # Static, since clang links the sanitizers' run time into programs only.
 function(overlap_folder name)
-  cmake_parse_arguments(arg "" "" "USES;PUBLIC;PRIVATE" ${ARGN})
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(arg "" "" "USES;PARTS;PUBLIC;PRIVATE" ${ARGN})
+  list(TRANSFORM arg_PARTS APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${arg_PARTS})
   list(TRANSFORM arg_USES PREPEND overlap_)
   add_library(overlap_${name} STATIC ${sources})
   overlap_target(overlap_${name})

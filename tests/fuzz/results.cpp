@@ -1,9 +1,9 @@
 #include <string>
 
-#include "reports/page.h"
-#include "reports/report.h"
-#include "reports/sheets.h"
-#include "results/compare.h"
+#include "reports/formats/page.h"
+#include "reports/formats/sheets.h"
+#include "reports/launches.h"
+#include "results/compare/compare.h"
 
 using namespace overlap;
 
@@ -15,9 +15,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
     if (loaded.launches.empty()) return 0;
     if (size % 3 == 0) loaded.launches.push_back(loaded.launches[0]);
     results::write_combined_document(loaded, [](std::string_view /*text*/) {});
-    reports::to_html(reports::view_of(loaded.launches, {}));
+    reports::to_html(reports::report_of(results::read_launches(loaded.launches), {}));
     reports::write_csv("/dev/null", reports::sheets_of(loaded.launches)[0]);
-    reports::launch_page(results::compare(loaded, loaded, 0.05));
+    reports::summary(results::compare(loaded, loaded, 0.05), {});
   } catch (const Error&) {
     return 0;
   }

@@ -1,8 +1,8 @@
 #include <cstdlib>
 #include <string>
 
-#include "traces/file_analysis.h"
-#include "traces/matching.h"
+#include "traces/analysis/file_analysis.h"
+#include "traces/analysis/matching.h"
 
 using namespace overlap;
 using namespace overlap::traces;

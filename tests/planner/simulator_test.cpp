@@ -17,9 +17,8 @@ planner::Hardware plain_hardware() {
 
 op::Communicate all_reduce_of(View view) { return {op::Primitive::all_reduce, view, view}; }
 
-Json measured_on(int ranks, int hosts, const Json& cases) {
-  return {{"environment", {{"ranks", ranks}, {"hosts", std::vector<std::string>(hosts)}}},
-          {"cases", cases}};
+planner::LinkMeasurement measured_on(int ranks, int hosts, double bytes, double time_s) {
+  return {"all_reduce", "cuda", ranks, hosts, bytes, time_s};
 }
 
 }  // namespace
@@ -28,9 +27,9 @@ TEST_CASE("streams wait for each other, and slow each other only while both run"
   ProgramBuilder builder;
   const View gradient = builder.buffer("gradient", DType::fp32, 250'000'000);  // 1 s on the link
   builder.add(op::Fill{gradient, {}});
-  builder.stream = StreamId::comm;
+  builder.side = Side::comm;
   builder.add(all_reduce_of(gradient));
-  builder.stream = StreamId::compute;
+  builder.side = Side::compute;
   builder.add(op::Fill{builder.buffer("other", DType::fp32, 1), {}});
   builder.add(op::Fill{gradient, {}});
   const planner::Simulation s = planner::simulate(
@@ -39,6 +38,33 @@ TEST_CASE("streams wait for each other, and slow each other only while both run"
   CHECK(s.comm_s == Approx(1));
   // The middle op takes 2 s, in which half of the collective is done.
   CHECK(s.both_s == Approx(1 + 2 + 0.5 + 1));
+}
+
+TEST_CASE("a pipeline's stages wait for each other's sends") {
+  std::vector<Program> stages;
+  for (int rank = 0; rank < 3; ++rank) {
+    ProgramBuilder builder;
+    builder.program().rank = rank;
+    builder.stream = kMainStream;
+    const int group = builder.add_group({"pp", {0, 1, 2}});
+    const View x = builder.buffer("x", DType::fp32, 125'000'000);  // half a second on the link
+    builder.side = Side::comm;
+    if (rank > 0)
+      builder.add(op::Communicate{
+          .primitive = op::Primitive::sendrecv, .to = x, .group = group, .receive_from = rank - 1});
+    builder.side = Side::compute;
+    builder.add(op::Fill{x, {}});
+    builder.side = Side::comm;
+    if (rank < 2)
+      builder.add(op::Communicate{
+          .primitive = op::Primitive::sendrecv, .from = x, .group = group, .send_to = rank + 1});
+    stages.push_back(builder.finish());
+  }
+  const auto played =
+      planner::simulate(stages, {[](const Op&) { return 1.0; }, {plain_hardware(), 3, 8}});
+  CHECK(played[0].both_s == Approx(1.5));
+  CHECK(played[2].both_s == Approx(3 * 1 + 2 * 0.5));
+  CHECK(played[2].compute_s == Approx(1));
 }
 
 TEST_CASE("short ops take as long as it takes to issue them") {
@@ -77,18 +103,16 @@ TEST_CASE("calibration recovers the costs that made its observations") {
 }
 
 TEST_CASE("links measured on two nodes carry their busbw to a hundred") {
-  const Json cases{
-      {{"collective", "all_reduce"}, {"bytes", 1e8}, {"time_s", 1e8 * 30 / 16 / 50e9}}};
+  const double time_s = 1e8 * 30 / 16 / 50e9;
   planner::Links links(plain_hardware(), 800, 8);
-  links.learn({measured_on(8, 1, cases), measured_on(16, 2, cases)});
+  links.learn({measured_on(8, 1, 1e8, time_s), measured_on(16, 2, 1e8, time_s)});
   CHECK(links.seconds(all_reduce_of({0, DType::uint8, 0, 1'000'000'000})) ==
         Approx(1e9 * 2 * 799 / 800 / 50e9));
 }
 
 TEST_CASE("links measured on one host do not stand for the network") {
   planner::Links links(plain_hardware(), 16, 8);
-  links.learn(
-      {measured_on(8, 1, {{{"collective", "all_reduce"}, {"bytes", 1e8}, {"time_s", 1e-3}}})});
+  links.learn({measured_on(8, 1, 1e8, 1e-3)});
   CHECK(links.seconds(all_reduce_of({0, DType::uint8, 0, 1'000'000'000})) == Approx(1.875 / 0.9));
 }
 
@@ -96,8 +120,7 @@ TEST_CASE("an all_gather does not borrow more from all_reduce than a GPU's links
   planner::Hardware gpu = plain_hardware();
   gpu.sms = 100;
   planner::Links links(gpu, 2, 8);
-  links.learn(
-      {measured_on(2, 1, {{{"collective", "all_reduce"}, {"bytes", 1e8}, {"time_s", 0.05}}})});
+  links.learn({measured_on(2, 1, 1e8, 0.05)});
   const View whole{0, DType::uint8, 0, 1'000'000'000};
   CHECK(links.seconds(all_reduce_of(whole)) == Approx(0.5));
   CHECK(links.seconds({op::Primitive::all_gather, {0, DType::uint8, 0, 500'000'000}, whole}) ==
@@ -106,9 +129,7 @@ TEST_CASE("an all_gather does not borrow more from all_reduce than a GPU's links
 
 TEST_CASE("a latency is not stretched into a bandwidth") {
   planner::Links links(plain_hardware(), 2, 8);
-  links.learn({measured_on(2, 1,
-                           {{{"collective", "all_reduce"}, {"bytes", 8}, {"time_s", 21e-6}},
-                            {{"collective", "all_reduce"}, {"bytes", 4096}, {"time_s", 20e-6}}})});
+  links.learn({measured_on(2, 1, 8, 21e-6), measured_on(2, 1, 4096, 20e-6)});
   CHECK_THROWS_WITH(links.seconds(all_reduce_of({0, DType::uint8, 0, 25 << 20})),
                     Catch::Contains("-e 32M"));
 }

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <random>
 
-#include "reports/escape.h"
-#include "reports/outline.h"
-#include "reports/sheets.h"
-#include "reports/ticks.h"
-#include "reports/view.h"
+#include "reports/formats/escape.h"
+#include "reports/formats/sheets.h"
+#include "reports/formats/terminal.h"
+#include "reports/formats/ticks.h"
+#include "support/outline.h"
 #include "support/text.h"
 
 using namespace overlap;
@@ -75,4 +75,19 @@ TEST_CASE("an abridged table counts what it leaves out") {
   Table table{{left("n")}};
   for (int i = 0; i < 10; ++i) table.rows.push_back({std::to_string(i)});
   CHECK(to_terminal(abridged(table, 6)) == "n\n0\n1\n2\n3\n(5 more)\n9\n");
+}
+
+TEST_CASE("columns, tables and charts that show nothing are taken out") {
+  const std::vector<Table::Column> columns{left("name"), right("a"), right("b")};
+  Report report{.sections = {{"kept",
+                              {BarChart{.parts = {"p"}, .bars = {{"x", {1}}, {"y", {NAN}}}}},
+                              {columns, {{"x", "n/a", "1"}}}},
+                             {"blank",
+                              {BarChart{.parts = {"p"}, .bars = {{"y", {NAN}}}},
+                               LineChart{.series = {{"dot", {{1, 2}}}}}},
+                              {columns, {{"x", "n/a", "n/a"}}}}}};
+  tidy(report);
+  REQUIRE(report.sections.size() == 1);
+  CHECK(to_terminal(report.sections[0].table) == "name  b\nx     1\n");
+  CHECK(std::get<BarChart>(report.sections[0].charts.at(0)).bars[1].label == "y (n/a)");
 }

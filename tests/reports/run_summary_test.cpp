@@ -1,36 +1,65 @@
 #include <catch2/catch.hpp>
 #include <sstream>
 
-#include "reports/summary.h"
+#include "reports/formats/page.h"
+#include "reports/launches.h"
 #include "results/document.h"
-#include "results/overlap_case.h"
+#include "results/verdicts.h"
 
 using namespace overlap;
 using Catch::Matchers::Contains;
 
 namespace {
 
-/// The summary, with one space between words, of `copies` cases in which no two figures are alike:
-/// compute takes 40 ms and then 46, communication 50 ms and then 60.
-std::string printed_run(int copies) {
+/// `copies` cases in which no two figures are alike: compute takes 40 ms and then 46, communication
+/// 50 ms and then `both_s`.
+Json made_run(int copies, double both_s = 0.060) {
   const auto twenty = [](double value) { return std::vector<double>(20, value); };
-  const results::Rounds rounds{twenty(0.040), twenty(0.050), twenty(0.060), twenty(0.046),
-                               twenty(0.060)};
-  const Json result = results::overlap_case(
-      {.collective = "all_reduce", .bytes = 250'000'000, .bus_factor = 1.5, .flops = 8e11},
-      {.slowest = rounds,
-       .ranks = {{"a", rounds}, {"b", rounds}},
-       .comm_under_load_s = 0.100,
-       .compute_under_load_s = 0.050});
+  const results::Rounds rounds{twenty(0.040), twenty(0.050), twenty(both_s), twenty(0.046),
+                               twenty(both_s)};
   Json document = results::new_document("run");
-  document["cases"] = std::vector<Json>(copies, result);
-  std::istringstream words(reports::summary(document, {BandwidthUnit::parse("Gbit/s")}));
+  document["complete"] = true;
+  document["cases"] = std::vector<Json>(
+      copies, encode(results::run_case({.collective = "all_reduce", .bytes = 250'000'000},
+                                       {.slowest = rounds,
+                                        .ranks = {{"a", rounds}, {"b", rounds}},
+                                        .comm_under_load_s = 0.100,
+                                        .compute_under_load_s = 0.050,
+                                        .flops = 8e11,
+                                        .bus_factor = 1.5})));
+  results::add_verdicts(document);
+  return document;
+}
+
+/// With one space between words.
+std::string printed_run(int copies) {
+  std::istringstream words(reports::summary(made_run(copies), {BandwidthUnit::parse("Gbit/s")}));
   std::string text;
   for (std::string word; words >> word;) text += word + " ";
   return text;
 }
 
 }  // namespace
+
+TEST_CASE("every format leads with the same answer, and gives the cause and the advice") {
+  const Json document = made_run(1, 0.120);
+  CHECK(document["cases"][0]["outcome"] == "slower");
+  const reports::Report report = reports::report_of({results::Launch(document)}, {});
+  CHECK(report.headline ==
+        "Running both together was slower than in turn: 120 ms against 90.0 ms.");
+  for (const std::string& text :
+       {reports::summary(document, {}), reports::to_html(report), reports::to_markdown(report)}) {
+    CHECK(text.find(report.headline) < text.find("WHY"));
+    CHECK_THAT(text, Contains("The collective takes 140% longer") && Contains("TO CHANGE"));
+  }
+  const auto& picture = std::get<reports::BarChart>(report.sections.at(0).charts.at(0));
+  std::vector<double> lengths;
+  for (const reports::Bar& bar : picture.bars) {
+    lengths.push_back(0);
+    for (const double value : bar.values) lengths.back() += std::isnan(value) ? 0 : value;
+  }
+  CHECK_THAT(lengths, Catch::Approx(std::vector<double>{40, 50, 90, 120}));
+}
 
 TEST_CASE("the summary of a run prints each figure in its place") {
   const std::string text = printed_run(1);

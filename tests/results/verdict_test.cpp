@@ -1,18 +1,10 @@
-#include "results/verdict.h"
+#include "results/compare/verdict.h"
 
 #include <catch2/catch.hpp>
 #include <cmath>
 #include <random>
 
 using namespace overlap::results;
-
-TEST_CASE("Student's t matches the tables") {
-  CHECK(student_t(0.05, 1) == Approx(12.7062));
-  CHECK(student_t(0.05, 2) == Approx(4.30265));
-  CHECK(student_t(0.01, 7) == Approx(3.49948));
-  CHECK(student_t(0.005, 8) == Approx(3.83252));
-  CHECK(student_t(0.05, 120) == Approx(1.97993));
-}
 
 TEST_CASE("one case gets the textbook interval on log times") {
   const Judgement judged = judge(

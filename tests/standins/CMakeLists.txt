@@ -22,6 +22,7 @@ standin(cudart ${CUDAToolkit_VERSION_MAJOR} rules.cpp cudart_device.cpp cudart_s
 standin(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublaslt.cpp)
 standin(cupti ${CUDAToolkit_VERSION_MAJOR} cupti.cpp)
 standin(nccl 2 nccl.cpp nccl_wire.cpp)
+target_link_libraries(standin_nccl PRIVATE rt) # shm_open, before glibc 2.34
 standin(nvidia-ml 1 nvml.cpp)
 if(TARGET overlap_cudnn)
   standin(cudnn 9 cudnn.cpp)

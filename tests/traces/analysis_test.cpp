@@ -2,7 +2,7 @@
 #include <random>
 
 #include "tests/traces/trace_text.h"
-#include "traces/matching.h"
+#include "traces/analysis/matching.h"
 
 using namespace overlap;
 using namespace overlap::traces;
@@ -35,13 +35,13 @@ MatchedJob match_all(std::vector<FileAnalysis>& files) {
 TEST_CASE("work belongs to the step that launched it, and a wait for it is that step's idle time") {
   const std::string word = GENERATE("ProfilerStep#", "iteration ");
   const Json steps =
-      analysed({event("user_annotation", word + "1", 100, 100),
-                event("user_annotation", word + "2", 200, 400), launch_of(5, 110),
-                launch_of(6, 120), launch_of(7, 210),
-                gemm(101, 9, R"("correlation":1)"),  // launched before the recording
-                gemm(150, 100, R"("correlation":5)"), nccl(220, 80, R"("correlation":6)"),
-                gemm(400, 100, R"("correlation":7)")})
-          .result["steps"];
+      encode(analysed({event("user_annotation", word + "1", 100, 100),
+                       event("user_annotation", word + "2", 200, 400), launch_of(5, 110),
+                       launch_of(6, 120), launch_of(7, 210),
+                       gemm(101, 9, R"("correlation":1)"),  // launched before the recording
+                       gemm(150, 100, R"("correlation":5)"), nccl(220, 80, R"("correlation":6)"),
+                       gemm(400, 100, R"("correlation":7)")})
+                 .result)["steps"];
   REQUIRE(steps.size() == 2);
   CHECK(steps[0]["compute_ns"] == 100'000);
   CHECK(steps[0]["overlap_ns"] == 30'000);
@@ -59,8 +59,8 @@ TEST_CASE("sizes and bandwidths follow nccl-tests") {
                                                      {"broadcast", 4000, 4000, 1},
                                                      {"send", 4000, 4000, 1}}));
   const std::string args = metadata(name, in, out, 4);
-  const Json row =
-      analysed({nccl(10, 2, args), nccl(20, 6, args), gemm(20, 2)}).result["collectives"][0];
+  const Json row = encode(
+      analysed({nccl(10, 2, args), nccl(20, 6, args), gemm(20, 2)}).result)["collectives"][0];
   CHECK(row["count"] == 2);
   CHECK(row["bytes"] == 16'000);
   CHECK(row["algbw_GBps"] == 4.0);
@@ -73,19 +73,20 @@ TEST_CASE("sizes and bandwidths follow nccl-tests") {
 
 TEST_CASE("a call that NCCL splits into two kernels moves its bytes once") {
   const std::string args = metadata("broadcast", 1000, 1000, 2) + R"(,"External id":9)";
-  const Json row = analysed({nccl(10, 2, args), nccl(12, 2, args)}).result["collectives"][0];
+  const Json row =
+      encode(analysed({nccl(10, 2, args), nccl(12, 2, args)}).result)["collectives"][0];
   CHECK(row["count"] == 1);
   CHECK(row["algbw_GBps"] == 1.0);
 }
 
 TEST_CASE("an exposed collective names the user's op, not PyTorch's plumbing") {
-  const Json calls =
+  const Json calls = encode(
       analysed({event("user_annotation", "optimizer", 1, 50), event("cpu_op", "earlier", 2, 3),
                 event("cpu_op", "clip", 10, 20), event("cpu_op", "c10d::alltoall_", 11, 9),
                 event("user_annotation", "nccl:all_to_all", 12, 5),
                 event("cpu_op", "other thread", 12.5, 5, "", 2), launch_of(3, 13), nccl(100, 10),
                 nccl(200, 50, R"("correlation":3)"), gemm(200, 20)})
-          .result["most_exposed"];
+          .result)["most_exposed"];
   CHECK(calls[0]["collective"] == "all_to_all");
   CHECK(calls[0]["exposed_ns"] == 30'000);
   CHECK(calls[0]["issued_by"] == "clip");
@@ -95,7 +96,7 @@ TEST_CASE("an exposed collective names the user's op, not PyTorch's plumbing") {
 
 TEST_CASE("a slowdown needs enough runs of the same work on both sides") {
   const auto first = [](const Events& events) {
-    return analysed(events).result["interference"]["kernels"][0];
+    return encode(analysed(events).result)["interference"]["kernels"][0];
   };
   Events events = contended(8, 6);
   events.push_back(gemm(9'950, 100, R"("grid":[8,1,1])"));  // half covered
@@ -120,7 +121,7 @@ TEST_CASE("the slowdown of a whole trace weighs its kernels by time, and says wh
     events.push_back(gemm(12'000 + 400 * i, 330, R"("grid":[2,1,1])"));
   }
   events.push_back(gemm(15'000, 720, R"("grid":[3,1,1])"));  // never runs alone
-  const Json found = analysed(events).result["interference"];
+  const Json found = encode(analysed(events).result)["interference"];
   CHECK(found["slowdown"].get<double>() == Approx((150.0 + 330) / (100 + 300)));
   CHECK(found["lost_ns"] == 6 * (50'000 + 30'000));
   CHECK(found["kernels_beside"] == 3);
@@ -136,13 +137,14 @@ TEST_CASE("a slowdown from six runs a side may lie anywhere between their extrem
     events.push_back(gemm(1000 + 200 * i, 100 + i, R"("grid":[8,1,1])"));
     events.push_back(gemm(10'000 + 200 * i, 150 + i, R"("grid":[8,1,1])"));
   }
-  const Json interval = analysed(events).result["interference"]["kernels"][0]["slowdown_interval"];
+  const Json interval =
+      encode(analysed(events).result)["interference"]["kernels"][0]["slowdown_interval"];
   CHECK(interval[0].get<double>() == Approx(150.0 / 105));
   CHECK(interval[1].get<double>() == Approx(155.0 / 100));
 }
 
 TEST_CASE("the timeline's strip shows when each stream was busy") {
-  const Json strip = analysed({gemm(1000, 100), nccl(1050, 350)}).result["timeline"];
+  const Json strip = encode(analysed({gemm(1000, 100), nccl(1050, 350)}).result)["timeline"];
   const std::vector<int> compute = strip["compute_percent"], comm = strip["comm_percent"];
   REQUIRE(compute.size() == 400);
   for (std::size_t us = 0; us < compute.size(); ++us) {
@@ -244,5 +246,5 @@ TEST_CASE("regular calls do not make partners of ranks that cannot be") {
 
 TEST_CASE("a count that another tool rewrote as a double is still a count") {
   const char* args = R"("Collective name":"allreduce","In msg nelems":8.0,"dtype":"Half")";
-  CHECK(analysed({nccl(10, 2, args)}).result["collectives"][0]["bytes"] == 16);
+  CHECK(encode(analysed({nccl(10, 2, args)}).result)["collectives"][0]["bytes"] == 16);
 }

@@ -2,9 +2,9 @@
 #include <random>
 
 #include "tests/traces/trace_text.h"
-#include "traces/deflate.h"
-#include "traces/json_text.h"
-#include "traces/writer.h"
+#include "traces/chrome/deflate.h"
+#include "traces/chrome/json_text.h"
+#include "traces/chrome/writer.h"
 
 using namespace overlap;
 using namespace overlap::traces;

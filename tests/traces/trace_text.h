@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "support/text.h"
-#include "traces/file_analysis.h"
-#include "traces/reader.h"
+#include "traces/analysis/file_analysis.h"
+#include "traces/chrome/reader.h"
 
 /// Small traces as text. Times are in microseconds.
 namespace overlap::traces::testing {

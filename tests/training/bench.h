@@ -10,8 +10,8 @@
 #include "support/files.h"
 #include "support/text.h"
 #include "support/units.h"
+#include "workloads/models/parameters.h"
 #include "workloads/optimizer.h"
-#include "workloads/parameters.h"
 #include "workloads/training_step.h"
 
 using namespace overlap;

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "profiler/predict/prediction.h"
+
+namespace overlap::profiler {
+
+struct BudgetOptions {
+  std::optional<std::int64_t> most_bytes;
+  double start_factor = 10;
+  int points = 15;
+  bool plan_only = false;
+};
+
+/// A checkpoint plan for each of some memory budgets, or for the Training's own.
+class BudgetSweep {
+ public:
+  /// Plans, and refuses plans that are to run and would not fit.
+  BudgetSweep(Prediction& prediction, workloads::Training training, const BudgetOptions& options);
+
+  /// Adds a case for each budget.
+  void measure(StepOptions options);
+
+ private:
+  std::vector<std::int64_t> budgets();
+  results::CheckpointCase planned_case(const planner::Plan* best, const planner::Plan* periodic);
+
+  struct Row {
+    std::int64_t budget;
+    const planner::Plan *best, *periodic;
+  };
+
+  Prediction& prediction_;
+  Session& session_;
+  workloads::Training training_;
+  BudgetOptions options_;
+  std::optional<planner::CheckpointPlanner> planner_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace overlap::profiler

@@ -1,0 +1,58 @@
+#include "profiler/predict/link_sources.h"
+
+#include <map>
+
+#include "results/load.h"
+
+namespace overlap::profiler {
+namespace {
+
+using Measurements = std::vector<planner::LinkMeasurement>;
+
+Measurements from_first_rank(Session& session, const std::function<Measurements()>& get) {
+  return read<Measurements>(
+      Json::parse(session.from_first_rank([&] { return compact_json(encode(get())); })));
+}
+
+}  // namespace
+
+Measurements measure_links(Session& session, Rig& rig, const Program& step) {
+  const bool on_cpu = session.device->info().is_host;
+  std::map<op::Primitive, View> largest;
+  for (const Op& op : step.ops) {
+    const op::Communicate* call = op.communication();
+    if (call == nullptr || call->bytes() <= largest[call->primitive].bytes()) continue;
+    largest[call->primitive] = call->from.count > call->to.count ? call->from : call->to;
+  }
+  const auto hosts =
+      static_cast<int>(sum_over_ranks(session.job, session.job.local_rank == 0 ? 1 : 0));
+  Measurements all;
+  for (const auto& [primitive, view] : largest) {
+    const collectives::Collective& collective = collectives::of(primitive);
+    const std::int64_t most = std::min(view.count, on_cpu ? 4 * kMiB : 64 * kMiB);
+    for (const std::int64_t count : {most / 8, most}) {
+      const OverlapCase item{{view.dtype, on_cpu ? 256 : 4096, on_cpu ? 512 : 4096, 3},
+                             &collective,
+                             message_for(rig.group, view.dtype,
+                                         collective.fit(count + rig.group.size, rig.group.size))};
+      session.progress("timing " + item.label());
+      planner::add_measurement(
+          all,
+          measure_overlap(session, rig, item,
+                          {.warmup = 1, .active = 0, .stopping = {.rounds = 5}}),
+          session.device->info().backend, session.job.size, hosts);
+    }
+  }
+  return from_first_rank(session, [&] { return all; });
+}
+
+Measurements load_links(Session& session, const std::vector<std::string>& paths,
+                        const std::string& collective) {
+  return from_first_rank(session, [&] {
+    const results::Loaded loaded = results::load_results(paths, collective);
+    for (const std::string& notice : loaded.notices) session.notice(notice);
+    return planner::measurements_in(results::read_launches(loaded.launches));
+  });
+}
+
+}  // namespace overlap::profiler

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "reports/report.h"
+#include "traces/analysis/findings.h"
+
+/// What the parts of `analyze`'s Report share.
+namespace overlap::reports {
+
+/// A case, with a label that tells it from the others: its rank where that is enough.
+struct AnalyzedFile {
+  const traces::TraceCase* found;
+  std::string label;
+};
+
+/// Each of these sums over the files.
+Section steps_section(const std::vector<AnalyzedFile>& files);
+Section collectives_section(const std::vector<AnalyzedFile>& files, const BandwidthUnit& unit);
+Section exposed_calls_section(const std::vector<AnalyzedFile>& files);
+Section slowdown_section(const std::vector<AnalyzedFile>& files);
+
+/// Times count from `origin_ns`, which the first call sets.
+TimelineChart::Track timeline_track(const traces::TimelineSample& sample, std::string label,
+                                    std::optional<long double>& origin_ns);
+
+}  // namespace overlap::reports

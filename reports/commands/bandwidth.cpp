@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <cmath>
+
+#include "reports/report.h"
+#include "results/bandwidth_case.h"
+#include "results/compare/case_rules.h"
+#include "support/outline.h"
+#include "support/text.h"
+
+namespace overlap::reports {
+namespace {
+
+using results::BandwidthCase;
+
+/// A log may have millions of rows, so only this much is kept of each.
+struct SweepPoint {
+  double bytes, busbw_GBps, time_s;
+};
+
+std::vector<std::vector<SweepPoint>> points_by(const results::CaseLabels& labels,
+                                               const Json& cases) {
+  std::vector<std::vector<SweepPoint>> sweeps(labels.distinct.size());
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const auto half = read<BandwidthCase>(cases[i]);
+    if (half.bytes > 0 && half.busbw_GBps.known())
+      sweeps[labels.of_case[i]].push_back({half.bytes, half.busbw_GBps, half.time_s});
+  }
+  return sweeps;
+}
+
+/// One line for both halves of a table.
+std::vector<Line> peak_lines(const results::Launch& launch, const BandwidthUnit& unit) {
+  constexpr std::size_t most = 12;
+  const auto labels =
+      results::case_labels(launch, keys_of(&BandwidthCase::bytes, &BandwidthCase::in_place));
+  const auto sweeps = points_by(labels, *launch.cases);
+  std::vector<Line> lines;
+  for (std::size_t i = 0; i < sweeps.size(); ++i) {
+    if (sweeps[i].empty()) continue;
+    if (lines.size() == most) {
+      lines.emplace_back(fmt::format("({} not shown)", plural(sweeps.size() - i, "more sweep")));
+      break;
+    }
+    const SweepPoint peak = std::ranges::max(sweeps[i], {}, &SweepPoint::busbw_GBps);
+    lines.emplace_back(fmt::format("{} reaches {} {} busbw, at {}.", labels.distinct[i],
+                                   unit.format(peak.busbw_GBps), unit.name,
+                                   format_bytes(peak.bytes)));
+  }
+  return lines;
+}
+
+std::vector<Chart> sweep_charts(const results::Launch& launch, const BandwidthUnit& unit) {
+  const auto labels = results::case_labels(launch, keys_of(&BandwidthCase::bytes));
+  const auto sweeps = points_by(labels, *launch.cases);
+  LineChart rates{"Bus bandwidth against size",
+                  {"message size", Axis::Scale::bytes},
+                  {"busbw (" + unit.name + ")"}};
+  LineChart times{"Time against size", rates.x, {"time (us)", Axis::Scale::log}};
+  for (std::size_t i = 0; i < sweeps.size(); ++i) {
+    const std::vector<SweepPoint>& sweep = sweeps[i];
+    const std::string& name = labels.distinct[i];
+    if (sweep.empty()) continue;
+    rates.series.push_back({.name = name, .dashed = name.ends_with("in place")});
+    times.series.push_back(rates.series.back());
+    if (rates.series.size() > kMostSeries) continue;
+    const auto place = [&](std::size_t at) {
+      return std::pair(std::log(sweep[at].bytes), sweep[at].busbw_GBps);
+    };
+    for (const std::size_t at : outline(sweep.size(), kMostPoints / sweeps.size(), place)) {
+      const auto [bytes, busbw, time] = sweep[at];
+      const std::string tooltip = fmt::format("{}, {}: {} {} busbw, {}", name, format_bytes(bytes),
+                                              unit.format(busbw), unit.name, format_seconds(time));
+      rates.series.back().points.push_back({bytes, busbw * unit.per_GBps, tooltip});
+      times.series.back().points.push_back({bytes, time * 1e6, tooltip});
+    }
+  }
+  return {std::move(rates), std::move(times)};
+}
+
+Report report_bandwidth(const results::Launch& launch, const Options& options) {
+  const BandwidthUnit& unit = options.unit;
+  Report report{"No bandwidth was measured.", peak_lines(launch, unit)};
+  if (!report.answer.empty()) {
+    report.headline = report.answer[0].text;
+    report.answer.erase(report.answer.begin());
+  }
+  Table table{{left("collective"), right("ranks"), left("dtype"), left("op"), right("size"),
+               left("in place"), right("time"), right("algbw " + unit.name),
+               right("busbw " + unit.name), right("wrong"), right("max error")}};
+  table.make_rows(launch.cases->size(), [&](std::size_t i) -> std::vector<std::string> {
+    const auto half = read<BandwidthCase>((*launch.cases)[i]);
+    return {half.collective,
+            show(half.group_size),
+            half.dtype,
+            half.op,
+            show(half.bytes),
+            half.in_place ? "yes" : "no",
+            show(half.time_s),
+            unit.format(half.algbw_GBps),
+            unit.format(half.busbw_GBps),
+            show(half.wrong),
+            half.max_error ? fmt::format("{:.3g}", +*half.max_error) : ""};
+  });
+  report.sections.push_back({"Bandwidth", sweep_charts(launch, unit), std::move(table)});
+  return report;
+}
+
+const bool kBandwidthReport = reporters().add("bandwidth", report_bandwidth);
+
+}  // namespace
+}  // namespace overlap::reports

@@ -1,0 +1,226 @@
+#include "reports/commands/run.h"
+
+#include <algorithm>
+
+#include "reports/commands/overlap_words.h"
+#include "results/compare/case_rules.h"
+#include "results/verdicts.h"
+#include "support/text.h"
+
+namespace overlap::reports {
+namespace {
+
+using results::Cause;
+using results::Diagnosis;
+using results::Outcome;
+using results::Remedy;
+using results::RunCase;
+
+std::string gemm_words(const RunCase& run) {
+  return fmt::format("{0} x GEMM {1}x{2}x{2} {3}", show(run.layers), show(run.seq_len),
+                     show(run.d_model), run.dtype);
+}
+
+Table three_way_table(const RunCase& f, const BandwidthUnit& unit) {
+  const double serial = f.compute_s + f.comm_s;
+  return {
+      {left(""), right("alone"), right("together"), right("change"),
+       left("alone -> under steady load")},
+      {{"compute", show(f.compute_s), format_seconds(f.compute_s * f.compute_slowdown),
+        format_change(f.compute_slowdown - 1),
+        fmt::format("{} -> {} TFLOP/s", show(f.tflops), show(f.tflops_under_load))},
+       {f.collective, show(f.comm_s), format_seconds(f.comm_s * f.comm_slowdown),
+        format_change(f.comm_slowdown - 1),
+        f.loopback ? fmt::format("copies at {} {} alone", unit.format(f.algbw_GBps), unit.name)
+                   : fmt::format("{} -> {} {} busbw (algbw alone {})", unit.format(f.busbw_GBps),
+                                 unit.format(f.busbw_under_load_GBps), unit.name,
+                                 unit.format(f.algbw_GBps))},
+       {"both", format_seconds(serial), show(f.both_s), format_change(f.both_s / serial - 1),
+        fmt::format("{:.2f}x; perfect overlap would take {}", serial / f.both_s,
+                    show(std::max(f.compute_s, f.comm_s)))}}};
+}
+
+std::string outcome_words(const RunCase& f, Outcome outcome) {
+  const std::string times =
+      fmt::format("{} against {}.", show(f.both_s), format_seconds(f.compute_s + f.comm_s));
+  switch (outcome) {
+    case Outcome::slower:
+      return "Running both together was slower than in turn: " + times;
+    case Outcome::no_gain:
+      return "Running both together was not measurably faster than in turn: " + times;
+    case Outcome::gain:
+      return show(f.hidden_share) + " of communication is hidden behind compute.";
+    default:
+      return "The noise is too large to say how much is hidden.";
+  }
+}
+
+std::string cause_words(const RunCase& f, const Diagnosis& found) {
+  const std::string ending =
+      found.timeline_misleads
+          ? fmt::format(", which a timeline does not show: there {} of it looks overlapped.",
+                        show(f.timeline_overlap))
+          : ".";
+  switch (found.why) {
+    case Cause::little_compute:
+      return fmt::format(
+          "The collective takes {:.0f} times as long as compute, so little can hide it.",
+          f.comm_s / f.compute_s);
+    case Cause::all_hidden:
+      return "The collective fits behind compute, and barely slows it.";
+    case Cause::compute_covered:
+      return "Compute is covered; the collective simply outlasts it.";
+    case Cause::one_queue:
+      return "With all streams in one queue, it cannot be told which side is slowed.";
+    case Cause::slower_compute:
+      return fmt::format("Compute runs {} longer while the collective is active{}",
+                         format_share(f.compute_slowdown - 1), ending);
+    case Cause::slower_collective:
+      return fmt::format("The collective takes {} longer beside compute, and outlasts it{}",
+                         format_share(f.comm_slowdown - 1), ending);
+    case Cause::longer_collective:
+      return "The collective outlasts compute" + ending;
+    default:
+      return "The noise is too large to say.";
+  }
+}
+
+std::string remedy_words(const RunCase& f, Remedy remedy) {
+  switch (remedy) {
+    case Remedy::nothing:
+      return "Nothing.";
+    case Remedy::less_data:
+      return fmt::format("Only less data{} or {} more compute would hide the rest.",
+                         f.loopback ? "" : ", a faster link",
+                         format_seconds(f.comm_s - f.compute_s));
+    case Remedy::more_queues:
+      return "CUDA_DEVICE_MAX_CONNECTIONS=1 puts both streams in one queue. Unset it, or try "
+             "--order comm-first.";
+    case Remedy::spare_core:
+      return "On a CPU, MPI moves the data with the cores that compute needs. Give each rank a "
+             "core to spare; `overlap tune` tries the ways of waiting.";
+    case Remedy::fewer_sms:
+      return "NCCL takes SMs and memory bandwidth from the GEMMs. Try --nccl-max-ctas; `overlap "
+             "tune` searches such settings.";
+    case Remedy::priority:
+      return "The collective may be waiting for free SMs. Try --comm-priority high or --order "
+             "comm-first; `overlap tune` searches such settings.";
+    default:
+      return "Raise --rounds, quieten the machine, or bring the two sides closer in length "
+             "(--comms-numel, --seq-len).";
+  }
+}
+
+Report one_case(const RunCase& f, const Diagnosis& found, const BandwidthUnit& unit) {
+  Report report{outcome_words(f, found.outcome), hidden_and_exposed(f)};
+  report.answer.insert(report.answer.end(), {{"WHY", cause_words(f, found)},
+                                             {"TO CHANGE", remedy_words(f, found.to_change)}});
+  BarChart chart = alone_against_together();
+  add_bars(chart, f);
+  Section section{
+      fmt::format("{} of {} beside {}", f.collective, show(f.bytes), gemm_words(f)),
+      {chart},
+      three_way_table(f, unit),
+      {{"times", fmt::format("medians of the slowest rank over {} rounds", show(f.rounds))}}};
+  if (f.efficiency >= 0)
+    section.lines.emplace_back("efficiency", show(f.efficiency) + " of the shorter side" +
+                                                 interval_words(f.efficiency_interval));
+  if (!f.traces.empty()) {
+    section.lines.emplace_back(
+        "trace",
+        fmt::format("{} timeline overlap; tracing cost {}{}", show(f.timeline_overlap),
+                    show(f.tracing_overhead),
+                    interval_words(f.tracing_overhead_interval.value_or(Range<Change>()))));
+  }
+  if (f.slowest_rank)
+    section.lines.emplace_back("slowest rank", slowest_rank_words(*f.slowest_rank));
+  add_throttling(section.lines, f.conditions);
+  report.sections.push_back(std::move(section));
+  return report;
+}
+
+/// The sweep's range, and what to change where the least is hidden.
+Report sweep_answer(const std::vector<RunCase>& cases, const std::vector<Diagnosis>& found,
+                    const results::CaseLabels& labels) {
+  std::vector<std::size_t> known;
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    if (cases[i].hidden_share.known()) known.push_back(i);
+  }
+  if (known.empty())
+    return {outcome_words(cases[0], Outcome::unknown),
+            {{"TO CHANGE", remedy_words(cases[0], found[0].to_change)}}};
+  const auto share = [&](std::size_t i) { return +cases[i].hidden_share; };
+  const auto [least, most] = std::ranges::minmax(known, {}, share);
+  const std::size_t slower = std::ranges::count(found, Outcome::slower, &Diagnosis::outcome);
+  Report report{share(most) <= 0
+                    ? "No communication is measurably hidden behind compute."
+                    : fmt::format("Between {} and {} of communication is hidden behind compute.",
+                                  format_share(std::max(share(least), 0.0)),
+                                  format_share(share(most)))};
+  if (slower > 0)
+    report.answer.emplace_back(fmt::format(
+        "In {} of {} cases, running both together was slower than in turn.", slower, cases.size()));
+  if (known.size() < cases.size())
+    report.answer.emplace_back(fmt::format("In {}, the noise is too large to say.",
+                                           plural(cases.size() - known.size(), "case")));
+  report.answer.insert(report.answer.end(),
+                       {{"WORST", labels[least]},
+                        {"WHY", cause_words(cases[least], found[least])},
+                        {"TO CHANGE", remedy_words(cases[least], found[least].to_change)}});
+  return report;
+}
+
+Report many_cases(const results::Launch& launch, const std::vector<RunCase>& cases,
+                  const BandwidthUnit& unit) {
+  const auto found = launch.cases_as<Diagnosis>();
+  const results::CaseLabels labels = results::case_labels(launch);
+  Report report = sweep_answer(cases, found, labels);
+  BarChart chart = alone_against_together();
+  const bool alike =
+      std::ranges::all_of(cases, [&](auto& f) { return gemm_words(f) == gemm_words(cases[0]); });
+  Section section{alike ? "Collectives beside " + gemm_words(cases[0]) : "Collectives beside GEMMs",
+                  {},
+                  {{left("case"), right("compute"), right("comm"), right("both"), right("hidden"),
+                    right("95% interval"), right("exposed"), right("busbw " + unit.name),
+                    right("under load"), right("wrong")}},
+                  {{"times", "medians of the slowest rank"}}};
+  for (std::size_t i = 0; i < cases.size(); ++i) {
+    const RunCase& f = cases[i];
+    add_bars(chart, f, labels[i]);
+    section.table.rows.push_back({labels[i], show(f.compute_s), show(f.comm_s), show(f.both_s),
+                                  found[i].outcome == Outcome::slower ? "slower"
+                                  : f.hidden_share < 0                ? "none"
+                                                                      : show(f.hidden_share),
+                                  show(f.hidden_share_interval), show(f.exposed_s),
+                                  unit.format(f.busbw_GBps), unit.format(f.busbw_under_load_GBps),
+                                  show(f.wrong)});
+    const std::string which = " (" + labels[i] + ")";
+    if (f.slowest_rank && !f.slowest_rank->cause.empty())
+      section.lines.emplace_back("slowest rank", slowest_rank_words(*f.slowest_rank) + which);
+    add_throttling(section.lines, f.conditions, which);
+  }
+  section.charts.emplace_back(std::move(chart));
+  report.sections.push_back(std::move(section));
+  return report;
+}
+
+Report report_run(const results::Launch& launch, const Options& options) {
+  const auto cases = launch.cases_as<RunCase>();
+  Report report = cases.size() == 1
+                      ? one_case(cases[0], launch.cases_as<Diagnosis>()[0], options.unit)
+                      : many_cases(launch, cases, options.unit);
+  double wrong = 0;
+  for (const RunCase& run : cases) wrong += run.wrong;
+  report.sections[0].lines.emplace_back("results",
+                                        wrong == 0  ? "correct on every rank, alone and together"
+                                        : wrong > 0 ? fmt::format("WRONG in {:.0f} elements", wrong)
+                                                    : "not checked");
+  for (Section& section : run_details(launch, cases, options.unit))
+    report.sections.push_back(std::move(section));
+  return report;
+}
+
+const bool kRunReport = reporters().add("run", report_run);
+
+}  // namespace
+}  // namespace overlap::reports

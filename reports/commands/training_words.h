@@ -1,0 +1,23 @@
+#pragma once
+
+#include "reports/report.h"
+#include "results/step_case.h"
+
+/// What the Reports of `step`, `estimate` and `checkpoint` say alike.
+namespace overlap::reports {
+
+/// The model, and how it is trained.
+std::vector<Line> training_lines(const results::Trained& trained);
+
+/// The modules down to `depth`. Unless `verbose`, like layers fold into one row.
+Section modules_section(const std::vector<results::ModuleTime>& modules, const Options& options);
+
+/// A checkpoint plan as modules to wrap, nested by indentation. Likewise.
+Section plan_section(const std::vector<results::Stretch>& plan, const Options& options);
+
+Section assumptions_section(const std::vector<std::string>& assumptions);
+
+/// Peak against budget, and relative step time against peak.
+std::vector<Chart> checkpoint_charts(const std::vector<results::CheckpointCase>& cases);
+
+}  // namespace overlap::reports

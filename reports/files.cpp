@@ -1,0 +1,50 @@
+#include "reports/files.h"
+
+#include <set>
+
+#include "reports/commands/training_words.h"
+#include "reports/formats/page.h"
+#include "reports/formats/workbook.h"
+#include "reports/launches.h"
+#include "results/outputs.h"
+#include "support/text.h"
+#include "support/whole_file.h"
+
+namespace overlap::reports {
+
+void write_launch_pages(const std::filesystem::path& folder, const Json& document) {
+  const results::Launch launch(document);
+  write_whole(folder / "report.html", to_html(report_of({launch}, {})));
+  if (launch.command != "checkpoint") return;
+  const std::vector<Chart> charts = checkpoint_charts(launch.cases_as<results::CheckpointCase>());
+  write_whole(folder / "peak_against_budget.svg", to_svg(charts[0]));
+  write_whole(folder / "time_against_peak.svg", to_svg(charts[1]));
+}
+
+void ReportFiles::check() const {
+  using results::Output;
+  if (!xlsx.empty()) require_workbooks();
+  std::set<std::filesystem::path> taken;
+  for (const auto& [kind, name] : {std::pair{Output::html, html},
+                                   {Output::markdown, markdown},
+                                   {Output::csv, csv},
+                                   {Output::xlsx, xlsx}}) {
+    if (name.empty()) continue;
+    results::require_replaceable(name, kind);
+    if (!taken.insert(std::filesystem::absolute(name).lexically_normal()).second) {
+      throw bad_input("{} names {}, as another flag does. Give each its own file.", flag_of(kind),
+                      printable(name));
+    }
+  }
+}
+
+void ReportFiles::write(const Report& report, const std::vector<Json>& launches) const {
+  if (!html.empty()) write_whole(html, to_html(report));
+  if (!markdown.empty()) write_whole(markdown, to_markdown(report));
+  if (csv.empty() && xlsx.empty()) return;
+  const std::vector<Sheet> sheets = sheets_of(launches);
+  if (!csv.empty()) write_csv(csv, sheets[0]);
+  if (!xlsx.empty()) write_workbook(xlsx, sheets);
+}
+
+}  // namespace overlap::reports

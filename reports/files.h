@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "reports/report.h"
+
+namespace overlap::reports {
+
+/// Writes report.html into a launch's folder, and for `checkpoint` its charts as SVG files.
+void write_launch_pages(const std::filesystem::path& folder, const Json& document);
+
+/// The files that `report` and `compare` can write. An empty name means none.
+struct ReportFiles {
+  std::string html, markdown, csv, xlsx;
+
+  bool any() const { return !(html + markdown + csv + xlsx).empty(); }
+  /// Refuses names that would replace measurements, or each other.
+  void check() const;
+  /// The page and the Markdown show `report`; the CSV and the workbook hold `launches`' cases.
+  void write(const Report& report, const std::vector<Json>& launches) const;
+};
+
+}  // namespace overlap::reports

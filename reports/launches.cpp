@@ -1,0 +1,180 @@
+#include "reports/launches.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "reports/formats/nccl_tests_table.h"
+#include "reports/formats/terminal.h"
+#include "reports/history.h"
+#include "results/compare/differences.h"
+#include "results/overlap_case.h"
+#include "support/encoding.h"
+#include "support/input_files.h"
+#include "support/text.h"
+
+namespace overlap::reports {
+namespace {
+
+using results::Launch;
+
+bool reads_files(const Launch& launch) {
+  return launch.command == "compare" || launch.command == "analyze";
+}
+
+/// For a later release's command, whose units are not known here.
+Report plain_report(const Launch& launch, const Options& /*options*/) {
+  constexpr std::size_t most_columns = 14;
+  Table table;
+  for (const auto& [key, value] : launch.cases->front().items()) {
+    if (value.is_primitive() && table.columns.size() < most_columns)
+      table.columns.push_back(left(key));
+  }
+  table.make_rows(launch.cases->size(), [&](std::size_t i) {
+    std::vector<std::string> row;
+    for (const Table::Column& column : table.columns) {
+      const Json& value = field((*launch.cases)[i], column.heading);
+      row.push_back(
+          value.is_null()
+              ? "n/a"
+              : shortened(value.is_string() ? value.get<std::string>() : compact_json(value), 100));
+    }
+    return row;
+  });
+  return {fmt::format("{} of a command that this release does not know.",
+                      plural(launch.cases->size(), "case")),
+          {},
+          {{"Cases", {}, std::move(table)}}};
+}
+
+Report report_of_one(const Launch& launch, const Options& options) {
+  const Reporter* reporter = reporters().find(launch.command);
+  Report report{"Nothing was measured."};
+  if (!launch.cases->empty() || reads_files(launch))
+    report = (reporter != nullptr ? *reporter : plain_report)(launch, options);
+  if (report.title.empty()) {
+    report.title = "overlap " + launch.command;
+    if (launch.job().ranks.known()) report.title += ": " + describe_job(launch);
+    if (!launch.started.empty()) report.title += ", " + launch.started.substr(0, 10);
+  }
+  return report;
+}
+
+std::vector<Line> warnings_about(const std::vector<Launch>& launches) {
+  std::int64_t wrong = 0, incomplete = 0;
+  bool meaningless = false, loopback = false;
+  for (const Launch& launch : launches) {
+    for (const Json& result : *launch.cases)
+      wrong += read<results::Soundness>(result).wrong > 0 ? 1 : 0;
+    incomplete += !launch.complete && !reads_files(launch) ? 1 : 0;
+    meaningless = meaningless || launch.job().timings_meaningful == false;
+    loopback = loopback || (!launch.cases->empty() &&
+                            read<results::OverlapSubject>(launch.cases->front()).loopback);
+  }
+  std::vector<Line> lines;
+  if (wrong > 0)
+    lines.emplace_back("WRONG", fmt::format("Wrong data in {}.", plural(wrong, "case")));
+  if (meaningless)
+    lines.emplace_back("MEANINGLESS", "Ranks shared a GPU, so these timings mean nothing.");
+  if (incomplete > 0) {
+    const std::string& error = launches[0].error;
+    lines.emplace_back(
+        "INCOMPLETE",
+        launches.size() > 1
+            ? fmt::format("{} of {} launches did not complete.", incomplete, launches.size())
+            : "The launch did not complete" + (error.empty() ? "." : ": " + shortened(error, 300)));
+  }
+  if (loopback) {
+    lines.emplace_back("LOOPBACK",
+                       "One rank sent to itself. This shows what communication kernels cost GEMMs, "
+                       "and says nothing of any link.");
+  }
+  return lines;
+}
+
+Section environment_section(const Launch& launch) {
+  Section section{
+      .title = "Environment", .table = {{left("what"), left("value")}}, .brief_rows = 0};
+  std::vector<std::string> order;
+  std::map<std::string, std::vector<std::string>> values;
+  for (const auto& [what, value] : results::environment_facts(*launch.document)) {
+    if (values[what].empty()) order.push_back(what);
+    values[what].push_back(shortened(value, 100));
+  }
+  for (const std::string& what : order)
+    section.table.rows.push_back({what, some_of(values[what], 4)});
+  section.lines.assign(launch.notices.begin(), launch.notices.end());
+  return section;
+}
+
+void append_report(Report& whole, Report part, const std::string& label) {
+  if (whole.headline.empty()) {
+    whole.headline = label + part.headline;
+    whole.title = part.title;
+  } else {
+    whole.answer.emplace_back(label + part.headline);
+  }
+  whole.answer.insert(whole.answer.end(), part.answer.begin(), part.answer.end());
+  for (Section& section : part.sections) {
+    if (!section.title.empty()) section.title.insert(0, label);
+    whole.sections.push_back(std::move(section));
+  }
+}
+
+std::vector<Line> files_written(const Launch& launch) {
+  if (launch.directory.empty()) return {};
+  const std::filesystem::path directory(launch.directory.c_str());
+  std::error_code ignored;
+  std::vector<std::string> written;
+  for (const char* name : {"results.json", "report.html"}) {
+    if (std::filesystem::exists(directory / name, ignored)) written.emplace_back(name);
+  }
+  if (!launch.cases->empty() && !read<results::RunCase>(launch.cases->front()).traces.empty())
+    written.emplace_back("traces");
+  if (written.empty()) return {};
+  const std::string near = directory.lexically_relative(std::filesystem::current_path(ignored));
+  return {{"wrote", fmt::format("{}/ ({})",
+                                near.empty() || near.starts_with("..") ? directory.string() : near,
+                                join(written, ", "))}};
+}
+
+}  // namespace
+
+Report report_of(const std::vector<Launch>& launches, const Options& options) {
+  std::vector<std::vector<Launch>> groups;
+  std::map<std::string, std::size_t> by_command;
+  for (const Launch& launch : launches) {
+    const bool poolable = results::listed_rule(launch.command) != nullptr;
+    const std::size_t group =
+        poolable ? by_command.try_emplace(launch.command, groups.size()).first->second
+                 : groups.size();
+    if (group == groups.size()) groups.emplace_back();
+    groups[group].push_back(launch);
+  }
+  Report whole{.warnings = warnings_about(launches)};
+  for (const std::vector<Launch>& group : groups) {
+    Report part = group.size() == 1 ? report_of_one(group[0], options)
+                                    : pooled_report(group, report_of_one, options);
+    add_hosts(part, group);
+    append_report(whole, std::move(part), groups.size() > 1 ? group[0].command + ": " : "");
+  }
+  if (launches.size() > 1) {
+    whole.title = fmt::format("overlap report: {} launches", launches.size());
+    whole.sections.push_back(launches_section(launches));
+  } else if (!reads_files(launches.at(0)) && launches[0].job().ranks.known()) {
+    whole.sections.push_back(environment_section(launches[0]));
+  }
+  tidy(whole);
+  return whole;
+}
+
+std::string summary(const Json& document, const Options& options) {
+  const Launch launch(document);
+  const Report report = report_of({launch}, options);
+  // Scripts that were written for nccl-tests read this one.
+  if (launch.command == "bandwidth")
+    return to_nccl_tests(launch, report, files_written(launch), options.unit);
+  return to_terminal(report, options.verbose) + to_terminal(files_written(launch));
+}
+
+}  // namespace overlap::reports

@@ -1,0 +1,215 @@
+#include "results/compare/case_rules.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "results/bandwidth_case.h"
+#include "results/optimizer_case.h"
+#include "results/step_case.h"
+#include "support/encoding.h"
+#include "support/text.h"
+#include "support/units.h"
+
+namespace overlap::results {
+namespace {
+
+std::vector<std::string> with_keys(std::vector<std::string> keys,
+                                   const std::vector<std::string>& more) {
+  keys.insert(keys.end(), more.begin(), more.end());
+  return keys;
+}
+
+/// Tools that hold only doubles write 2 as 2.0.
+Json key_at(const Json& object, const std::string& key) {
+  const Json& value = field(object, key);
+  const bool is_count = value.is_number_float() && key != "dropout";
+  const auto whole = is_count ? whole_at(object, key) : std::nullopt;
+  return whole ? Json(*whole) : value;
+}
+
+Json identity_of(const CaseRule& rule, const std::string& command, const Environment& job,
+                 const Json& result) {
+  Json identity{
+      {"command", command}, {"backend", encode(job.backend)}, {"ranks", encode(job.ranks)}};
+  for (const std::string& key : rule.keys) identity[key] = key_at(result, key);
+  // A group of all the ranks says nothing more.
+  if (identity.contains("group_size") && identity["group_size"] == identity["ranks"])
+    identity["group_size"] = nullptr;
+  return identity;
+}
+
+std::string describe_key(const std::string& key, const Json& value) {
+  if (key == "in_place") return value == true ? "in place" : "out of place";
+  if (value.is_string()) return shortened(value.get<std::string>(), 60);
+  if (value.is_number() && key.ends_with("bytes")) return format_bytes(value.get<double>());
+  if (key == "ranks") return compact_json(value) + " ranks";
+  return key + " " + shortened(compact_json(value), 60);
+}
+
+}  // namespace
+
+const CaseRule* listed_rule(const std::string& command) {
+  using B = BandwidthCase;
+  using R = RunCase;
+  using S = StepCase;
+  using O = OptimizerCase;
+  static const auto gemms = keys_of(&R::collective, &R::bytes, &R::dtype, &R::group_size,
+                                    &R::seq_len, &R::d_model, &R::layers);
+  static const auto model = keys_of(&S::model, &S::parameters, &S::matmul_flops, &S::dtype,
+                                    &S::seq_len, &S::batch_size, &S::accumulate, &S::optimizer,
+                                    &S::parallel, &S::dropout, &S::bucket_bytes, &S::budget_bytes);
+  static const auto placed = with_keys(model, keys_of(&S::hardware, &S::world_size));
+  static const std::map<std::string, CaseRule> rules{
+      {"bandwidth",
+       {keys_of(&B::collective, &B::bytes, &B::dtype, &B::op, &B::root, &B::group_size,
+                &B::in_place),
+        keys_of(&B::time_s), key_of(&B::busbw_GBps)}},
+      {"run", {gemms, keys_of(&R::both_s)}},
+      // Each search takes its own path, so only its outcome is comparable.
+      {"tune", {gemms, keys_of(&TuneCase::both_s), "", key_of(&TuneCase::recommended)}},
+      {"step", {model, keys_of(&S::step_s)}},
+      {"estimate", {with_keys(placed, keys_of(&S::mode)), keys_of(&S::step_s)}},
+      {"checkpoint", {placed, keys_of(&CheckpointCase::step_s, &CheckpointCase::predicted_s)}},
+      {"optimizer",
+       {keys_of(&O::optimizer, &O::variant, &O::dtype, &O::shape, &O::tensors),
+        keys_of(&O::step_s)}},
+  };
+  const auto found = rules.find(command);
+  return found == rules.end() ? nullptr : &found->second;
+}
+
+CaseRule rule_for(const Launch& launch) {
+  const std::string& command = launch.command;
+  if (const CaseRule* listed = listed_rule(command)) return *listed;
+  CaseRule rule;
+  const Json& cases = *launch.cases;
+  if (cases.empty() || command == "compare" || command == "doctor") return rule;
+  for (const auto& [key, value] : cases.front().items()) {
+    if (key.ends_with("_s") && rule.times.empty()) rule.times.push_back(key);
+    if (key == "bytes" || (value.is_string() && key != "error")) rule.keys.push_back(key);
+  }
+  return rule;
+}
+
+Json CaseHistory::identity() const {
+  return identity_of(*rule, entries[0].launch->command, entries[0].launch->job(),
+                     *entries[0].result);
+}
+
+std::string CaseHistory::time_key() const {
+  for (const std::string& key : rule->times) {
+    if (std::any_of(entries.begin(), entries.end(),
+                    [&](auto& entry) { return number_at(*entry.result, key) > 0; }))
+      return key;
+  }
+  return {};
+}
+
+std::vector<std::pair<double, CaseHistory::Entry>> CaseHistory::timed_entries() const {
+  const std::string key = time_key();
+  std::vector<std::pair<double, Entry>> timed;
+  for (const Entry& entry : entries) {
+    const auto time = number_at(*entry.result, key);
+    if (time > 0 && case_failure(*entry.result).empty()) timed.emplace_back(*time, entry);
+  }
+  std::stable_sort(timed.begin(), timed.end(), [](auto& a, auto& b) { return a.first < b.first; });
+  return timed;
+}
+
+std::vector<CaseHistory> case_histories(const std::vector<const Launch*>& launches) {
+  std::vector<CaseHistory> histories;
+  // By the identity's hash: a million identities would take more memory than their cases.
+  std::unordered_multimap<std::size_t, std::size_t> positions;
+  for (const Launch* launch : launches) {
+    const auto rule = std::make_shared<const CaseRule>(rule_for(*launch));
+    if (rule->times.empty()) continue;
+    for (const Json& result : *launch->cases) {
+      if (!rule->only.empty() && field(result, rule->only) != true) continue;
+      const Json identity = identity_of(*rule, launch->command, launch->job(), result);
+      const std::size_t hash = std::hash<std::string>{}(compact_json(identity));
+      const auto [first, last] = positions.equal_range(hash);
+      auto entry = std::find_if(
+          first, last, [&](auto& known) { return histories[known.second].identity() == identity; });
+      if (entry == last) {
+        entry = positions.emplace(hash, histories.size());
+        histories.push_back({rule});
+      }
+      histories[entry->second].entries.push_back({launch, &result});
+    }
+  }
+  return histories;
+}
+
+std::string sweep_of(Json identity, bool either_place) {
+  identity.erase("bytes");
+  if (either_place) identity.erase("in_place");
+  return compact_json(identity);
+}
+
+std::vector<const CaseHistory*> headline_cases(const std::vector<CaseHistory>& histories) {
+  std::vector<const CaseHistory*> headlines;
+  std::map<std::string, std::size_t> positions;
+  const auto weight = [](const CaseHistory& history) {
+    std::set<const Launch*> launches;
+    for (const auto& entry : history.entries) launches.insert(entry.launch);
+    return std::pair(launches.size(), number_at(*history.entries[0].result, "bytes"));
+  };
+  for (const CaseHistory& history : histories) {
+    const auto [entry, added] =
+        positions.try_emplace(sweep_of(history.identity(), true), headlines.size());
+    if (added) headlines.push_back(&history);
+    const auto [launches, bytes] = weight(history);
+    const auto [best_launches, best_bytes] = weight(*headlines[entry->second]);
+    if (bytes > best_bytes ? 2 * launches > best_launches : launches >= 2 * best_launches)
+      headlines[entry->second] = &history;
+  }
+  return headlines;
+}
+
+std::string case_failure(const Json& result) {
+  const auto found = read<Soundness>(result);
+  return found.wrong > 0 ? "it gave wrong data" : found.error;
+}
+
+std::vector<std::string> describe_cases(const std::vector<Json>& all) {
+  std::set<std::string> shown{"collective", "bytes", "model", "budget_bytes", "variant"};
+  std::map<std::string, const Json*> first_values;
+  for (const Json& identity : all) {
+    for (const auto& [key, value] : identity.items()) {
+      if (!value.is_null() && *first_values.try_emplace(key, &value).first->second != value)
+        shown.insert(key);
+    }
+  }
+  shown.insert("group_size");
+  std::vector<std::string> labels;
+  for (const Json& identity : all) {
+    std::vector<std::string> parts;
+    for (const auto& [key, value] : identity.items()) {
+      if (shown.contains(key) && !value.is_null()) parts.push_back(describe_key(key, value));
+    }
+    labels.push_back(parts.empty() ? text_at(identity, "command") : join(parts, ", "));
+  }
+  return labels;
+}
+
+CaseLabels case_labels(const Launch& launch, const std::vector<std::string>& without) {
+  const CaseRule rule = rule_for(launch);
+  CaseLabels labels;
+  std::vector<Json> identities;
+  std::map<std::string, std::size_t> positions;
+  for (const Json& result : *launch.cases) {
+    const auto pooled = read<Pooled>(result);
+    Json identity =
+        identity_of(rule, launch.command, pooled.job ? *pooled.job : launch.job(), result);
+    for (const std::string& key : without) identity.erase(key);
+    const auto [entry, added] = positions.try_emplace(compact_json(identity), identities.size());
+    if (added) identities.push_back(std::move(identity));
+    labels.of_case.push_back(entry->second);
+  }
+  labels.distinct = describe_cases(identities);
+  return labels;
+}
+
+}  // namespace overlap::results

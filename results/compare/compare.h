@@ -1,0 +1,40 @@
+#pragma once
+
+#include "results/compare/differences.h"
+#include "results/compare/verdict.h"
+#include "results/load.h"
+
+namespace overlap::results {
+
+/// Beside these, a case has the keys that tell it from the others.
+struct ComparedCase {
+  Text collective;
+  Bytes bytes;
+  std::string label, metric;
+  Number baseline, candidate;  ///< in the metric's unit
+  Count baseline_launches = 0, candidate_launches = 0;
+  Change change;
+  Range<Change> change_interval;
+  Verdict verdict = Verdict::regression;
+  Text reason;  ///< where it is a regression whatever its times
+  Count more_launches;
+  OVERLAP_KEYS(collective, bytes, label, metric, baseline, candidate, baseline_launches,
+               candidate_launches, change, change_interval, verdict, reason, more_launches)
+
+  enum class Measure { busbw, time_together, time, launch, data };
+  Measure measure() const;
+};
+
+struct Comparison {
+  Verdict verdict{};
+  Share threshold;
+  std::vector<Text> baseline, candidate;  ///< each launch's file
+  std::vector<Difference> differences;
+  bool threshold_only = false;  ///< some case has too few launches for an interval
+  OVERLAP_KEYS(verdict, threshold, baseline, candidate, differences, threshold_only)
+};
+
+/// `compare`'s Results document. `threshold` is a share: 0.05. Refuses what cannot be compared.
+Json compare(const Loaded& baseline, const Loaded& candidate, double threshold);
+
+}  // namespace overlap::results

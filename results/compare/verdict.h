@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "support/json.h"
+#include "support/statistics.h"
+
+namespace overlap::results {
+
+/// In order of precedence: the first that any case has is the comparison's.
+enum class Verdict { regression, improvement, inconclusive, same };
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Verdict, {{Verdict::inconclusive, "inconclusive"},
+                                       {Verdict::regression, "regression"},
+                                       {Verdict::improvement, "improvement"},
+                                       {Verdict::same, "same"}})
+
+inline std::string name_of(Verdict verdict) { return Json(verdict); }
+
+/// One case: a time per launch, on each side.
+struct TimeSamples {
+  std::vector<double> baseline, candidate;
+  bool as_rate = false;  ///< whether changes are those of 1 / time
+};
+
+struct Judgement {
+  Verdict verdict = Verdict::same;
+  double change = 0;                 ///< relative, of the geometric means
+  std::optional<Interval> interval;  ///< none with one launch a side
+  /// Launches that the shorter side would need to add to settle an inconclusive case, if the
+  /// change and the noise stay as they are. Empty where a thousand would not.
+  std::optional<int> more_launches;
+};
+
+/// The intervals hold together 95 times in 100. `threshold` is a share: 0.05.
+std::vector<Judgement> judge(const std::vector<TimeSamples>& cases, double threshold);
+
+}  // namespace overlap::results

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "results/logs/nccl_tests_run.h"
+
+/// A log's lines as words, without what terminals, launchers and libraries add.
+namespace overlap::results {
+
+using Words = std::vector<std::string>;
+
+struct LogLine {
+  Words words;  ///< the program's own
+  Words debug;  ///< what follows "NCCL INFO", which may break into the middle of a row
+};
+
+/// `hosts` tell where a debug line starts, when nothing separates it from a row.
+LogLine split_log_line(std::string_view line, const std::set<std::string>& hosts);
+
+/// The position after the first run of `phrase`'s words, or empty. The first may have a prefix
+/// stuck to it.
+std::optional<std::size_t> after_phrase(const Words& words, std::string_view phrase);
+/// The word after it, or an empty one.
+std::string word_after(const Words& words, std::string_view phrase);
+
+std::optional<std::int64_t> whole_number(std::string_view word);
+std::optional<NcclTestsRun::Printed> printed_number(std::string_view word);
+
+/// The first date in `text`, as 2026-01-29 or 20260129, with any time after it, in ISO form.
+std::string date_in(std::string_view text);
+
+}  // namespace overlap::results

@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "collectives/collective.h"
+#include "program/dtype.h"
+#include "results/bandwidth_case.h"
+#include "results/document.h"
+#include "results/logs/nccl_tests_run.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace overlap::results {
+namespace {
+
+using collectives::Collective;
+
+std::optional<DType> logged_dtype(const std::string& type) {
+  for (const DType known : all_dtypes()) {
+    if (type == nccl_tests_name(known) || type == name_of(known)) return known;
+  }
+  if (type == "char") return DType::int8;
+  if (type == "int") return DType::int32;
+  return std::nullopt;
+}
+
+double relative_step(const NcclTestsRun::Printed& number) {
+  return number.value > 0 ? number.step / number.value : INFINITY;
+}
+
+/// What a run's rows show of its collective.
+class Evidence {
+ public:
+  explicit Evidence(const NcclTestsRun& run) : run_(run) {
+    std::int64_t last_rank = -1, in_other_groups = 0;
+    for (const Json& device : run.devices) {
+      last_rank = std::max(last_rank, device["rank"].get<std::int64_t>());
+      in_other_groups += device["group"] != run.devices[0]["group"] ? 1 : 0;
+    }
+    ranks = run.ranks.value_or(last_rank + 1);
+    if (ranks > 0)
+      group_size = std::max<std::int64_t>(1, ranks - in_other_groups * ranks / (last_rank + 1));
+    for (const NcclTestsRun::Row& row : run.rows) {
+      for (const NcclTestsRun::Half& half : row.halves) {
+        const double error =
+            relative_step(half.busbw) + relative_step(half.time_s.value_or(half.algbw));
+        if (row.bytes == 0 || error >= factor_error_) continue;
+        factor_error_ = error;
+        factor = half.busbw.value /
+                 (half.time_s ? row.bytes / half.time_s->value / 1e9 : half.algbw.value);
+      }
+    }
+  }
+
+  bool has_factor_of(const Collective& collective) const {
+    return !factor || group_size == 0 ||
+           std::abs(collective.bus_factor(group_size) - *factor) <=
+               (factor_error_ + 0.002) * *factor;
+  }
+
+  /// The sign that rules `collective` out, or null.
+  const char* against(const Collective& collective) const {
+    if (!has_factor_of(collective)) return "the ratio of busbw to size over time";
+    for (const NcclTestsRun::Row& row : run_.rows) {
+      if ((row.root >= 0) != collective.rooted) return "the root column";
+      // sendrecv_perf prints "sum".
+      const bool has_op = !row.op.empty() && row.op != "none";
+      if (has_op != collective.reduces && collective.name != "sendrecv") return "the redop column";
+      const auto dtype = logged_dtype(row.type);
+      if (dtype && row.bytes > 0 && group_size > 1 && !run_.oldest_layout &&
+          (row.count * size_of(*dtype) != row.bytes) != collective.sharded) {
+        return "the count column";
+      }
+      if (row.halves.size() == 2 && row.halves[0].checked && !row.halves[0].in_place &&
+          row.halves[1].checked != collective.checked_in_place) {
+        return "the check of the in-place result";
+      }
+    }
+    return nullptr;
+  }
+
+  int ranks = 0;  // 0 where unknown
+  int group_size = 0;
+  std::optional<double> factor;
+
+ private:
+  const NcclTestsRun& run_;
+  double factor_error_ = 0.25;
+};
+
+const Collective* by_program(std::string_view name) {
+  const Collective& named = collectives::find(name);
+  return named.flat_form.empty() ? &named : &collectives::find(named.flat_form);
+}
+
+/// Null for a program that is none of ours, and for a run that has neither a name nor rows.
+const Collective* identify(const NcclTestsRun& run, const Evidence& evidence,
+                           const std::string& place, GivenCollective given) {
+  if (!run.program.empty()) {
+    const Collective* ours = collectives::registry().find(run.program);
+    return ours != nullptr ? ours : collectives::find_nccl_tests(run.program);
+  }
+  std::vector<std::string> possible;
+  for (const std::string& name : collectives::registry().names()) {
+    const Collective& collective = collectives::find(name);
+    if (!collective.nccl_tests_name.empty() && evidence.against(collective) == nullptr)
+      possible.push_back(name);
+  }
+  const bool certain = possible.size() == 1 && evidence.group_size > 0;
+  if (!given.name.empty() && !(given.only_where_needed && (certain || run.rows.empty()))) {
+    const Collective* chosen = by_program(given.name);
+    // Forks print other columns, so these overrule the user only where another collective fits.
+    const char* objection = evidence.against(*chosen);
+    if (objection == nullptr || (possible.empty() && evidence.has_factor_of(*chosen)))
+      return chosen;
+    throw bad_input("{} is not of --collective {}: {} says otherwise.{}", place,
+                    printable(given.name), objection,
+                    possible.empty() ? "" : " It could be " + join(possible, " or ") + ".");
+  }
+  if (run.rows.empty()) return nullptr;
+  if (certain) return &collectives::find(possible[0]);
+  throw bad_input("{} does not name its collective{}. Say which with --collective.", place,
+                  possible.size() < 2 ? "" : ", and could be " + join(possible, " or "));
+}
+
+/// Each figure is taken as printed, unless rounding took its digits: then the others give it.
+void add_rates(BandwidthCase& result, std::int64_t bytes, const NcclTestsRun::Half& half,
+               std::optional<double> factor) {
+  constexpr double coarse = 0.02;
+  std::optional<double> time_s;
+  const double time_step = half.time_s ? relative_step(*half.time_s) : INFINITY;
+  if (half.time_s && half.time_s->value > 0) time_s = half.time_s->value;
+  if (time_step > 0.005 && relative_step(half.busbw) < std::min(time_step, coarse) && factor > 0 &&
+      bytes > 0) {
+    time_s = bytes * *factor / half.busbw.value / 1e9;
+  }
+  std::optional<double> algbw, busbw;
+  if (time_s) algbw = bytes / *time_s / 1e9;
+  if (algbw && factor) busbw = *algbw * *factor;
+  if (relative_step(half.busbw) < coarse) busbw = half.busbw.value;
+  // Until 2020, all_gather's and reduce_scatter's algbw was not size over time.
+  if (algbw && relative_step(half.algbw) < coarse &&
+      std::abs(half.algbw.value - *algbw) <= half.algbw.step + time_step * *algbw) {
+    algbw = half.algbw.value;
+  }
+  result.time_s = time_s;
+  result.algbw_GBps = algbw;
+  result.busbw_GBps = busbw;
+}
+
+Json logged_environment(const NcclTestsRun& run, const Evidence& evidence) {
+  std::set<std::string> seen;
+  Json hosts = Json::array();
+  for (const Json& device : run.devices) {
+    if (seen.insert(text_at(device, "host")).second) hosts.push_back(device["host"]);
+  }
+  return {{"backend", run.backend},
+          {"ranks", evidence.ranks > 0 ? Json(evidence.ranks) : Json()},
+          {"hosts", hosts},
+          {"devices", run.devices},
+          {"versions", run.versions},
+          {"settings", run.settings},
+          {"timings_meaningful", run.timings_meaningful}};
+}
+
+}  // namespace
+
+std::string nccl_version_text(std::int64_t code) {
+  const std::int64_t major = code < 10'000 ? 1'000 : 10'000;  // it grew a digit with 2.9
+  return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
+}
+
+Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollective given) {
+  const Evidence evidence(run);
+  const std::string place =
+      printable(source) + (run.line > 1 ? fmt::format(" (the run on line {})", run.line) : "");
+  const Collective* known = identify(run, evidence, place, given);
+  const std::string name =
+      known != nullptr ? known->name : run.program.substr(0, run.program.find("_perf"));
+  Json document = new_document("bandwidth");
+  document["method"] = nullptr;
+  document["version"] = nullptr;
+  document["started"] = run.started.empty() ? Json() : Json(run.started);
+  document["complete"] = run.finished && run.failure.empty();
+  if (!run.finished) document["error"] = "it was cut off";
+  if (!run.failure.empty()) document["error"] = run.failure;
+  document["environment"] = logged_environment(run, evidence);
+  document["notices"] = run.notices;
+  document["sweep"] = run.sweep;
+  document["sweep"]["collective"] = name.empty() ? Json() : Json(name);
+
+  std::optional<double> factor = evidence.factor;
+  if (known != nullptr && evidence.group_size > 0) {
+    if (evidence.has_factor_of(*known)) {
+      factor = known->bus_factor(evidence.group_size);
+    } else {
+      document["notices"].push_back(fmt::format(
+          "its busbw does not follow from its sizes, times and {}, and is taken as printed",
+          plural(evidence.group_size, "rank")));
+    }
+  }
+  auto& cases = document["cases"].get_ref<Json::array_t&>();
+  cases.reserve(2 * run.rows.size());
+  for (; !run.rows.empty(); run.rows.pop_front()) {
+    const NcclTestsRun::Row& row = run.rows.front();
+    const auto dtype = logged_dtype(row.type);
+    for (const NcclTestsRun::Half& half : row.halves) {
+      BandwidthCase result{
+          .collective = name,
+          .dtype = dtype ? name_of(*dtype) : row.type,
+          .bytes = row.bytes,
+          .count = row.count,
+          .op = known != nullptr && known->reduces ? row.op : "",
+          .root = row.root >= 0 ? Count(row.root) : Count(),
+          .group_size = evidence.group_size > 0 ? Count(evidence.group_size) : Count(),
+          .in_place = half.in_place};
+      add_rates(result, row.bytes, half, factor);
+      if (half.wrong) result.wrong = std::llround(std::min(*half.wrong, 1e18));
+      if (half.max_error) result.max_error = *half.max_error;
+      cases.push_back(encode(result));
+    }
+  }
+  return document;
+}
+
+}  // namespace overlap::results

@@ -1,0 +1,73 @@
+#include "results/logs/twins.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "support/text.h"
+
+namespace overlap::results {
+namespace {
+
+/// Whether two files hold one run, as a log and the JSON written beside it do.
+bool same_run(const Json& a, const Json& b) {
+  const auto same_time = [](const Json& x, const Json& y) {
+    const double time_s = number_at(x, "time_s").value_or(0);
+    return field(x, "bytes") == field(y, "bytes") &&
+           std::abs(time_s - number_at(y, "time_s").value_or(0)) <=
+               std::max(0.0051e-6, 0.51e-4 * time_s);
+  };
+  return std::equal(a["cases"].begin(), a["cases"].end(), b["cases"].begin(), b["cases"].end(),
+                    same_time);
+}
+
+std::string repeats(const Json& launch, const Json& kept) {
+  return printable(fmt::format("{} repeats the run in {}, which counts once",
+                               text_at(launch, "source"), text_at(kept, "source")));
+}
+
+}  // namespace
+
+void drop_logs_of_known_runs(Loaded& loaded) {
+  const auto process = [](const Json& launch) {
+    const Json& devices = field(launch["environment"], "devices");
+    if (devices.empty() || launch["command"] != "bandwidth") return std::string();
+    return text_at(devices.front(), "host") + compact_json(field(devices.front(), "pid"));
+  };
+  std::multimap<std::string, const Json*> exact;
+  for (const Json& launch : loaded.launches) {
+    if (field(launch, "format") != "text" && !process(launch).empty())
+      exact.emplace(process(launch), &launch);
+  }
+  for (Json& launch : loaded.launches) {
+    if (field(launch, "format") != "text") continue;
+    const auto [first, last] = exact.equal_range(process(launch));
+    const auto twin =
+        std::find_if(first, last, [&](auto& entry) { return same_run(*entry.second, launch); });
+    if (twin == last) continue;
+    loaded.notices.push_back(repeats(launch, *twin->second));
+    launch = nullptr;
+  }
+  std::erase_if(loaded.launches, [](const Json& launch) { return launch.is_null(); });
+}
+
+Loaded without_copies(Loaded loaded) {
+  std::map<std::string, std::size_t> positions;
+  std::vector<Json> kept;
+  for (Json& launch : loaded.launches) {
+    // A log's date may come from its path, which a copy does not share.
+    const auto [first, added] =
+        positions.try_emplace(compact_json(launch["cases"]) + compact_json(launch["environment"]) +
+                                  text_at(launch, "directory"),
+                              kept.size());
+    if (added || launch["cases"].empty()) {
+      kept.push_back(std::move(launch));
+    } else {
+      loaded.notices.push_back(repeats(launch, kept[first->second]));
+    }
+  }
+  loaded.launches = std::move(kept);
+  return loaded;
+}
+
+}  // namespace overlap::results

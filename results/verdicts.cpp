@@ -1,0 +1,81 @@
+#include "results/verdicts.h"
+
+#include <algorithm>
+
+#include "results/health.h"
+#include "results/step_case.h"
+
+namespace overlap::results {
+namespace {
+
+Outcome outcome_of(const ThreeWay& f) {
+  const Range<Share>& interval = f.efficiency_interval;
+  if (interval.high < 0 || (!interval.known() && f.hidden_share < 0)) return Outcome::slower;
+  if (!f.hidden_share.known()) return Outcome::unknown;
+  return interval.low <= 0 ? Outcome::no_gain : Outcome::gain;
+}
+
+Cause cause_of(const ThreeWay& f, Outcome outcome) {
+  // The noise of so long a collective leaves the efficiency open, but not the answer.
+  if (!f.efficiency.known() && f.comm_s > 5 * f.compute_s && f.hidden_share > -0.2)
+    return Cause::little_compute;
+  if (!f.efficiency.known() && outcome != Outcome::slower) return Cause::noise;
+  if (f.efficiency >= 0.9 && outcome == Outcome::gain)
+    return f.comm_s <= f.compute_s ? Cause::all_hidden : Cause::compute_covered;
+  if (!f.interference_s.known()) return Cause::one_queue;
+  if (f.interference_s >= f.uncovered_s) return Cause::slower_compute;
+  return f.comm_slowdown > 1.1 ? Cause::slower_collective : Cause::longer_collective;
+}
+
+Remedy remedy_for(Cause cause, const Environment& job) {
+  if (cause == Cause::noise) return Remedy::less_noise;
+  if (cause == Cause::all_hidden) return Remedy::nothing;
+  if (cause == Cause::little_compute || cause == Cause::compute_covered) return Remedy::less_data;
+  if (cause == Cause::one_queue) return Remedy::more_queues;
+  if (job.backend == "cpu") return Remedy::spare_core;
+  return cause == Cause::slower_compute ? Remedy::fewer_sms : Remedy::priority;
+}
+
+void diagnose_runs(const Launch& launch, Json& cases) {
+  for (Json& result : cases) {
+    const auto figures = read<ThreeWay>(result);
+    const Outcome outcome = outcome_of(figures);
+    const Cause cause = cause_of(figures, outcome);
+    put(result, Diagnosis{outcome, cause, remedy_for(cause, launch.job()),
+                          read<Traced>(result).timeline_overlap > figures.hidden_share + 0.15});
+  }
+}
+
+void rank_steps(const Launch& launch, Json& cases) {
+  const auto steps = launch.cases_as<StepCase>();
+  const auto best = std::ranges::min_element(
+      steps, {}, [](const StepCase& step) { return step.step_s.or_else(INFINITY); });
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const bool fastest = &steps[i] == &*best;
+    put(cases[i],
+        Standing{fastest, !fastest && steps[i].step_interval.low <= best->step_interval.high});
+  }
+}
+
+SameLosses same_losses(const Launch& launch) {
+  std::vector<Json> losses;
+  for (const Timed& plan : launch.cases_as<Timed>()) {
+    if (!plan.losses.empty()) losses.push_back(encode(plan.losses));
+  }
+  if (losses.size() < 2) return {};
+  return {std::ranges::count(losses, losses[0]) == std::ssize(losses)};
+}
+
+}  // namespace
+
+void add_verdicts(Json& document) {
+  const Launch launch(document);
+  Json& cases = document["cases"];
+  if (launch.command == "step" || launch.command == "estimate") rank_steps(launch, cases);
+  if (launch.command == "checkpoint") put(document, same_losses(launch));
+  if (launch.command != "run") return;
+  diagnose_runs(launch, cases);
+  put(document, WithHealth{health_of({&launch, 1})});
+}
+
+}  // namespace overlap::results

@@ -1,0 +1,226 @@
+#include "traces/analysis/analyze.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <thread>
+
+#include "support/clock.h"
+#include "support/file_kinds.h"
+#include "support/input_files.h"
+#include "support/text.h"
+#include "traces/analysis/file_analysis.h"
+#include "traces/analysis/matching.h"
+#include "traces/chrome/merge.h"
+
+namespace overlap::traces {
+namespace {
+
+/// Each reader holds a trace in memory, and login nodes are shared.
+constexpr std::size_t kMostReaders = 16;
+constexpr std::size_t kMostStrips = 8;
+constexpr std::size_t kMostSkipNotices = 10;
+
+struct FileOutcome {
+  std::optional<FileAnalysis> analysis;
+  std::string problem;
+  bool skipped = false;
+  bool failed = false;  ///< for want of memory or threads, and not for what is in the file
+};
+
+class ReadProgress {
+ public:
+  ReadProgress(const std::vector<InputFile>& files, const AnalyzeRequest& request)
+      : request_(request), files_(files.size()) {
+    for (const InputFile& file : files) total_ += stored_size(file.path);
+  }
+
+  static std::int64_t stored_size(const std::filesystem::path& path) {
+    std::error_code error;
+    const auto size = std::filesystem::file_size(path, error);
+    return error ? 0 : static_cast<std::int64_t>(size);
+  }
+
+  ByteSource counting(ByteSource source) {
+    return [this, source = std::move(source)](char* bytes, std::size_t size) {
+      const std::size_t count = source(bytes, size);
+      const double done = done_ += count;
+      std::int64_t due = due_ns_;
+      if (request_.progress && now_ns() >= due &&
+          due_ns_.compare_exchange_strong(due, now_ns() + 100'000'000)) {
+        request_.progress(fmt::format("reading {}: {} of {}", plural(files_, "file"),
+                                      format_bytes(done),
+                                      format_bytes(std::max<double>(total_, done))));
+      }
+      return count;
+    };
+  }
+
+ private:
+  const AnalyzeRequest& request_;
+  std::int64_t files_;
+  std::int64_t total_ = 0;
+  std::atomic<std::int64_t> done_ = 0;
+  std::atomic<std::int64_t> due_ns_ = 0;
+};
+
+/// Empty where it is nothing that we know.
+std::string what_else(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::string head = std::filesystem::is_regular_file(path, ignored) ? read_head(path) : "";
+  if (is_chrome_trace(head)) return {};
+  if (const std::string format = unread_format(head, path); !format.empty()) return format;
+  const auto holds = [&](const char* sign) { return head.find(sign) != head.npos; };
+  if (holds("\"schema\"") && holds("\"command\""))
+    return "it is overlap's Results. Use overlap report";
+  if (holds("busbw") || holds("\"bus_bw\"")) return "it is nccl-tests' output. Use overlap report";
+  return {};
+}
+
+FileOutcome analyse_file(const InputFile& file, const ReadOptions& options,
+                         ReadProgress& progress) {
+  const std::string name = lowercase(file.path.filename().string());
+  const bool expected = file.named || name.ends_with(".json") || name.ends_with(".json.gz") ||
+                        name.find(".trace.") != std::string::npos;
+  try {
+    if (ReadProgress::stored_size(file.path) > options.stream.max_bytes) {
+      throw bad_input("too large: it is over the limit of {}. Raise --max-size.",
+                      format_bytes(options.stream.max_bytes));
+    }
+    const ImportedTrace trace = read_trace(progress.counting(file_source(file.path)), options);
+    if (trace.events == 0 && !file.named) throw NotATrace("it holds no events");
+    return {analyse_trace(file.path.string(), trace)};
+  } catch (const std::exception& error) {
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
+        dynamic_cast<const std::system_error*>(&error) != nullptr)
+      return {.problem = as_error(error).what(), .failed = true};
+    if (const std::string kind = what_else(file.path); !kind.empty())
+      return {.problem = NotATrace(kind).what(), .skipped = !file.named};
+    if (dynamic_cast<const NotATrace*>(&error) != nullptr)
+      return {.problem = error.what(), .skipped = !file.named};
+    // Whatever its name, a file that starts well and then breaks is a damaged trace.
+    const std::string problem = error.what();
+    const bool damaged = problem.starts_with("truncated") || problem.starts_with("corrupt") ||
+                         problem.starts_with("bad time");
+    return {.problem = problem, .skipped = !expected && !damaged};
+  }
+}
+
+std::size_t usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+std::vector<FileOutcome> analyse_files(const std::vector<InputFile>& files,
+                                       const AnalyzeRequest& request) {
+  std::vector<FileOutcome> outcomes(files.size());
+  ReadProgress progress(files, request);
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < files.size(); i = next++) {
+      outcomes[i] = analyse_file(files[i], request.reading, progress);
+    }
+  };
+  std::vector<std::jthread> helpers;
+  const std::size_t readers = std::min({files.size(), usable_cores(), kMostReaders});
+  while (helpers.size() + 1 < readers) helpers.emplace_back(work);
+  work();
+  helpers.clear();
+  return outcomes;
+}
+
+JobWaits job_waits(const JobFiles& files, const MatchedJob& job) {
+  JobWaits result{files[0]->world_size, job.matched, job.unmatched, job.groups_known};
+  if (job.straggler) result.straggler = files[*job.straggler]->rank;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const RankWaits& waits = job.ranks[i];
+    const auto known = [&](std::int64_t value) {
+      return waits.matched > 0 ? std::optional(value) : std::nullopt;
+    };
+    result.ranks.push_back({files[i]->rank, files[i]->host, files[i]->file, waits.matched,
+                            known(waits.waiting_ns), known(waits.transfer_ns),
+                            known(waits.times_last), known(waits.caused_ns),
+                            known(files[i]->clock_offset_ns)});
+  }
+  return result;
+}
+
+/// A thousand ranks with the same thing to say get one line.
+void add_file_notices(const std::vector<FileAnalysis>& files, std::vector<std::string>& notices) {
+  std::map<std::string, std::vector<std::string>> files_by_notice;
+  for (const FileAnalysis& file : files) {
+    for (const std::string& notice : file.notices) {
+      files_by_notice[notice].push_back(printable(file.file));
+    }
+  }
+  for (const auto& [notice, names] : files_by_notice) {
+    notices.push_back(fmt::format("{}: {}", some_of(names, 2), notice));
+  }
+}
+
+}  // namespace
+
+Analysis analyze(const AnalyzeRequest& request) {
+  std::vector<InputFile> inputs = find_input_files(request.paths);
+  // A pattern such as *.json.gz also matches the last merge.
+  std::erase_if(inputs, [&](const InputFile& input) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(input.path, request.merge_into, ignored);
+  });
+  std::vector<FileOutcome> outcomes = analyse_files(inputs, request);
+  std::vector<FileAnalysis> files;
+  Analysis analysis;
+  std::vector<std::string>& notices = analysis.notices;
+  std::vector<std::string> traces;
+  std::size_t skipped = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::string name = inputs[i].path.string();
+    FileOutcome& outcome = outcomes[i];
+    if (outcome.failed) throw run_failure("cannot read {}: {}", printable(name), outcome.problem);
+    if (!outcome.skipped) traces.push_back(name);
+    if (outcome.analysis) {
+      files.push_back(std::move(*outcome.analysis));
+    } else if (!outcome.skipped) {
+      analysis.refused.push_back({name, outcome.problem});
+      notices.push_back(fmt::format("refused {}: {}", printable(name), outcome.problem));
+    } else if (++skipped <= kMostSkipNotices) {
+      notices.push_back(fmt::format("skipped {}: {}", printable(name), outcome.problem));
+    }
+  }
+  if (skipped > kMostSkipNotices) {
+    notices.push_back(
+        fmt::format("skipped {} more that are not traces", skipped - kMostSkipNotices));
+  }
+  if (traces.empty()) notices.push_back("found no trace in " + printable(some_of(request.paths)));
+  std::stable_sort(files.begin(), files.end(), [](auto& a, auto& b) {
+    return std::pair(!a.rank, a.rank) < std::pair(!b.rank, b.rank);
+  });
+  add_file_notices(files, notices);
+
+  const FileAnalysis* straggler = nullptr;
+  for (const JobFiles& job : group_into_jobs(files, notices)) {
+    const MatchedJob matched = match_collectives(job);
+    if (matched.straggler && straggler == nullptr) straggler = job[*matched.straggler];
+    analysis.jobs.push_back(job_waits(job, matched));
+  }
+  if (!request.merge_into.empty() && !files.empty()) {
+    if (request.progress) request.progress("merging " + plural(files.size(), "file"));
+    write_merged_trace(files, request.merge_into, request.reading.stream);
+    analysis.merged = request.merge_into;
+  }
+  analysis.complete = analysis.refused.empty() && !files.empty();
+  std::size_t strips = 0;
+  for (FileAnalysis& file : files) {
+    Nullable<TimelineSample>& strip = file.result.timeline;
+    if (strip && ++strips > kMostStrips && &file != straggler) strip.reset();
+    if (strip) strip->clock_offset_ns = file.clock_offset_ns;
+    analysis.cases.push_back(std::move(file.result));
+  }
+  analysis.overall = overall_of(analysis.cases);
+  return analysis;
+}
+
+}  // namespace overlap::traces

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "traces/analysis/findings.h"
+#include "traces/chrome/reader.h"
+
+namespace overlap::traces {
+
+struct AnalyzeRequest {
+  std::vector<std::string> paths;  ///< files and folders
+  ReadOptions reading;
+  std::string merge_into;  ///< empty for no merged trace; whatever is there is replaced
+  /// Called from any thread.
+  std::function<void(std::string_view)> progress;
+};
+
+/// Reads the files in parallel. One bad file does not stop the others.
+Analysis analyze(const AnalyzeRequest& request);
+
+}  // namespace overlap::traces

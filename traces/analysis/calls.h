@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "traces/analysis/overlap.h"
+#include "traces/analysis/steps.h"
+#include "traces/timeline.h"
+
+namespace overlap::traces {
+
+/// A collective and its size. All but the name need NCCL's metadata.
+struct CallKind {
+  std::string collective;
+  std::optional<std::int64_t> bytes;
+  std::string dtype;
+  int group_size = 0;
+  std::string group;
+  std::optional<double> bus_factor;
+
+  bool operator<(const CallKind& other) const;
+};
+
+/// One call of a collective on one rank.
+struct Call {
+  std::int64_t start_ns = 0;
+  std::int64_t end_ns = 0;
+  std::int64_t time_ns = 0;    ///< in its kernels: NCCL may split a call into several
+  std::int64_t hidden_ns = 0;  ///< of that, beside compute
+  std::int32_t kind = 0;
+  std::int32_t step = -1;
+  std::int32_t span = 0;  ///< its first kernel, in Timeline::spans
+};
+
+struct Calls {
+  std::vector<CallKind> kinds;
+  std::vector<Call> calls;  ///< in order of their starts
+};
+
+Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps& steps);
+
+/// For totals over spans, which may lie on top of each other without end.
+std::int64_t saturating_sum(std::int64_t a, std::int64_t b);
+
+}  // namespace overlap::traces

@@ -1,0 +1,242 @@
+#include "traces/analysis/file_analysis.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "support/encoding.h"
+#include "support/text.h"
+#include "traces/analysis/slowdown.h"
+
+namespace overlap::traces {
+namespace {
+
+constexpr std::size_t kListedExposedCalls = 10;
+constexpr std::size_t kListedKernels = 20;
+
+double ratio(double above, double below) { return below > 0 ? above / below : NAN; }
+
+BusyTimes busy_times(const OverlapTimes& times, bool has_work) {
+  const auto if_busy = [&](std::int64_t ns) { return has_work ? Nanoseconds(ns) : Nanoseconds(); };
+  return {times.comm_ns,
+          times.compute_ns,
+          times.overlap_ns,
+          times.span_ns,
+          if_busy(times.comm_ns - times.overlap_ns),
+          if_busy(times.span_ns - times.busy_ns),
+          times.share()};
+}
+
+std::vector<CollectiveTotal> collective_totals(const Calls& calls) {
+  struct Total {
+    std::int64_t count = 0, time_ns = 0, hidden_ns = 0, fastest_ns = 0;
+  };
+  std::map<CallKind, Total> totals;
+  std::vector<Total*> total_of;
+  for (CallKind kind : calls.kinds) {
+    kind.group.clear();
+    total_of.push_back(&totals[kind]);
+  }
+  for (const Call& call : calls.calls) {
+    Total& total = *total_of[call.kind];
+    total.fastest_ns = total.count++ == 0 ? call.time_ns : std::min(total.fastest_ns, call.time_ns);
+    total.time_ns = saturating_sum(total.time_ns, call.time_ns);
+    total.hidden_ns = saturating_sum(total.hidden_ns, call.hidden_ns);
+  }
+  std::vector<std::pair<CallKind, Total>> longest(totals.begin(), totals.end());
+  std::stable_sort(longest.begin(), longest.end(),
+                   [](auto& a, auto& b) { return a.second.time_ns > b.second.time_ns; });
+  std::vector<CollectiveTotal> list;
+  for (const auto& [kind, total] : longest) {
+    const double bytes = kind.bytes.value_or(0);
+    const double bus_bytes = bytes * kind.bus_factor.value_or(0);
+    const auto rate = [](double moved, std::int64_t ns) {
+      return moved > 0 ? ratio(moved, ns) : NAN;
+    };
+    list.push_back({.collective = kind.collective,
+                    .bytes = kind.bytes,
+                    .dtype = kind.dtype,
+                    .group_size = kind.group_size > 0 ? Count(kind.group_size) : Count(),
+                    .count = total.count,
+                    .time_ns = total.time_ns,
+                    .exposed_ns = total.time_ns - total.hidden_ns,
+                    .timeline_overlap = ratio(total.hidden_ns, total.time_ns),
+                    .algbw_GBps = rate(bytes * total.count, total.time_ns),
+                    .busbw_GBps = rate(bus_bytes * total.count, total.time_ns),
+                    .best_busbw_GBps = rate(bus_bytes, total.fastest_ns)});
+  }
+  return list;
+}
+
+std::vector<ExposedCall> most_exposed(const Timeline& timeline, const Activity& activity,
+                                      const Steps& steps, const Calls& calls) {
+  const auto exposed = [](const Call& call) { return call.time_ns - call.hidden_ns; };
+  std::vector<Call> longest(std::min(kListedExposedCalls, calls.calls.size()));
+  std::partial_sort_copy(calls.calls.begin(), calls.calls.end(), longest.begin(), longest.end(),
+                         [&](auto& a, auto& b) {
+                           return std::pair(-exposed(a), a.start_ns) <
+                                  std::pair(-exposed(b), b.start_ns);
+                         });
+  std::vector<ExposedCall> list;
+  for (const Call& call : longest) {
+    if (exposed(call) == 0) break;
+    const Detail& detail = timeline.detail_of(timeline.spans[call.span]);
+    std::string issuer = detail.origin.op;
+    if (issuer.empty()) issuer = detail.module.empty() ? detail.origin.call : detail.module;
+    list.push_back({calls.kinds[call.kind].collective, calls.kinds[call.kind].bytes,
+                    call.step < 0 ? "" : steps.steps[call.step].name,
+                    call.start_ns - activity.first_ns, call.time_ns, exposed(call), issuer,
+                    detail.origin.annotation});
+  }
+  return list;
+}
+
+SlowedKernel slowed_kernel(const Timeline& timeline, const KernelSlowdown& kernel) {
+  constexpr std::array reasons{"", "too few samples", "launch shape unknown", "its work varies"};
+  const Detail& detail = timeline.detail_of(*kernel.example);
+  SlowedKernel result{.kernel = timeline.names[kernel.example->name],
+                      .grid = {detail.grid.begin(), detail.grid.end()},
+                      .block = {detail.block.begin(), detail.block.end()},
+                      .op = detail.origin.op,
+                      .input_dims = shortened(detail.origin.input_dims, 200),
+                      .alone_count = kernel.alone_count,
+                      .beside_count = kernel.beside_count,
+                      .slowdown = ratio(kernel.beside_ns, kernel.alone_ns),
+                      .no_figure = reasons[static_cast<std::size_t>(kernel.verdict)]};
+  if (kernel.verdict != KernelSlowdown::Verdict::measured) return result;
+  result.alone_ns = kernel.alone_ns;
+  result.beside_ns = kernel.beside_ns;
+  result.slowdown_interval = kernel.interval;
+  result.lost_ns = kernel.lost_ns();
+  return result;
+}
+
+Interference interference_in(const Timeline& timeline, const Activity& activity) {
+  const std::vector<KernelSlowdown> kernels = kernel_slowdowns(timeline, activity);
+  double alone_ns = 0, lost_ns = 0, measured_ns = 0, beside_ns = 0;
+  std::int64_t measured = 0;
+  std::vector<SlowedKernel> listed;
+  for (const KernelSlowdown& kernel : kernels) {
+    if (listed.size() < kListedKernels) listed.push_back(slowed_kernel(timeline, kernel));
+    beside_ns += kernel.beside_total_ns;
+    if (kernel.verdict != KernelSlowdown::Verdict::measured) continue;
+    ++measured;
+    alone_ns += kernel.alone_ns * kernel.beside_count;
+    lost_ns += kernel.lost_ns();
+    measured_ns += kernel.beside_total_ns;
+  }
+  return {ratio(alone_ns + lost_ns, alone_ns),
+          measured > 0 ? lost_ns : NAN,
+          kernels.size(),
+          measured,
+          ratio(measured_ns, beside_ns),
+          std::move(listed)};
+}
+
+std::vector<std::string> suspected_collectives(const Timeline& timeline, const Activity& activity) {
+  std::vector<bool> computes(timeline.names.size());
+  for (const Span* span : activity.work) {
+    if (span->kind == SpanKind::compute) computes[span->name] = true;
+  }
+  std::set<std::string> found;
+  for (std::size_t name = 0; name < computes.size() && found.size() < 3; ++name) {
+    if (computes[name] && looks_like_collective(timeline.names[name])) {
+      found.insert(printable(shortened(function_name(timeline.names[name]), 80)));
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+std::vector<std::string> trace_notices(const ImportedTrace& trace, const Activity& activity) {
+  std::vector<std::string> notices;
+  if (!trace.foreign_categories.empty()) {
+    const std::string names =
+        join({trace.foreign_categories.begin(), trace.foreign_categories.end()}, ", ");
+    notices.push_back(
+        fmt::format("work of an accelerator that overlap does not know ({}) is not counted.",
+                    printable(shortened(names, 120))));
+  } else if (activity.work.empty()) {
+    notices.emplace_back(
+        "no device work, so no overlap to measure. Profile a GPU job with ProfilerActivity.CUDA.");
+  }
+  if (const auto names = suspected_collectives(trace.timeline, activity); !names.empty()) {
+    notices.push_back(fmt::format(
+        "kernels that look like collectives were counted as compute: {}. If they communicate, "
+        "name them with --comm-pattern.",
+        join(names, ", ")));
+  }
+  if (trace.unplaced > 0) {
+    notices.push_back(fmt::format("left out {} whose times the profiler lost.",
+                                  plural(trace.unplaced, "device record")));
+  }
+  if (trace.devices > 1) {
+    notices.push_back(fmt::format(
+        "{} devices share one time line, so compute on one hides communication on another.",
+        trace.devices));
+  }
+  return notices;
+}
+
+}  // namespace
+
+Nullable<TimelineSample> sample_timeline(const Timeline& timeline, const Activity& activity,
+                                         const Steps& steps) {
+  const Strip strip = sample_strip(activity, steps);
+  if (strip.compute.empty()) return {};
+  return TimelineSample{strip.step,
+                        saturating_sum(timeline.base_time_ns, strip.start_ns),
+                        strip.span_ns,
+                        0,
+                        {strip.compute.begin(), strip.compute.end()},
+                        {strip.comm.begin(), strip.comm.end()}};
+}
+
+Overall overall_of(const std::vector<TraceCase>& cases) {
+  double comm = 0, hidden = 0, span = 0, files = 0;
+  for (const TraceCase& file : cases) {
+    if (!file.has_work() || !(file.comm_ns > 0)) continue;
+    comm += file.comm_ns;
+    hidden += file.overlap_ns;
+    span += file.span_ns;
+    ++files;
+  }
+  return {files, ratio(hidden, comm), std::round(ratio(comm - hidden, files)),
+          ratio(comm - hidden, span)};
+}
+
+FileAnalysis analyse_trace(std::string file, const ImportedTrace& trace) {
+  const Timeline& timeline = trace.timeline;
+  const Activity activity(timeline);
+  const Steps steps = find_steps(timeline, activity);
+  FileAnalysis analysis{.file = std::move(file),
+                        .notices = trace_notices(trace, activity),
+                        .rank = timeline.rank,
+                        .world_size = timeline.world_size,
+                        .host = timeline.host,
+                        .written_by_us = trace.written_by_us,
+                        .base_time_ns = timeline.base_time_ns,
+                        .first_ns = trace.first_ns,
+                        .last_ns = trace.last_ns,
+                        .calls = find_calls(timeline, activity, steps)};
+  for (const Step& step : steps.steps) analysis.step_names.push_back(step.name);
+
+  const char* absence = trace.foreign_categories.empty() ? "none" : "unknown accelerator";
+  TraceCase& result = analysis.result;
+  result = {{busy_times(activity.times(), !activity.work.empty())},
+            analysis.file,
+            timeline.rank,
+            timeline.world_size,
+            timeline.host,
+            activity.work.empty() ? absence : "counted",
+            trace.kernels};
+  for (const Step& step : steps.steps)
+    result.steps.push_back({{busy_times(step.times, step.has_work)}, step.name, step.host_ns});
+  result.collectives = collective_totals(analysis.calls);
+  result.most_exposed = most_exposed(timeline, activity, steps, analysis.calls);
+  result.interference = interference_in(timeline, activity);
+  result.timeline = sample_timeline(timeline, activity, steps);
+  return analysis;
+}
+
+}  // namespace overlap::traces

@@ -1,0 +1,140 @@
+#pragma once
+
+#include "support/record.h"
+
+/// `analyze`'s part of the Results document.
+namespace overlap::traces {
+
+struct BusyTimes {
+  Nanoseconds comm_ns, compute_ns, overlap_ns, span_ns;
+  Nanoseconds exposed_ns, idle_ns;  ///< not known without device work
+  Share timeline_overlap;
+  OVERLAP_KEYS(comm_ns, compute_ns, overlap_ns, span_ns, exposed_ns, idle_ns, timeline_overlap)
+
+  bool has_work() const { return idle_ns.known(); }
+};
+
+struct StepTimes : Parts<BusyTimes> {
+  std::string name;
+  Nanoseconds host_ns;
+  OVERLAP_KEYS(name, host_ns)
+};
+
+/// All calls of one kind.
+struct CollectiveTotal {
+  std::string collective;
+  Bytes bytes;
+  Text dtype;
+  Count group_size, count;
+  Nanoseconds time_ns, exposed_ns;
+  Share timeline_overlap;
+  Rate algbw_GBps, busbw_GBps, best_busbw_GBps;
+  OVERLAP_KEYS(collective, bytes, dtype, group_size, count, time_ns, exposed_ns, timeline_overlap,
+               algbw_GBps, busbw_GBps, best_busbw_GBps)
+};
+
+struct ExposedCall {
+  std::string collective;
+  Bytes bytes;
+  Text step;
+  Nanoseconds start_ns, time_ns, exposed_ns;
+  Text issued_by, annotation;
+  OVERLAP_KEYS(collective, bytes, step, start_ns, time_ns, exposed_ns, issued_by, annotation)
+};
+
+struct SlowedKernel {
+  std::string kernel;
+  std::vector<Count> grid, block;
+  Text op, input_dims;
+  Count alone_count, beside_count;
+  Nanoseconds alone_ns, beside_ns;
+  Number slowdown;
+  Range<Number> slowdown_interval;
+  Nanoseconds lost_ns;
+  Text no_figure;  ///< why not
+  OVERLAP_KEYS(kernel, grid, block, op, input_dims, alone_count, beside_count, alone_ns, beside_ns,
+               slowdown, slowdown_interval, lost_ns, no_figure)
+};
+
+struct Interference {
+  Number slowdown;
+  Nanoseconds lost_ns;
+  Count kernels_beside, kernels_measured;
+  Share measured_share;
+  std::vector<SlowedKernel> kernels;
+  OVERLAP_KEYS(slowdown, lost_ns, kernels_beside, kernels_measured, measured_share, kernels)
+};
+
+/// A sample of the timeline, in equal bins.
+struct TimelineSample {
+  Text step;
+  Nanoseconds start_unix_ns, span_ns, clock_offset_ns;
+  std::vector<Count> compute_percent, comm_percent;
+  OVERLAP_KEYS(step, start_unix_ns, span_ns, compute_percent, comm_percent, clock_offset_ns)
+};
+
+/// One file.
+struct TraceCase : Parts<BusyTimes> {
+  std::string file;
+  Count rank, world_size;
+  Text host;
+  std::string device_work;
+  Count kernels;
+  std::vector<StepTimes> steps;
+  std::vector<CollectiveTotal> collectives;
+  std::vector<ExposedCall> most_exposed;
+  Interference interference;
+  Nullable<TimelineSample> timeline;
+  OVERLAP_KEYS(file, rank, world_size, host, device_work, kernels, steps, collectives, most_exposed,
+               interference, timeline)
+};
+
+struct MatchedRank {
+  Count rank;
+  Text host;
+  std::string file;
+  Count matched;
+  Nanoseconds waiting_ns, transfer_ns;
+  Count times_last;
+  Nanoseconds caused_waiting_ns, clock_offset_ns;
+  OVERLAP_KEYS(rank, host, file, matched, waiting_ns, transfer_ns, times_last, caused_waiting_ns,
+               clock_offset_ns)
+};
+
+/// The files of one recording.
+struct JobWaits {
+  Count world_size, matched, unmatched_calls;
+  bool groups_known = true;
+  Count straggler;
+  std::vector<MatchedRank> ranks;
+  OVERLAP_KEYS(world_size, matched, unmatched_calls, groups_known, straggler, ranks)
+};
+
+struct RefusedFile {
+  std::string file, error;
+  OVERLAP_KEYS(file, error)
+};
+
+/// Over the files that communicate.
+struct Overall {
+  Count files;
+  Share timeline_overlap;
+  Nanoseconds exposed_ns;  ///< a file
+  Share exposed_share;     ///< of the recorded time
+  OVERLAP_KEYS(files, timeline_overlap, exposed_ns, exposed_share)
+};
+
+Overall overall_of(const std::vector<TraceCase>& cases);
+
+struct Analysis {
+  bool complete = false;
+  std::vector<std::string> notices;
+  std::vector<TraceCase> cases;
+  Nullable<Overall> overall;  ///< earlier releases wrote none
+  Text merged;
+  std::vector<RefusedFile> refused;
+  std::vector<JobWaits> jobs;
+  OVERLAP_KEYS(complete, notices, cases, overall, merged, refused, jobs)
+};
+
+}  // namespace overlap::traces

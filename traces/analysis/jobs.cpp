@@ -1,0 +1,117 @@
+#include "traces/analysis/jobs.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "support/text.h"
+
+namespace overlap::traces {
+namespace {
+
+template <class Key>
+std::vector<JobFiles> split_by(const JobFiles& files, Key key) {
+  std::map<decltype(key(*files[0])), JobFiles> groups;
+  for (FileAnalysis* file : files) groups[key(*file)].push_back(file);
+  std::vector<JobFiles> result;
+  result.reserve(groups.size());
+  for (auto& [value, group] : groups) result.push_back(std::move(group));
+  return result;
+}
+
+std::vector<JobFiles> split_by_time(JobFiles files) {
+  const auto start = [](auto* file) { return file->unix_ns(*file->first_ns); };
+  std::sort(files.begin(), files.end(), [&](auto* a, auto* b) { return start(a) < start(b); });
+  std::vector<JobFiles> result;
+  long double reach = 0;
+  for (FileAnalysis* file : files) {
+    const long double end = file->unix_ns(*file->last_ns);
+    if (result.empty() || start(file) > reach) {
+      result.emplace_back();
+      reach = end;
+    }
+    result.back().push_back(file);
+    reach = std::max(reach, end);
+  }
+  return result;
+}
+
+bool has_one_rank(const JobFiles& files) {
+  return std::all_of(files.begin(), files.end(),
+                     [&](auto* file) { return file->rank == files[0]->rank; });
+}
+
+/// Each rank's first recording, each rank's second, and so on. Nothing, unless all have as many.
+std::vector<JobFiles> split_by_turn(const JobFiles& files) {
+  std::vector<JobFiles> turns;
+  for (const JobFiles& own : split_by(files, [](auto& file) { return file.rank; })) {
+    const std::vector<JobFiles> in_order = split_by_time(own);
+    if (turns.empty()) turns.resize(own.size());
+    if (own.size() != turns.size() || in_order.size() != own.size()) return {};
+    for (std::size_t turn = 0; turn < turns.size(); ++turn)
+      turns[turn].push_back(in_order[turn][0]);
+  }
+  return turns;
+}
+
+void collect_jobs(JobFiles files, std::vector<JobFiles>& jobs, std::vector<std::string>& notices) {
+  std::stable_sort(files.begin(), files.end(), [](auto* a, auto* b) { return a->rank < b->rank; });
+  if (has_one_rank(files)) return;
+  const auto twice = std::adjacent_find(files.begin(), files.end(),
+                                        [](auto* a, auto* b) { return a->rank == b->rank; });
+  if (twice == files.end()) {
+    jobs.push_back(files);
+    return;
+  }
+  std::vector<JobFiles> parts = split_by_time(files);
+  // Clocks that differ by more than a recording's length leave each rank by itself.
+  if (std::vector<JobFiles> turns = split_by_turn(files);
+      !turns.empty() && parts.size() > turns.size() &&
+      std::any_of(parts.begin(), parts.end(), has_one_rank))
+    parts = std::move(turns);
+  if (parts.size() == 1) {
+    parts =
+        split_by(files, [](auto& file) { return std::filesystem::path(file.file).parent_path(); });
+  }
+  if (parts.size() == 1) {
+    notices.push_back(fmt::format(
+        "{} and {} both hold rank {} at the same time, so ranks were not matched. Leave one out.",
+        printable((*twice)->file), printable((*(twice + 1))->file), *(*twice)->rank));
+    return;
+  }
+  for (JobFiles& part : parts) {
+    if (has_one_rank(part)) {
+      notices.push_back(
+          fmt::format("no other rank was recorded together with {}, so it was not matched.",
+                      printable(part[0]->file)));
+    }
+    collect_jobs(std::move(part), jobs, notices);
+  }
+}
+
+}  // namespace
+
+std::vector<JobFiles> group_into_jobs(std::vector<FileAnalysis>& files,
+                                      std::vector<std::string>& notices) {
+  JobFiles usable;
+  std::int64_t without_rank = 0;
+  for (FileAnalysis& file : files) {
+    if (file.calls.calls.empty()) continue;
+    if (file.rank) {
+      usable.push_back(&file);
+    } else {
+      ++without_rank;
+    }
+  }
+  if (without_rank > 0 && without_rank + usable.size() > 1) {
+    notices.push_back(fmt::format("{} without a rank could not be matched with the others.",
+                                  plural(without_rank, "file")));
+  }
+  std::vector<JobFiles> jobs;
+  for (JobFiles& part : split_by(usable, [](auto& file) { return file.world_size; })) {
+    collect_jobs(std::move(part), jobs, notices);
+  }
+  return jobs;
+}
+
+}  // namespace overlap::traces

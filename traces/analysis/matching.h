@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "traces/analysis/jobs.h"
+
+namespace overlap::traces {
+
+/// One rank's part in the collectives that were matched.
+struct RankWaits {
+  std::int64_t matched = 0;
+  std::int64_t waiting_ns = 0;   ///< until the last rank arrived
+  std::int64_t transfer_ns = 0;  ///< from then on
+  std::int64_t times_last = 0;
+  std::int64_t caused_ns = 0;  ///< what the others waited, summed, when it came last
+};
+
+struct MatchedJob {
+  std::vector<RankWaits> ranks;  ///< in the order of the job's files
+  std::int64_t matched = 0;      ///< collectives seen on two ranks or more
+  std::int64_t unmatched = 0;    ///< calls seen on one rank only
+  bool groups_known = true;
+  /// The file whose rank the others wait for, where one stands out.
+  std::optional<std::size_t> straggler;
+};
+
+/// Finds the calls that are one collective, and sets each file's clock offset.
+///
+/// Counting calls would not do: a recording starts at a different call on each rank, and loses
+/// some. But a collective ends at nearly the same moment on all its ranks. That gives both the
+/// offset between two clocks and, on the common clock, the partner of each call.
+MatchedJob match_collectives(const JobFiles& files);
+
+}  // namespace overlap::traces

@@ -1,0 +1,75 @@
+#include "traces/analysis/overlap.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace overlap::traces {
+namespace {
+
+std::vector<const Span*> work_in_order(const Timeline& timeline) {
+  std::vector<const Span*> work;
+  for (const Span& span : timeline.spans) {
+    if (span.is_device_work()) work.push_back(&span);
+  }
+  std::stable_sort(work.begin(), work.end(),
+                   [](auto* a, auto* b) { return a->start_ns < b->start_ns; });
+  return work;
+}
+
+}  // namespace
+
+void Coverage::add(std::int64_t start_ns, std::int64_t end_ns) {
+  if (!pieces_.empty() && start_ns <= pieces_.back().end_ns) {
+    pieces_.back().end_ns = std::max(pieces_.back().end_ns, end_ns);
+  } else {
+    pieces_.push_back({start_ns, end_ns, length()});
+  }
+}
+
+std::int64_t Coverage::length() const {
+  return pieces_.empty() ? 0 : length_before(pieces_.back().end_ns);
+}
+
+std::int64_t Coverage::length_before(std::int64_t time_ns) const {
+  if (pieces_.empty() || time_ns <= pieces_.front().start_ns) return 0;
+  const auto begun = [&](const Piece& piece) { return piece.start_ns < time_ns; };
+  const Piece& last = begun(pieces_.back())
+                          ? pieces_.back()
+                          : *(std::partition_point(pieces_.begin(), pieces_.end(), begun) - 1);
+  return last.before_ns + (std::min(last.end_ns, time_ns) - last.start_ns);
+}
+
+std::int64_t Coverage::length_within(std::int64_t start_ns, std::int64_t end_ns) const {
+  return length_before(end_ns) - length_before(start_ns);
+}
+
+std::int64_t Coverage::length_within(const Coverage& other) const {
+  std::int64_t total = 0;
+  for (const Piece& piece : other.pieces_) total += length_within(piece.start_ns, piece.end_ns);
+  return total;
+}
+
+Activity::Activity(std::vector<const Span*> in_order) : work(std::move(in_order)) {
+  if (work.empty()) return;
+  first_ns = last_ns = work.front()->start_ns;
+  for (const Span* span : work) {
+    last_ns = std::max(last_ns, span->end_ns);
+    busy.add(span->start_ns, span->end_ns);
+    if (span->kind == SpanKind::communication) comm.add(span->start_ns, span->end_ns);
+    if (span->kind == SpanKind::compute) compute.add(span->start_ns, span->end_ns);
+  }
+}
+
+Activity::Activity(const Timeline& timeline) : Activity(work_in_order(timeline)) {}
+
+OverlapTimes Activity::times() const {
+  return {.comm_ns = comm.length(),
+          .compute_ns = compute.length(),
+          .overlap_ns = compute.length_within(comm),
+          .busy_ns = busy.length(),
+          .span_ns = last_ns - first_ns};
+}
+
+OverlapTimes overlap_times(const Timeline& timeline) { return Activity(timeline).times(); }
+
+}  // namespace overlap::traces

@@ -1,0 +1,120 @@
+#include "traces/analysis/steps.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "traces/names.h"
+
+namespace overlap::traces {
+namespace {
+
+std::vector<const Span*> step_marks(const Timeline& timeline) {
+  std::vector<const Span*> profilers, ours;
+  for (const Span& span : timeline.spans) {
+    if (span.kind != SpanKind::host_annotation) continue;
+    const std::string& name = timeline.names[span.name];
+    if (is_step_name(name)) (name.starts_with("ProfilerStep") ? profilers : ours).push_back(&span);
+  }
+  std::vector<const Span*>& marks = profilers.empty() ? ours : profilers;
+  std::stable_sort(marks.begin(), marks.end(),
+                   [](auto* a, auto* b) { return a->start_ns < b->start_ns; });
+  return std::move(marks);
+}
+
+class LaunchTimes {
+ public:
+  explicit LaunchTimes(const Timeline& timeline) {
+    for (const Span& span : timeline.spans) {
+      if (span.kind == SpanKind::launch && span.correlation != 0) launches_.push_back(&span);
+    }
+    std::stable_sort(launches_.begin(), launches_.end(),
+                     [](auto* a, auto* b) { return a->correlation < b->correlation; });
+  }
+
+  /// Where the launch is not recorded, the work's own start. Empty for work that was launched
+  /// before the recording began.
+  std::optional<std::int64_t> of(const Span& work) const {
+    if (work.correlation == 0 || launches_.empty()) return work.start_ns;
+    const auto found = std::partition_point(launches_.begin(), launches_.end(), [&](auto* launch) {
+      return launch->correlation < work.correlation;
+    });
+    if (found != launches_.end() && (*found)->correlation == work.correlation) {
+      return (*found)->start_ns;
+    }
+    return found == launches_.begin() ? std::nullopt : std::optional(work.start_ns);
+  }
+
+ private:
+  std::vector<const Span*> launches_;
+};
+
+std::int32_t step_at(const std::vector<const Span*>& marks, std::optional<std::int64_t> time_ns) {
+  if (!time_ns) return -1;
+  const auto after = std::partition_point(marks.begin(), marks.end(),
+                                          [&](auto* mark) { return mark->start_ns <= *time_ns; });
+  if (after == marks.begin() || (*(after - 1))->end_ns < *time_ns) return -1;
+  return static_cast<std::int32_t>(after - marks.begin() - 1);
+}
+
+}  // namespace
+
+Steps find_steps(const Timeline& timeline, const Activity& activity) {
+  const std::vector<const Span*> marks = step_marks(timeline);
+  Steps result{.of_work = std::vector<std::int32_t>(activity.work.size(), -1)};
+  if (marks.empty()) return result;
+  const LaunchTimes launches(timeline);
+  std::vector<std::vector<const Span*>> work(marks.size());
+  for (std::size_t i = 0; i < activity.work.size(); ++i) {
+    const std::int32_t step = step_at(marks, launches.of(*activity.work[i]));
+    result.of_work[i] = step;
+    if (step >= 0) work[step].push_back(activity.work[i]);
+  }
+  std::optional<std::int64_t> reach;
+  for (std::size_t i = 0; i < marks.size(); ++i) {
+    Step& step = result.steps.emplace_back();
+    step.name = timeline.names[marks[i]->name];
+    step.host_ns = marks[i]->duration_ns();
+    step.has_work = !work[i].empty();
+    if (!step.has_work) continue;
+    const Activity own(std::move(work[i]));
+    // Time between two steps' annotations belongs to neither.
+    const std::int64_t ready = reach ? std::max(*reach, marks[i]->start_ns) : own.first_ns;
+    step.start_ns = std::min(ready, own.first_ns);
+    step.times = own.times();
+    step.times.overlap_ns = activity.compute.length_within(own.comm);
+    step.times.busy_ns = activity.busy.length_within(step.start_ns, own.last_ns);
+    step.times.span_ns = own.last_ns - step.start_ns;
+    reach = std::max(reach.value_or(own.last_ns), own.last_ns);
+  }
+  return result;
+}
+
+Strip sample_strip(const Activity& activity, const Steps& steps) {
+  constexpr int most_bins = 400;
+  Strip strip{.start_ns = activity.first_ns, .span_ns = activity.last_ns - activity.first_ns};
+  std::vector<const Step*> worked;
+  for (const Step& step : steps.steps) {
+    if (step.has_work) worked.push_back(&step);
+  }
+  if (!worked.empty()) {
+    const Step& middle = *worked[(worked.size() - 1) / 2];
+    strip = {middle.name, middle.start_ns, middle.times.span_ns};
+  }
+  const std::int64_t bins = std::min<std::int64_t>(most_bins, strip.span_ns);
+  const auto edge = [&](std::int64_t bin) {
+    return strip.start_ns + strip.span_ns / bins * bin + strip.span_ns % bins * bin / bins;
+  };
+  for (std::int64_t bin = 0; bin < bins; ++bin) {
+    const auto percent = [&](const Coverage& lane) {
+      const double covered = lane.length_within(edge(bin), edge(bin + 1));
+      return static_cast<int>(std::lround(100 * covered / (edge(bin + 1) - edge(bin))));
+    };
+    strip.compute.push_back(percent(activity.compute));
+    strip.comm.push_back(percent(activity.comm));
+  }
+  return strip;
+}
+
+}  // namespace overlap::traces
