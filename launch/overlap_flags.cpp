@@ -1,7 +1,5 @@
 #include "launch/overlap_flags.h"
 
-#include <cmath>
-
 #include "support/text.h"
 #include "support/units.h"
 

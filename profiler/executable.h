@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "backends/lowering/lowering.h"
 #include "profiler/rig.h"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "profiler/executable.h"
 #include "results/overlap_case.h"
 #include "support/statistics.h"

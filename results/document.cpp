@@ -1,6 +1,5 @@
 #include "results/document.h"
 
-#include <algorithm>
 #include <array>
 #include <ctime>
 

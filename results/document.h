@@ -127,16 +127,15 @@ struct Soundness {
   OVERLAP_KEYS(wrong, error)
 };
 
+OVERLAP_ENUM(CheckStatus, skip, pass, fail)
+
 struct DoctorCase {
-  enum class Status { skip, pass, fail };
+  using Status = CheckStatus;
   std::string check;
   Status status = Status::pass;
   std::string detail;  ///< for a failure, it says what to do
   OVERLAP_KEYS(check, status, detail)
 };
-NLOHMANN_JSON_SERIALIZE_ENUM(DoctorCase::Status, {{DoctorCase::Status::skip, "skip"},
-                                                  {DoctorCase::Status::pass, "pass"},
-                                                  {DoctorCase::Status::fail, "fail"}})
 
 struct ListCase {
   std::string kind, name, summary;

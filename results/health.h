@@ -7,9 +7,7 @@
 /// Which hosts are slow, or fail.
 namespace overlap::results {
 
-enum class State { ok, slow, failed };
-NLOHMANN_JSON_SERIALIZE_ENUM(State,
-                             {{State::ok, "ok"}, {State::slow, "slow"}, {State::failed, "failed"}})
+OVERLAP_ENUM(State, ok, slow, failed)
 
 struct HostHealth {
   std::string host;

@@ -1,7 +1,6 @@
 #include "results/load.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "results/compare/case_rules.h"

@@ -6,39 +6,12 @@
 namespace overlap::results {
 
 /// Both together, against one after the other.
-enum class Outcome { unknown, slower, no_gain, gain };
-NLOHMANN_JSON_SERIALIZE_ENUM(Outcome, {{Outcome::unknown, "unknown"},
-                                       {Outcome::slower, "slower"},
-                                       {Outcome::no_gain, "no_gain"},
-                                       {Outcome::gain, "gain"}})
+OVERLAP_ENUM(Outcome, unknown, slower, no_gain, gain)
 
-enum class Cause {
-  noise,
-  little_compute,
-  all_hidden,
-  compute_covered,
-  one_queue,
-  slower_compute,
-  slower_collective,
-  longer_collective
-};
-NLOHMANN_JSON_SERIALIZE_ENUM(Cause, {{Cause::noise, "noise"},
-                                     {Cause::little_compute, "little_compute"},
-                                     {Cause::all_hidden, "all_hidden"},
-                                     {Cause::compute_covered, "compute_covered"},
-                                     {Cause::one_queue, "one_queue"},
-                                     {Cause::slower_compute, "slower_compute"},
-                                     {Cause::slower_collective, "slower_collective"},
-                                     {Cause::longer_collective, "longer_collective"}})
+OVERLAP_ENUM(Cause, noise, little_compute, all_hidden, compute_covered, one_queue, slower_compute,
+             slower_collective, longer_collective)
 
-enum class Remedy { less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority };
-NLOHMANN_JSON_SERIALIZE_ENUM(Remedy, {{Remedy::less_noise, "less_noise"},
-                                      {Remedy::nothing, "nothing"},
-                                      {Remedy::less_data, "less_data"},
-                                      {Remedy::more_queues, "more_queues"},
-                                      {Remedy::spare_core, "spare_core"},
-                                      {Remedy::fewer_sms, "fewer_sms"},
-                                      {Remedy::priority, "priority"}})
+OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority)
 
 /// Of a case of `run`.
 struct Diagnosis {

@@ -16,6 +16,15 @@
   auto members() { return std::tie(__VA_ARGS__); }             \
   auto members() const { return std::tie(__VA_ARGS__); }
 
+/// An enum that JSON holds by its members' names. A name that it lacks reads as the first.
+#define OVERLAP_ENUM(Name, ...)                                \
+  enum class Name { __VA_ARGS__ };                             \
+  inline const std::vector<std::string>& names_of(Name) {      \
+    static const auto all = overlap::split_keys(#__VA_ARGS__); \
+    return all;                                                \
+  }                                                            \
+  inline std::string name_of(Name value) { return names_of(value)[static_cast<int>(value)]; }
+
 namespace overlap {
 
 /// A record's bases, whose keys stand beside its own. A part that is all blank is left out.
@@ -87,6 +96,8 @@ Json encode(const T& value) {
     return value ? encode(*value) : Json();
   } else if constexpr (std::is_same_v<T, Text>) {
     return value.empty() ? Json() : Json(static_cast<const std::string&>(value));
+  } else if constexpr (std::is_enum_v<T>) {
+    return name_of(value);
   } else {
     return value;
   }
@@ -121,8 +132,9 @@ void decode(const Json& json, T& value) {
   } else if constexpr (std::is_same_v<T, bool>) {
     value = json == true;
   } else {
-    static_assert(std::is_enum_v<T>);
-    value = json.get<T>();
+    for (std::size_t i = 0; i < names_of(value).size(); ++i) {
+      if (json == names_of(value)[i]) value = static_cast<T>(i);
+    }
   }
 }
 

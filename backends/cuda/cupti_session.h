@@ -2,7 +2,6 @@
 
 #include <cupti.h>
 
-#include <optional>
 #include <string>
 
 #include "backends/recorder.h"

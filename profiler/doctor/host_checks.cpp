@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <ctime>
 
 #include "job/host.h"

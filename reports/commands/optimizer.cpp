@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "reports/report.h"
 #include "results/compare/case_rules.h"

@@ -1,6 +1,5 @@
 #include "reports/formats/sheets.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 

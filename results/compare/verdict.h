@@ -3,20 +3,13 @@
 #include <optional>
 #include <vector>
 
-#include "support/json.h"
+#include "support/record.h"
 #include "support/statistics.h"
 
 namespace overlap::results {
 
 /// In order of precedence: the first that any case has is the comparison's.
-enum class Verdict { regression, improvement, inconclusive, same };
-
-NLOHMANN_JSON_SERIALIZE_ENUM(Verdict, {{Verdict::inconclusive, "inconclusive"},
-                                       {Verdict::regression, "regression"},
-                                       {Verdict::improvement, "improvement"},
-                                       {Verdict::same, "same"}})
-
-inline std::string name_of(Verdict verdict) { return Json(verdict); }
+OVERLAP_ENUM(Verdict, regression, improvement, inconclusive, same)
 
 /// One case: a time per launch, on each side.
 struct TimeSamples {

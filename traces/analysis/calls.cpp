@@ -1,6 +1,5 @@
 #include "traces/analysis/calls.h"
 
-#include <algorithm>
 #include <limits>
 #include <map>
 #include <tuple>

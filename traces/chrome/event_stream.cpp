@@ -1,7 +1,6 @@
 #include "traces/chrome/event_stream.h"
 
 #include <algorithm>
-#include <array>
 #include <future>
 #include <memory>
 #include <optional>
