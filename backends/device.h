@@ -76,6 +76,8 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
   virtual Prepared prepare(const CommCall& call, Stream& stream) = 0;
+  /// Work that hands the library the calls in `calls` as one batch, where it knows such a thing.
+  virtual Prepared aggregate(Prepared calls) { return calls; }
   /// How much of a Gate's capacity the call takes.
   virtual std::int64_t weight(const CommCall& /*call*/) const { return 1; }
   /// Memory that it has registered, where its settings ask for that; otherwise null. Every rank of

@@ -32,6 +32,7 @@ collectives::Collective adopt(const overlap_collective& entry) {
                     printable(entry.name));
   }
   collectives::Collective collective = collectives::find(entry.like);
+  if (collective.like.empty()) collective.like = collective.name;
   collective.name = entry.name;
   collective.summary = entry.summary ? entry.summary : "A plug-in";
   collective.backend = backend_names()[choose("back end", entry.backend, backend_names())];

@@ -25,6 +25,7 @@ struct Collective {
   std::string flat_form;         ///< for a form over a list of tensors: its flat twin
   std::string nccl_tests_name;   ///< the program that measures it, without "_perf"
   std::string backend;           ///< for a plug-in: the back end that it was written for
+  std::string like;              ///< and the collective whose work it does
 
   /// The largest count up to `count` that the ranks can share.
   std::int64_t fit(std::int64_t count, int ranks) const {

@@ -5,6 +5,8 @@
 #include <array>
 #include <cstring>
 
+#include <algorithm>
+#include <set>
 #include "support/text.h"
 
 namespace overlap {
@@ -66,6 +68,15 @@ std::vector<std::vector<double>> gather_values(Job& job, std::span<const double>
     if (!bytes.empty()) std::memcpy(all.back().data(), bytes.data(), bytes.size());
   }
   return all;
+}
+
+Group Group::listed(int rank, const std::vector<std::int64_t>& numbers) {
+  const std::set<std::int64_t> all(numbers.begin(), numbers.end());
+  const std::int64_t own = numbers.at(rank);
+  return {.index = static_cast<int>(std::distance(all.begin(), all.find(own))),
+          .count = static_cast<int>(all.size()),
+          .rank = static_cast<int>(std::count(numbers.begin(), numbers.begin() + rank, own)),
+          .size = static_cast<int>(std::ranges::count(numbers, own))};
 }
 
 Group Group::of(int rank, int ranks, int size, bool strided) {

@@ -77,7 +77,7 @@ std::string first_text(Job& job, const std::string& own);
 /// Every rank's values on rank 0; empty elsewhere.
 std::vector<std::vector<double>> gather_values(Job& job, std::span<const double> values);
 
-/// The ranks that take part in one collective. The job may hold several groups, all of one size.
+/// The ranks that take part in one collective. The job may hold several groups.
 struct Group {
   int index = 0;  ///< which group
   int count = 1;  ///< how many groups
@@ -86,6 +86,8 @@ struct Group {
 
   /// Consecutive groups are like tensor parallelism's, strided ones like data parallelism's.
   static Group of(int rank, int ranks, int size, bool strided);
+  /// From each rank's group, by any numbers.
+  static Group listed(int rank, const std::vector<std::int64_t>& numbers);
   static Group whole(const Job& job) { return of(job.rank, job.size, job.size, false); }
 };
 

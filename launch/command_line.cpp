@@ -93,6 +93,10 @@ std::vector<std::string> normalise_arguments(int count, const char* const* argum
     if (!argument.starts_with("--")) continue;
     std::replace(argument.begin(), std::find(argument.begin(), argument.end(), '='), '_', '-');
   }
+  // Through a link named like one of nccl-tests' programs.
+  const std::string program = count > 0 ? std::filesystem::path(arguments[0]).filename() : "";
+  if (program.ends_with("_perf") || program.ends_with("_perf_mpi"))
+    result.insert(result.begin(), {"bandwidth", program});
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/loader.h"
 #include "backends/plugins.h"
+#include "collectives/collective.h"
 #include "job/solo_job.h"
 #include "support/text.h"
 
@@ -18,6 +19,27 @@ void require_same_arguments(Job& job, const Invocation& invocation) {
     throw bad_input("started as '{}', but rank 0 as '{}'. All ranks need the same arguments.", own,
                     first);
   });
+}
+
+/// The same job with a rank per GPU, as this launcher would start it.
+std::string launch_line(const Launcher& launcher, int ranks, int on_a_host,
+                        const Invocation& invocation) {
+  std::vector<std::string> words;
+  for (auto word = invocation.arguments.begin(); word != invocation.arguments.end(); ++word) {
+    const bool counts = word->starts_with("-g") || word->starts_with("-t") ||
+                        word->starts_with("--ngpus") || word->starts_with("--nthreads");
+    if (!counts) words.push_back(shell_word(*word));
+    const bool value_follows = word->size() == 2 || *word == "--ngpus" || *word == "--nthreads";
+    if (counts && value_follows && word + 1 != invocation.arguments.end()) ++word;
+  }
+  const std::string start =
+      launcher.name == "srun"
+          ? fmt::format("srun --mpi=pmix -n {} --ntasks-per-node {}", ranks, on_a_host)
+      : launcher.name == "torchrun"
+          ? fmt::format("torchrun --nnodes {} --nproc-per-node {} --no-python", ranks / on_a_host,
+                        on_a_host)
+          : fmt::format("mpirun -n {} --map-by ppr:{}:node", ranks, on_a_host);
+  return fmt::format("{} overlap {}", start, printable(join(words, " ")));
 }
 
 }  // namespace
@@ -66,8 +88,8 @@ Exit MeasuringCommand::start_ranks(const Invocation& invocation) const {
       invocation.console.notice(fmt::format("launch {} of {}", launch + 1, launches_));
     status = start_local_ranks(ranks_.value_or(1), invocation.arguments);
   }
-  // Of the measuring commands only doctor has findings, so this status is mpirun's own.
-  if (status == Exit::finding && invocation.command != "doctor") {
+  // Otherwise this status is mpirun's own.
+  if (status == Exit::finding && !may_have_findings()) {
     throw run_failure(
         "mpirun failed. To see why, set OMPI_MCA_orte_execute_quiet=0, or for Open MPI 5 "
         "PRTE_MCA_prte_execute_quiet=0.");
@@ -81,6 +103,12 @@ Exit MeasuringCommand::run(const Invocation& invocation) {
     SoloJob job;
     return launcher.rank == 0 ? run_in(job, invocation) : Exit::done;
   }
+  if (const int wanted = ranks_a_process(); wanted > 1 && !launcher.started_ranks()) {
+    if (ranks_.value_or(wanted) != wanted)
+      throw bad_input("-g and -t ask for {}, and --ranks for {}. Give only one of them.",
+                      plural(wanted, "rank"), *ranks_);
+    ranks_ = wanted;
+  }
   if (!launcher.started_ranks() && (ranks_.value_or(1) > 1 || launches_ > 1))
     return start_ranks(invocation);
   launcher.require_usable();
@@ -92,7 +120,7 @@ Exit MeasuringCommand::run(const Invocation& invocation) {
 Exit MeasuringCommand::run_in(Job& job, const Invocation& invocation) {
   console_ = &invocation.console;
   console_->muted = job.rank != 0;
-  Session session(job, console_->audience(), invocation.command, invocation.arguments);
+  Session session(job, audience(), invocation.command, invocation.arguments);
   try {
     if (needs_device()) join_ranks(session, invocation);
     try {
@@ -105,6 +133,7 @@ Exit MeasuringCommand::run_in(Job& job, const Invocation& invocation) {
     session.begin(base_dir_);
     const Exit status = measure(session);
     session.finish();
+    if (status == Exit::finding) job.barrier();  // a launcher ends all ranks once one exits so
     return status;
   } catch (const std::exception& exception) {
     const Error error = as_error(exception);
@@ -119,8 +148,16 @@ void MeasuringCommand::join_ranks(Session& session, const Invocation& invocation
   Job& job = session.job;
   agree(job, [] {});  // with the ranks in refuse_arguments
   require_same_arguments(job, invocation);
+  const auto on_a_host = static_cast<int>(max_over_ranks(job, job.local_size));
   agree(job, [&] {
-    if (const Launcher launcher = Launcher::detect(); launcher.size != job.size) {
+    const Launcher launcher = Launcher::detect();
+    if (const int each = ranks_a_process(); each > 1 && !started_by_overlap()) {
+      throw bad_input(
+          "-g and -t ask for {} GPUs in each process, and overlap has a process per GPU. This does "
+          "the same:\n  {}",
+          each, launch_line(launcher, job.size * each, on_a_host * each, invocation));
+    }
+    if (launcher.size != job.size) {
       throw bad_input(
           "{} started {}, but MPI connected {}. Use the launcher of the MPI that this program was "
           "built with, or srun --mpi=pmix.",
@@ -134,6 +171,11 @@ void MeasuringCommand::join_ranks(Session& session, const Invocation& invocation
           "--launches goes with --ranks. Under mpirun or srun, loop in the job script.");
     for (const std::string& plugin : plugins_) backends::load_plugin(plugin);
   });
+  Json likes;
+  for (const std::string& name : collectives::registry().names()) {
+    if (const std::string& like = collectives::find(name).like; !like.empty()) likes[name] = like;
+  }
+  if (!likes.is_null()) session.update({{key_of(&results::Header::plugins), likes}});
   job.set_phase("opening the device");
   session.device = open_device(job);
 }

@@ -24,11 +24,17 @@ class MeasuringCommand : public Command {
   virtual MpiJob::Callers mpi_callers() const { return MpiJob::Callers::one_at_a_time; }
   virtual std::unique_ptr<backends::Device> open_device(Job& job);
 
+  virtual profiler::Audience audience() { return console_->audience(); }
+  virtual bool may_have_findings() const { return false; }
+  /// As nccl-tests' -g and -t ask. Without a launcher, that many ranks are started.
+  virtual int ranks_a_process() const { return 1; }
+
   /// Refuses a job of one rank.
   static void require_peers(const Session& session);
 
   Console* console_ = nullptr;
   std::optional<int> ranks_;
+  double timeout_s_ = 300;
   std::string backend_ = "auto";
   std::string base_dir_ = "overlap-runs";
   backends::DeviceOptions device_options_;
@@ -39,7 +45,6 @@ class MeasuringCommand : public Command {
   void join_ranks(Session& session, const Invocation& invocation);
 
   int launches_ = 1;
-  double timeout_s_ = 300;
   std::vector<std::string> plugins_;
 };
 

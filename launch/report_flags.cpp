@@ -2,13 +2,15 @@
 
 #include "collectives/collective.h"
 #include "reports/formats/terminal.h"
-#include "reports/launches.h"
 
 namespace overlap::launch {
 
 void ReportFlags::declare(Flags& flags) {
   flags.add("-c,--collective", "NAME", "The collective of nccl-tests logs that do not name theirs",
             [this](const std::string& name) { collective = collectives::find(name).name; });
+  flags.real("--min-busbw", "GBPS",
+             "Hosts and links under this, in GB/s at the largest size, are slow", least_busbw_GBps,
+             0, 1e6);
   flags.group = "Files";
   flags.text("--html", "FILE", "Write a page with charts, which works offline", files.html);
   flags.text("--markdown", "FILE", "Write Markdown, as for a pull request", files.markdown);
@@ -17,7 +19,8 @@ void ReportFlags::declare(Flags& flags) {
 }
 
 void ReportFlags::deliver(Console& console, const std::vector<std::string>& notices,
-                          const std::vector<Json>& launches) const {
+                          const std::vector<Json>& documents,
+                          const std::function<reports::Report()>& make_report) const {
   const bool verbose = console.options.verbose;
   const std::size_t shown =
       verbose || console.json ? notices.size() : std::min<std::size_t>(notices.size(), 10);
@@ -25,11 +28,11 @@ void ReportFlags::deliver(Console& console, const std::vector<std::string>& noti
   if (shown < notices.size())
     console.notice(fmt::format("--verbose shows {} more such notices.", notices.size() - shown));
   if (console.json && !files.any()) return;
-  reports::Report report = reports::report_of(results::read_launches(launches), console.options);
+  reports::Report report = make_report();
   if (!console.json) console.print(reports::to_terminal(report, verbose));
   if (!notices.empty())
     report.sections.push_back({.title = "Notices", .lines = {notices.begin(), notices.end()}});
-  files.write(report, launches);
+  files.write(report, documents);
 }
 
 }  // namespace overlap::launch

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-
 #include <set>
+
 #include "collectives/collective.h"
 #include "results/bandwidth_case.h"
 #include "support/statistics.h"
@@ -37,6 +37,31 @@ std::optional<Primitive> primitive_named(const std::string& collective) {
   return std::nullopt;
 }
 
+/// What a launch's first group measured, as the one job that would load the same links as much.
+struct Extent {
+  int ranks = 0, hosts = 1;
+  int rails = 1;  ///< groups that cross the network side by side, each on ports of its own
+};
+
+Extent extent_of(const results::Launch& launch) {
+  const auto whole = [](Count count) {
+    return static_cast<int>(std::clamp(count.or_else(0), 0.0, 1e7));
+  };
+  const results::Environment& job = launch.job();
+  if (!launch.groups || !(launch.groups->count > 1))
+    return {whole(job.ranks), std::max<int>(job.hosts.size(), 1)};
+  std::set<std::string> hosts;
+  std::set<std::int64_t> side_by_side;
+  for (std::size_t rank = 0; rank < job.devices.size(); ++rank) {
+    const std::int64_t group = launch.groups->group_of(static_cast<std::int64_t>(rank));
+    if (group == launch.groups->group_of(0)) hosts.insert(job.devices[rank].host);
+    if (job.devices[rank].host == job.devices[0].host) side_by_side.insert(group);
+  }
+  if (hosts.empty()) return {};
+  const int rails = hosts.size() > 1 ? static_cast<int>(side_by_side.size()) : 1;
+  return {whole(launch.groups->size * rails), static_cast<int>(hosts.size()), rails};
+}
+
 }  // namespace
 
 void add_measurement(std::vector<LinkMeasurement>& all, const results::RunCase& result,
@@ -53,13 +78,25 @@ std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>&
   std::vector<LinkMeasurement> all;
   for (const results::Launch& launch : launches) {
     const results::Environment& job = launch.job();
-    if (job.timings_meaningful == false || (launch.groups && launch.groups->count > 1)) continue;
+    if (job.timings_meaningful == false) continue;
+    const Extent extent = extent_of(launch);
     for (const Json& json : *launch.cases) {
       auto result = read<results::RunCase>(json);
-      if (launch.command == "bandwidth") result.comm_s = read<results::BandwidthCase>(json).time_s;
-      add_measurement(all, result, job.backend,
-                      static_cast<int>(std::clamp(job.ranks.or_else(0), 0.0, 1e7)),
-                      std::max<int>(job.hosts.size(), 1));
+      Extent own = extent;
+      if (launch.command == "bandwidth") {
+        const auto half = read<results::BandwidthCase>(json);
+        result.comm_s = half.time_s;
+        if (launch.by_pairs())
+          own = {static_cast<int>(std::clamp(half.group_size.or_else(0), 0.0, 1e7)), 2};
+      }
+      if (const auto primitive = primitive_named(result.collective); primitive && own.rails > 1) {
+        // In that time each host's ports carried this much, so its busbw is that of all the rails.
+        const auto factor = collectives::of(*primitive).bus_factor;
+        result.bytes = result.bytes * own.rails * factor(own.ranks / own.rails) / factor(own.ranks);
+      }
+      const std::size_t before = all.size();
+      add_measurement(all, result, job.backend, own.ranks, own.hosts);
+      if (all.size() > before) all.back().rails = own.rails;
     }
   }
   return all;
@@ -252,6 +289,12 @@ std::vector<std::string> Links::assumptions() const {
       lines.push_back(fmt::format(
           "CAUTION: a node's network is no faster or slower with {} than with the {} measured",
           plural(shape_.per_node(), "GPU"), curve.shape.per_node()));
+  }
+  if (const auto split = std::ranges::find_if(measured_, [](auto& one) { return one.rails > 1; });
+      split != measured_.end() && shape_.nodes > 1) {
+    lines.push_back(fmt::format(
+        "the links were measured in {} groups at once, and a node's network is taken as their sum",
+        show(split->rails)));
   }
   const auto large = [](const auto& entry) { return entry.second.speaks_for(INFINITY); };
   if (!curves_.empty() && std::count_if(curves_.begin(), curves_.end(), large) < 3)

@@ -16,7 +16,9 @@ struct LinkMeasurement {
   Bytes bytes;
   Seconds time_s;
   Number compute_slowdown, comm_slowdown;  ///< each under the other's steady load
-  OVERLAP_KEYS(collective, backend, ranks, hosts, bytes, time_s, compute_slowdown, comm_slowdown)
+  Count rails = 1;                         ///< above 1, it stands for the sum of that many groups
+  OVERLAP_KEYS(collective, backend, ranks, hosts, bytes, time_s, compute_slowdown, comm_slowdown,
+               rails)
 };
 
 /// Adds a case of `run` or `bandwidth`, unless it says nothing of the links.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profiler/executable.h"
+#include "profiler/back_to_back.h"
 #include "profiler/session.h"
 #include "results/bandwidth_case.h"
 
@@ -23,18 +23,47 @@ std::int64_t nccl_tests_count(std::int64_t bytes, DType dtype, int shards, bool 
 enum class Average { first_rank, mean, min, max };
 
 struct BandwidthOptions {
-  std::int64_t iterations = 20;
-  std::int64_t warmup = 1;
+  Pace pace;
   std::int64_t checks = 1;
+  std::int64_t cycles = 1;  ///< 0 goes on until the job is stopped
   Average average = Average::mean;
+  bool cpu_times = false, timestamps = false;
+  int registered = 0;  ///< as -R
 };
 
-/// Times back-to-back calls, and adds the case to the session. `with_conditions` also records the
-/// device's clocks under this load.
-results::BandwidthCase measure_bandwidth(Session& session, Rig& rig,
-                                         const collectives::Collective& collective,
-                                         const collectives::Message& message,
-                                         const SizeSweep& sweep, const BandwidthOptions& options,
-                                         bool with_conditions);
+/// A sweep, ready to be measured.
+struct BandwidthPlan {
+  const collectives::Collective* collective = nullptr;
+  SizeSweep sizes;
+  BandwidthOptions options;
+  Settings settings;
+  std::vector<collectives::Message> rows;
+
+  results::Sweep describe() const;
+};
+
+/// Makes the rows and the settings, and refuses what cannot run. A `root` of -1 is each in turn.
+void complete_plan(BandwidthPlan& plan, Session& session, const Group& group,
+                   const std::vector<DType>& dtypes, std::vector<ReduceOp> reductions, int root);
+
+/// What the ranks of the job measured, each for itself, as all of them know it.
+struct RankResults {
+  std::vector<CallTimes> times;
+  std::vector<Count> wrong;
+};
+
+/// Times back-to-back calls, and checks one. A rank that takes no part only keeps in step.
+/// `afterwards` may use the buffers.
+RankResults time_collective(Rig& rig, const BandwidthPlan& plan,
+                            const collectives::Message& message, bool takes_part,
+                            const std::function<void(Executable&)>& afterwards = {});
+
+results::BandwidthCase case_among(const std::vector<int>& ranks, const RankResults& all,
+                                  const BandwidthPlan& plan, const collectives::Message& message);
+
+/// Adds each row's two cases to the session, and hands them to `show`.
+void sweep_bandwidth(
+    Session& session, const Group& group, const BandwidthPlan& plan,
+    const std::function<void(const results::BandwidthCase&, const results::BandwidthCase&)>& show);
 
 }  // namespace overlap::profiler

@@ -1,8 +1,8 @@
 #include "profiler/executable.h"
 
 #include <algorithm>
-
 #include <set>
+
 #include "backends/reference.h"
 #include "profiler/fused_attention.h"
 #include "support/clock.h"
@@ -10,22 +10,6 @@
 #include "support/units.h"
 
 namespace overlap::profiler {
-
-namespace {
-
-/// A launch that fails on one rank leaves the others waiting in work that is in flight, and
-/// unwinding would wait for that too. Only a refusal, which all ranks get, may be thrown.
-template <class F>
-void launch_or_fail(Job& job, F launch) {
-  try {
-    launch();
-  } catch (const Error& error) {
-    if (error.status() == Exit::bad_input) throw;
-    job.fail(error);
-  }
-}
-
-}  // namespace
 
 Executable::Executable(Rig& rig, Program program)
     : rig_(rig), program_(std::move(program)), plan_(plan_memory(program_)) {
@@ -230,17 +214,6 @@ Timing Executable::run_timed(Repeats repeats, std::int64_t first_tag) {
       seconds = std::max(seconds, end.event->seconds_since(gate.start()));
   }
   return timing;
-}
-
-double Executable::run_back_to_back(std::int64_t count) {
-  backends::Stream& stream = *streams_[steps_.front().stream];
-  rig_.job.barrier();
-  const std::int64_t start_ns = now_ns();
-  launch_or_fail(rig_.job, [&] {
-    for (std::int64_t i = 0; i < count; ++i) stream.launch(steps_[i % steps_.size()].work, {});
-  });
-  stream.synchronize();
-  return seconds_since(start_ns);
 }
 
 std::int64_t Executable::count_wrong(Repeats ran) {

@@ -52,8 +52,10 @@ class Executable {
 
   /// From a barrier and a common start. A recorder sees op `i` under the tag `first_tag + i`.
   Timing run_timed(Repeats repeats, std::int64_t first_tag = 0);
-  /// The first `count` ops, going round as often as needed, by the host's clock. For one stream.
-  double run_back_to_back(std::int64_t count);
+
+  /// For one who launches a Program of one stream by itself: that stream, and an op's work.
+  backends::Stream& only_stream() const { return *streams_[steps_.front().stream]; }
+  const backends::Prepared& work(std::size_t op) const { return steps_[op].work; }
 
   /// Wrong elements on this rank, in the output of the sides that `ran`.
   std::int64_t count_wrong(Repeats ran = kBoth);

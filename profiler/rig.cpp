@@ -62,7 +62,8 @@ backends::Stream& Rig::stream(int index, Side side) {
 
 backends::Communicator& Rig::communicator(const ProcessGroup& members) {
   const Partition partition = members.ranks.empty() ? Partition{group} : partition_by(job, members);
-  std::shared_ptr<backends::Communicator>& own = communicators_[partition.places];
+  std::shared_ptr<backends::Communicator>& own =
+      communicators_[{members.ranks.empty() ? "" : members.name, partition.places}];
   if (own) return *own;
   const Phase phase(*this, "connecting the ranks");
   const bool keeps = kept_ != nullptr && members.ranks.empty();

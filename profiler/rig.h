@@ -49,9 +49,23 @@ class Rig {
   Communicators* kept_;
   std::unique_ptr<backends::Gate> gate_;
   std::map<std::pair<int, Side>, std::unique_ptr<backends::Stream>> streams_;
-  /// By each rank's group and place in it, which all ranks know alike. Empty for `group`.
-  std::map<std::vector<double>, std::shared_ptr<backends::Communicator>> communicators_;
+  /// By name, and by each rank's group and place in it, which all ranks know alike. Two kinds of
+  /// group never share one, since their calls may come in any order. Empty for `group`.
+  std::map<std::pair<std::string, std::vector<double>>, std::shared_ptr<backends::Communicator>>
+      communicators_;
 };
+
+/// A launch that fails on one rank leaves the others waiting in work that is in flight, and
+/// unwinding would wait for that too. Only a refusal, which all ranks get, may be thrown.
+template <class F>
+void launch_or_fail(Job& job, F launch) {
+  try {
+    launch();
+  } catch (const Error& error) {
+    if (error.status() == Exit::bad_input) throw;
+    job.fail(error);
+  }
+}
 
 /// Names what the job is doing, to the watchdog and to outside profilers, while it lives.
 class Phase {

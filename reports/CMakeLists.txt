@@ -1,4 +1,4 @@
-overlap_folder(reports USES results traces PARTS commands formats)
+overlap_folder(reports USES results traces PARTS commands formats health)
 
 # Optional, because conda-forge lacks it.
 find_path(XLSXWRITER_INCLUDE_DIR xlsxwriter.h)

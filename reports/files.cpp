@@ -3,6 +3,7 @@
 #include <set>
 
 #include "reports/commands/training_words.h"
+#include "reports/formats/nccl_tests_json.h"
 #include "reports/formats/page.h"
 #include "reports/formats/workbook.h"
 #include "reports/launches.h"
@@ -14,11 +15,24 @@ namespace overlap::reports {
 
 void write_launch_pages(const std::filesystem::path& folder, const Json& document) {
   const results::Launch launch(document);
-  write_whole(folder / "report.html", to_html(report_of({launch}, {})));
+  write_whole(folder / "report.html", to_html(report_of(launch, {})));
   if (launch.command != "checkpoint") return;
   const std::vector<Chart> charts = checkpoint_charts(launch.cases_as<results::CheckpointCase>());
   write_whole(folder / "peak_against_budget.svg", to_svg(charts[0]));
   write_whole(folder / "time_against_peak.svg", to_svg(charts[1]));
+}
+
+std::string unused_name(const std::string& name) {
+  std::string free = name;
+  std::error_code ignored;
+  for (int tries = 0; std::filesystem::exists(free, ignored); ++tries)
+    free = fmt::format("{}.{}", name, tries);
+  require_writable(free);
+  return free;
+}
+
+void write_nccl_tests_json(const std::filesystem::path& path, const Json& document) {
+  write_whole(path, pretty_json(to_nccl_tests_json(results::Launch(document))));
 }
 
 void ReportFiles::check() const {
@@ -41,7 +55,7 @@ void ReportFiles::check() const {
 void ReportFiles::write(const Report& report, const std::vector<Json>& launches) const {
   if (!html.empty()) write_whole(html, to_html(report));
   if (!markdown.empty()) write_whole(markdown, to_markdown(report));
-  if (csv.empty() && xlsx.empty()) return;
+  if (!any_sheet()) return;
   const std::vector<Sheet> sheets = sheets_of(launches);
   if (!csv.empty()) write_csv(csv, sheets[0]);
   if (!xlsx.empty()) write_workbook(xlsx, sheets);

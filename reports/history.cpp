@@ -8,7 +8,7 @@
 #include "reports/formats/ticks.h"
 #include "results/bandwidth_case.h"
 #include "results/document.h"
-#include "results/health.h"
+#include "results/folding.h"
 #include "results/verdicts.h"
 #include "support/encoding.h"
 #include "support/input_files.h"
@@ -115,6 +115,7 @@ Section trend_section(std::vector<const CaseHistory*> headlines, const Bandwidth
 
 Json median_launch(const Launch& latest, const std::vector<CaseHistory>& histories) {
   Json document = results::without_cases(*latest.document);
+  if (latest.by_pairs()) document.erase("sweep");
   for (const std::size_t shown : shown_cases(histories)) {
     const CaseHistory::Entry entry = median_entry(histories[shown]);
     Json result = *entry.result;
@@ -125,8 +126,11 @@ Json median_launch(const Launch& latest, const std::vector<CaseHistory>& histori
     }
     if (worst.wrong > 0) results::put(result, worst);
     const results::Environment& job = entry.launch->job();
-    results::put(result, results::Pooled{entry.launch->folder(),
-                                         results::Environment{{}, job.backend, job.ranks}});
+    results::put(
+        result,
+        results::Pooled{
+            entry.launch->folder(), results::Environment{{}, job.backend, job.ranks},
+            entry.launch->variant.empty() ? std::nullopt : std::optional(entry.launch->variant)});
     results::add_case(document, std::move(result));
   }
   return document;
@@ -134,8 +138,7 @@ Json median_launch(const Launch& latest, const std::vector<CaseHistory>& histori
 
 }  // namespace
 
-Report pooled_report(const std::vector<Launch>& launches, Reporter reporter,
-                     const Options& options) {
+Report pooled_report(std::span<const Launch> launches, Reporter reporter, const Options& options) {
   constexpr std::size_t brief_rows = 24;
   std::vector<const Launch*> all;
   all.reserve(launches.size());
@@ -148,11 +151,11 @@ Report pooled_report(const std::vector<Launch>& launches, Reporter reporter,
   for (Section& section : report.sections) {
     if (section.table.rows.size() > brief_rows) section.brief_rows = 0;
   }
-  if (std::ranges::any_of(histories, [](auto& history) {
-        return history.entries.front().launch != history.entries.back().launch;
-      }))
+  if (std::ranges::any_of(histories, [](auto& history) { return history.entries.size() > 1; })) {
     report.answer.emplace_back(
-        "Each case is shown as the launch with the median time measured it.");
+        fmt::format("Each case is shown as the {} with the median time measured it.",
+                    launches[0].by_pairs() ? "pair" : "launch"));
+  }
   if (histories.size() > kMostPooledCases && !histories[0].rule->rate.empty())
     report.answer.emplace_back(
         fmt::format("Of {} cases, the fastest and slowest of each range of sizes are shown.",
@@ -161,50 +164,7 @@ Report pooled_report(const std::vector<Launch>& launches, Reporter reporter,
   return report;
 }
 
-void add_hosts(Report& report, const std::vector<Launch>& launches) {
-  using results::State;
-  const bool one = launches.size() == 1;
-  const results::Health health =
-      one ? read<results::WithHealth>(*launches[0].document).health : results::health_of(launches);
-  BarChart chart{
-      "Each host's speed, slowest first", "host", "speed", "% of median", {"normal", "slow"}};
-  Section section{"Hosts",
-                  {},
-                  {{left("host"), right(one ? "ranks" : "launches"),
-                    right("against the median host"), left("")}},
-                  {},
-                  9};
-  std::vector<std::string> slow, failed;
-  for (const results::HostHealth& host : health.hosts) {
-    const std::string name = shortened(host.host, 60);
-    if (host.verdict == State::failed) {
-      failed.push_back(name);
-      continue;
-    }
-    const bool is_slow = host.verdict == State::slow;
-    if (is_slow) slow.push_back(fmt::format("{} ({})", name, show(host.change)));
-    const double percent = 100 * (1 + host.change);
-    chart.bars.push_back({name, {is_slow ? 0 : percent, is_slow ? percent : 0}});
-    section.table.rows.push_back(
-        {name, show(host.measurements), format_change(host.change, 1), is_slow ? "slow" : ""});
-  }
-  if (!failed.empty())
-    report.answer.emplace_back(fmt::format("No launch succeeded on {}.", some_of(failed)));
-  if (chart.bars.empty()) return;
-  report.answer.emplace_back(
-      slow.empty() ? fmt::format("None of the {} hosts is more than 10% below the median.",
-                                 chart.bars.size())
-                   : fmt::format("{} of {} hosts {} slow: {}.", slow.size(), chart.bars.size(),
-                                 slow.size() == 1 ? "is" : "are", some_of(slow)));
-  section.charts.emplace_back(std::move(chart));
-  section.lines.emplace_back(
-      one ? "A host's speed is that of its slowest rank, computing alone."
-          : "A host's speed is its latest, with its best partners, at the largest size of the "
-            "sweep in which it does worst. Hosts that only ever ran together share the blame.");
-  report.sections.push_back(std::move(section));
-}
-
-Section launches_section(const std::vector<Launch>& launches) {
+Section launches_section(std::span<const Launch> launches) {
   Section section{
       "Launches",
       {},
@@ -212,17 +172,19 @@ Section launches_section(const std::vector<Launch>& launches) {
       {},
       9};
   // Those that failed come first, so that they survive where the table is cut.
-  for (const bool complete : {false, true}) {
-    for (const Launch& launch : launches) {
-      if (launch.complete != complete) continue;
-      const bool named = launch.sweep && !launch.sweep->collective.empty();
-      section.table.rows.push_back(
-          {launch.file(), named ? std::string(launch.sweep->collective) : launch.command,
-           launch.start ? format_date(*launch.start) : "",
-           shortened(some_of(launch.job().hosts, 2), 200), std::to_string(launch.cases->size()),
-           complete ? "" : "incomplete: " + shortened(launch.error, 60)});
-    }
-  }
+  std::vector<const Launch*> order;
+  for (const Launch& launch : launches) order.push_back(&launch);
+  std::ranges::stable_sort(order, {}, &Launch::complete);
+  section.table.make_rows(order.size(), [&](std::size_t i) -> std::vector<std::string> {
+    const Launch& launch = *order[i];
+    const bool named = launch.sweep && !launch.sweep->collective.empty();
+    return {launch.file(),
+            named ? std::string(launch.sweep->collective) : launch.command,
+            launch.start ? format_date(*launch.start) : "",
+            shortened(some_of(launch.job().hosts, 2), 200),
+            std::to_string(results::count_cases(*launch.document)),
+            launch.complete ? "" : "incomplete: " + shortened(launch.error, 60)};
+  });
   return section;
 }
 

@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <map>
 
+#include <set>
 #include "reports/formats/nccl_tests_table.h"
 #include "reports/formats/terminal.h"
+#include "reports/health/health.h"
 #include "reports/history.h"
 #include "results/compare/differences.h"
 #include "results/overlap_case.h"
@@ -22,7 +24,7 @@ bool reads_files(const Launch& launch) {
   return launch.command == "compare" || launch.command == "analyze";
 }
 
-/// For a later release's command, whose units are not known here.
+/// For a later release's command.
 Report plain_report(const Launch& launch, const Options& /*options*/) {
   constexpr std::size_t most_columns = 14;
   Table table;
@@ -35,7 +37,8 @@ Report plain_report(const Launch& launch, const Options& /*options*/) {
     for (const Table::Column& column : table.columns) {
       const Json& value = field((*launch.cases)[i], column.heading);
       row.push_back(
-          value.is_null()
+          value.is_number() && column.heading.ends_with("_s") ? format_seconds(value.get<double>())
+          : value.is_null()
               ? "n/a"
               : shortened(value.is_string() ? value.get<std::string>() : compact_json(value), 100));
     }
@@ -60,7 +63,7 @@ Report report_of_one(const Launch& launch, const Options& options) {
   return report;
 }
 
-std::vector<Line> warnings_about(const std::vector<Launch>& launches) {
+std::vector<Line> warnings_about(std::span<const Launch> launches) {
   std::int64_t wrong = 0, incomplete = 0;
   bool meaningless = false, loopback = false;
   for (const Launch& launch : launches) {
@@ -72,6 +75,10 @@ std::vector<Line> warnings_about(const std::vector<Launch>& launches) {
                             read<results::OverlapSubject>(launch.cases->front()).loopback);
   }
   std::vector<Line> lines;
+  if (const auto mixed = std::ranges::find(launches, true, &Launch::interleaved);
+      mixed != launches.end() && !mixed->notices.empty())
+    lines.emplace_back("SEPARATE RUNS",
+                       fmt::format("In {}, {}.", mixed->file(), mixed->notices.back()));
   if (wrong > 0)
     lines.emplace_back("WRONG", fmt::format("Wrong data in {}.", plural(wrong, "case")));
   if (meaningless)
@@ -121,6 +128,37 @@ void append_report(Report& whole, Report part, const std::string& label) {
   }
 }
 
+/// Faults of hosts and links lead the answer, as does the verdict that was asked for.
+void add_health(Report& report, std::span<const Launch> launches, const results::Health& health,
+                const Options& options) {
+  const bool asked = options.check || health.least_busbw_GBps.known() || launches[0].by_pairs();
+  // That a lone launch failed is said already, and says nothing of which host did.
+  if (!asked && launches.size() == 1 && health.failed_launches > 0) return;
+  Options own = options;
+  own.check = asked;
+  std::vector<Line> lines = health_lines(health, own);
+  std::vector<Section> sections = health_sections(health, options);
+  const bool leads = !lines.empty() && (asked || (health.any_fault() && launches.size() > 1));
+  if (leads) {
+    report.answer.insert(report.answer.begin(), report.headline);
+    const bool sentence = lines[0].label.empty();
+    report.headline = sentence ? lines[0].text : "No verdict on the hosts.";
+    if (sentence) lines.erase(lines.begin());
+    if (options.check && !health.all_ok && !health.any_fault() && sentence) {
+      lines.insert(lines.begin(), report.headline);
+      report.headline = health.failed_launches > 0
+                            ? fmt::format("No all-clear: {} of the latest launches failed.",
+                                          show(health.failed_launches))
+                            : "No all-clear: some hosts could not be judged.";
+    }
+  }
+  report.answer.insert(leads ? report.answer.begin() : report.answer.end(), lines.begin(),
+                       lines.end());
+  report.sections.insert(leads ? report.sections.begin() : report.sections.end(),
+                         std::make_move_iterator(sections.begin()),
+                         std::make_move_iterator(sections.end()));
+}
+
 std::vector<Line> files_written(const Launch& launch) {
   if (launch.directory.empty()) return {};
   const std::filesystem::path directory(launch.directory.c_str());
@@ -140,39 +178,54 @@ std::vector<Line> files_written(const Launch& launch) {
 
 }  // namespace
 
-Report report_of(const std::vector<Launch>& launches, const Options& options) {
-  std::vector<std::vector<Launch>> groups;
-  std::map<std::string, std::size_t> by_command;
-  for (const Launch& launch : launches) {
-    const bool poolable = results::listed_rule(launch.command) != nullptr;
-    const std::size_t group =
-        poolable ? by_command.try_emplace(launch.command, groups.size()).first->second
-                 : groups.size();
-    if (group == groups.size()) groups.emplace_back();
-    groups[group].push_back(launch);
-  }
+Report report_of(std::span<const Launch> launches, const results::Health& health,
+                 const Options& options) {
+  const auto poolable = [](const Launch& launch) {
+    return results::listed_rule(launch.command) != nullptr;
+  };
+  const bool one_kind =
+      poolable(launches[0]) &&
+      std::ranges::count(launches, launches[0].command, &Launch::command) == std::ssize(launches);
   Report whole{.warnings = warnings_about(launches)};
-  for (const std::vector<Launch>& group : groups) {
-    Report part = group.size() == 1 ? report_of_one(group[0], options)
-                                    : pooled_report(group, report_of_one, options);
-    add_hosts(part, group);
-    append_report(whole, std::move(part), groups.size() > 1 ? group[0].command + ": " : "");
+  const auto add_group = [&](std::span<const Launch> group) {
+    append_report(whole,
+                  group.size() == 1 && !group[0].by_pairs()
+                      ? report_of_one(group[0], options)
+                      : pooled_report(group, report_of_one, options),
+                  group.size() < launches.size() ? group[0].command + ": " : "");
+  };
+  if (one_kind) add_group(launches);
+  std::set<std::string> pooled;
+  for (const Launch& launch : one_kind ? launches.first(0) : launches) {
+    if (!poolable(launch)) {
+      add_group({&launch, 1});
+    } else if (pooled.insert(launch.command).second) {
+      std::vector<Launch> group;
+      std::ranges::copy_if(launches, std::back_inserter(group),
+                           [&](const Launch& other) { return other.command == launch.command; });
+      add_group(group);
+    }
   }
+  add_health(whole, launches, health, options);
   if (launches.size() > 1) {
     whole.title = fmt::format("overlap report: {} launches", launches.size());
     whole.sections.push_back(launches_section(launches));
-  } else if (!reads_files(launches.at(0)) && launches[0].job().ranks.known()) {
+  } else if (!reads_files(launches[0]) && launches[0].job().ranks.known()) {
     whole.sections.push_back(environment_section(launches[0]));
   }
   tidy(whole);
   return whole;
 }
 
+Report report_of(const Launch& launch, const Options& options) {
+  return report_of({&launch, 1}, results::health_of({&launch, 1}), options);
+}
+
 std::string summary(const Json& document, const Options& options) {
   const Launch launch(document);
-  const Report report = report_of({launch}, options);
+  const Report report = report_of(launch, options);
   // Scripts that were written for nccl-tests read this one.
-  if (launch.command == "bandwidth")
+  if (launch.command == "bandwidth" && !launch.by_pairs())
     return to_nccl_tests(launch, report, files_written(launch), options.unit);
   return to_terminal(report, options.verbose) + to_terminal(files_written(launch));
 }

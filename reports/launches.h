@@ -1,11 +1,14 @@
 #pragma once
 
 #include "reports/report.h"
+#include "results/health/health.h"
 
 namespace overlap::reports {
 
-/// The Report of any launches, of any commands.
-Report report_of(const std::vector<results::Launch>& launches, const Options& options);
+/// The Report of any launches, of any commands. `health` is theirs; a comparison has its own.
+Report report_of(std::span<const results::Launch> launches, const results::Health& health,
+                 const Options& options);
+Report report_of(const results::Launch& launch, const Options& options);
 
 /// What a command prints on a terminal, from the document that it made.
 std::string summary(const Json& document, const Options& options);

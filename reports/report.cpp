@@ -30,6 +30,8 @@ bool is_worth_drawing(BarChart& chart) {
 
 bool is_worth_drawing(TimelineChart& chart) { return !chart.tracks.empty(); }
 
+bool is_worth_drawing(HeatMap& map) { return map.cells.size() > 1; }
+
 void drop_blank_columns(Table& table) {
   const std::size_t had = table.columns.size();
   for (auto& row : table.rows) row.resize(had);

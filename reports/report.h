@@ -44,6 +44,7 @@ struct Options {
   BandwidthUnit unit;
   int depth = 3;  ///< levels of a module tree below its root
   bool verbose = false;
+  bool check = false;  ///< a verdict on the hosts is asked for, so the lack of one is said too
 };
 
 /// It is given a launch with at least one case, unless its command reads files.

@@ -20,4 +20,15 @@ BandwidthCase bandwidth_case(const collectives::Collective& collective,
           .wrong = wrong};
 }
 
+BandwidthTotals totals_of(const Launch& launch) {
+  BandwidthTotals totals{.average_GBps = 0};
+  for (const BandwidthCase& half : launch.cases_as<BandwidthCase>()) {
+    totals.wrong_cases += half.wrong > 0 ? 1 : 0;
+    totals.average_GBps.value += half.busbw_GBps.or_else(0) / launch.cases->size();
+  }
+  if (launch.sweep && launch.sweep->wanted_GBps)
+    totals.fast_enough = totals.average_GBps >= 0.9 * *launch.sweep->wanted_GBps;
+  return totals;
+}
+
 }  // namespace overlap::results

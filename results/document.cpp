@@ -1,9 +1,11 @@
 #include "results/document.h"
 
+#include <algorithm>
 #include <array>
 #include <ctime>
-
 #include <filesystem>
+#include <set>
+
 #include "support/text.h"
 
 namespace overlap::results {
@@ -18,6 +20,28 @@ std::string utc_now() {
 }
 
 }  // namespace
+
+Groups Groups::listed(const std::vector<std::int64_t>& numbers) {
+  const std::set<std::int64_t> distinct(numbers.begin(), numbers.end());
+  const std::size_t count = distinct.size(), size = std::ranges::count(numbers, numbers.at(0));
+  bool consecutive = true, strided = true;
+  for (std::size_t rank = 0; rank < numbers.size(); ++rank) {
+    consecutive = consecutive && numbers[rank] == numbers[rank - rank % size];
+    strided = strided && numbers[rank] == numbers[rank % count];
+  }
+  return {count, size,
+          consecutive ? "consecutive"
+          : strided   ? "strided"
+                      : "listed",
+          std::vector<Count>(numbers.begin(), numbers.end())};
+}
+
+std::int64_t Groups::group_of(std::int64_t rank) const {
+  if (of_rank && rank >= 0 && rank < std::ssize(*of_rank))
+    return std::llround((*of_rank)[rank].or_else(0));
+  if (!(count > 1 && size >= 1)) return 0;
+  return layout == "strided" ? rank % std::llround(count) : rank / std::llround(size);
+}
 
 Json new_document(std::string_view command) {
   Json document = encode(Header{.schema = kSchema,
@@ -39,21 +63,24 @@ Json without_cases(const Json& launch) {
   return rest;
 }
 
-Launch::Launch(const Json& whole)
-    : Header(read<Header>(whole)), document(&whole), cases(&field(whole, "cases")) {
-  if (!environment) environment.emplace();
+std::optional<std::int64_t> start_of(const std::string& started) {
   std::tm parts{};
-  if (strptime(started.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) != nullptr) start = timegm(&parts);
+  if (strptime(started.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) == nullptr) return std::nullopt;
+  return timegm(&parts);
+}
+
+Launch::Launch(const Json& whole)
+    : Header(read<Header>(whole)),
+      document(&whole),
+      cases(&field(whole, "cases")),
+      start(start_of(started)) {
+  if (!environment) environment.emplace();
 }
 
 std::string Launch::folder() const {
   const std::filesystem::path path = file();
   return path.filename() == "results.json" ? (path.parent_path() / "").string()
                                            : std::string(directory);
-}
-
-std::vector<Launch> read_launches(const std::vector<Json>& documents) {
-  return {documents.begin(), documents.end()};
 }
 
 }  // namespace overlap::results

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -49,8 +51,13 @@ struct Environment : Parts<Machines> {
 
 struct Groups {
   Count count, size;
-  std::string layout;
-  OVERLAP_KEYS(count, size, layout)
+  std::string layout;                         ///< consecutive, strided, or listed
+  std::optional<std::vector<Count>> of_rank;  ///< each rank's group, as nccl-tests numbers them
+  OVERLAP_KEYS(count, size, layout, of_rank)
+
+  /// From each rank's group. The size is that of rank 0's.
+  static Groups listed(const std::vector<std::int64_t>& numbers);
+  std::int64_t group_of(std::int64_t rank) const;
 };
 
 /// `bandwidth`'s options.
@@ -58,8 +65,13 @@ struct Sweep {
   Text collective;
   Bytes min_bytes, max_bytes, step_bytes;
   Count step_factor, warmup, iterations, checks;
+  Count aggregated, graph, blocking, registered, cycles;  ///< -m, -G, -z, -R and -N
+  std::optional<bool> cpu_times, timestamps;              ///< -C and -S
+  std::optional<Rate> wanted_GBps;                        ///< NCCL_TESTS_MIN_BW
+  std::optional<Count> pair_rounds;                       ///< only with --pairs
   OVERLAP_KEYS(collective, min_bytes, max_bytes, step_bytes, step_factor, warmup, iterations,
-               checks)
+               checks, aggregated, graph, blocking, registered, cycles, cpu_times, timestamps,
+               wanted_GBps, pair_rounds)
 };
 
 /// By rank, as read while the device was busy.
@@ -82,8 +94,13 @@ struct Header {
   std::optional<Groups> groups;
   std::optional<Sweep> sweep;
   std::optional<std::string> source;  ///< the file that it was read from
+  std::optional<Json> plugins;        ///< each plug-in collective, and the one that it is like
+  /// Of a run in a log: which of the file's different lines stood before it.
+  std::optional<Count> heading;
+  /// Likewise: its rows were mixed with another run's, so they may be of that one's hosts.
+  std::optional<bool> interleaved;
   OVERLAP_KEYS(schema, method, version, command, complete, error, started, directory, environment,
-               notices, arguments, groups, sweep, source)
+               notices, arguments, groups, sweep, source, plugins, heading, interleaved)
 };
 
 /// Sets the keys of a record in a document or a case, and leaves its other keys.
@@ -97,6 +114,12 @@ Json new_document(std::string_view command);
 void add_case(Json& document, Json result);
 Json without_cases(const Json& launch);
 
+/// An ISO date and time, in seconds of Unix time.
+std::optional<std::int64_t> start_of(const std::string& started);
+
+/// What bears on a launch's speed, apart from its cases' own keys and from which hosts it had.
+using Setup = std::map<std::string, std::string>;
+
 /// A document, read. That must outlive it.
 struct Launch : Header {
   explicit Launch(const Json& whole);
@@ -104,8 +127,12 @@ struct Launch : Header {
   const Json* document;
   const Json* cases;
   std::optional<std::int64_t> start;  ///< in seconds of Unix time
+  // From `read_launches`.
+  std::shared_ptr<const Setup> setup;
+  std::string variant;  ///< what of it differs from other launches'; repeats have the same
 
   const Environment& job() const { return *environment; }
+  bool by_pairs() const { return sweep && sweep->pair_rounds; }
   std::string file() const { return source.value_or(""); }
   /// Where its files are now: beside its results.json, if that was read from a file.
   std::string folder() const;
@@ -115,8 +142,6 @@ struct Launch : Header {
     return read<std::vector<Case>>(*cases);
   }
 };
-
-std::vector<Launch> read_launches(const std::vector<Json>& documents);
 
 inline constexpr std::int64_t kDaySeconds = 86'400;
 

@@ -53,6 +53,11 @@ constexpr std::string_view kKnownSettings =
     "UCC_CLS UCC_*_TUNE FI_PROVIDER FI_*_IFACE FI_MR_CACHE_MONITOR FI_CXI_RX_MATCH_MODE "
     "FI_CXI_RDZV_PROTO FI_LOG_LEVEL FI_HMEM";
 
+constexpr std::string_view kIdleSettings =
+    "*DEBUG* *_LOG_* *_LOG *_DUMP* *_VERBOSE *_TRACE* *_WARN_* *_VERSION *_HOME *_PORT *_port* "
+    "*_ID *HOSTID *JOBID* *_RANK *_ERROR_HANDLING NCCL_TESTS_* NCCL_RAS_* CUDA_VISIBLE_DEVICES "
+    "OMPI_MCA_*_verbose OMPI_MCA_plm* OMPI_MCA_ras* OMPI_MCA_oob* OMPI_MCA_*_oversubscribe";
+
 class Patterns {
  public:
   explicit Patterns(std::string_view list) : all_(split(list, ' ')) {}
@@ -112,6 +117,11 @@ void record_setting(Json& settings, std::string_view name, std::string_view valu
   if (!configures_a_library(key) || launchers_own.match(key) || secret.match(lowercase(key)))
     return;
   settings[key] = keeps_value(key, value) ? value : kNotRecorded;
+}
+
+bool bears_on_speed(const std::string& name) {
+  static const Patterns idle(kIdleSettings);
+  return !idle.match(name);
 }
 
 std::string without_secrets(std::string_view line) {

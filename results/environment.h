@@ -12,6 +12,9 @@ inline constexpr std::string_view kNotRecorded = "(not recorded)";
 /// Adds the variable to `settings` if it configures a GPU, network or MPI library.
 void record_setting(Json& settings, std::string_view name, std::string_view value);
 
+/// False for a setting that only names a job, a place or what to log.
+bool bears_on_speed(const std::string& name);
+
 /// A line of a log, without the values of its assignments and the passwords in its URLs.
 std::string without_secrets(std::string_view line);
 

@@ -6,7 +6,7 @@
 #include "results/compare/case_rules.h"
 #include "results/document.h"
 #include "results/environment.h"
-#include "results/health.h"
+#include "results/folding.h"
 #include "results/logs/log_words.h"
 #include "results/logs/nccl_tests_run.h"
 #include "results/logs/twins.h"
@@ -197,20 +197,27 @@ std::vector<Json> parse_results(std::string text, const std::string& source,
   }
   theirs = theirs && runs.empty();
   if (theirs) runs = parse_nccl_tests_json(text, source);
-  std::string().swap(text);  // its memory is better spent on the cases
+  std::string().swap(text);                     // its memory is better spent on the cases
+  std::map<std::string, std::size_t> headings;  // they may hold secrets, so only a number is kept
   for (NcclTestsRun& run : runs) {
+    const std::string heading = runs.size() > 1 ? run.heading : "";
     if (run.started.empty())
       run.started = date_in(std::filesystem::path(source).filename().string());
     if (run.started.empty()) run.started = date_in(source);
     Json& launch = launches.emplace_back(nccl_tests_document(std::move(run), source, collective));
     launch["source"] = source;
     launch["format"] = theirs ? "json" : "text";
+    if (!heading.empty())
+      launch[key_of(&Header::heading)] =
+          headings.try_emplace(heading, headings.size()).first->second;
   }
   return launches;
 }
 
-Loaded load_results(const std::vector<std::string>& paths, std::string_view collective) {
+Loaded load_results(const std::vector<std::string>& paths, std::string_view collective,
+                    bool fold_history) {
   Loaded loaded;
+  HistoryFolder history;
   std::vector<std::filesystem::path> others;
   const std::vector<InputFile> files = find_input_files(paths);
   for (const InputFile& file : files) {
@@ -223,7 +230,15 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
       });
     }
     if (launches.empty()) others.push_back(file.path);
-    std::move(launches.begin(), launches.end(), std::back_inserter(loaded.launches));
+    for (Json& launch : launches) {
+      loaded.launches.push_back(std::move(launch));
+      if (fold_history) history.after_adding(loaded.launches);
+    }
+  }
+  if (history.folded() > 0) {
+    loaded.notices.push_back(
+        fmt::format("of the {} oldest launches, the tables and charts use only the largest size",
+                    history.folded()));
   }
   if (loaded.launches.empty()) {
     const std::filesystem::path first = files.empty() ? "" : files[0].path;
@@ -253,37 +268,6 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
     }
   }
   return loaded;
-}
-
-void write_combined_document(const Loaded& loaded,
-                             const std::function<void(std::string_view)>& write) {
-  Json document = new_document("report");
-  document["complete"] = true;
-  document["notices"] = loaded.notices;
-  document["launches"] = Json::array();
-  const auto shared = [&](const std::string& key, const Json& value) {
-    return std::all_of(loaded.launches.begin(), loaded.launches.end(), [&](const Json& launch) {
-      return field(launch["environment"], key) == value;
-    });
-  };
-  for (const auto& [key, value] : loaded.launches[0]["environment"].items()) {
-    if (shared(key, value)) document["environment"][key] = value;
-  }
-  put(document, WithHealth{health_of(read_launches(loaded.launches))});
-  std::size_t cases = 0;
-  for (const Json& launch : loaded.launches) {
-    if (launch["complete"] == false) document["complete"] = false;
-    document["launches"].push_back(without_cases(launch));
-    cases += launch["cases"].size();
-  }
-  std::size_t launch = 0, position = 0;
-  const auto next_case = [&] {
-    for (; position == loaded.launches[launch]["cases"].size(); position = 0) ++launch;
-    Json result = loaded.launches[launch]["cases"][position++];
-    result["launch"] = launch;
-    return result;
-  };
-  write_pretty_json(document, "cases", cases, next_case, write);
 }
 
 }  // namespace overlap::results

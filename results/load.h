@@ -20,15 +20,12 @@ struct Loaded {
 
 /// Reads Results files and nccl-tests logs, packed with gzip or not, and folders of them.
 /// `collective` is for logs that do not name theirs. Anything damaged is an error, and so is
-/// finding nothing.
-Loaded load_results(const std::vector<std::string>& paths, std::string_view collective = {});
+/// finding nothing. With `fold_history`, the oldest of very many launches are folded.
+Loaded load_results(const std::vector<std::string>& paths, std::string_view collective = {},
+                    bool fold_history = false);
 
 /// The launches in one file's text. None where it is neither Results nor a log.
 std::vector<Json> parse_results(std::string text, const std::string& source,
                                 GivenCollective collective = {});
-
-/// `report`'s own document: all the cases, each with the number of its entry in `launches`.
-void write_combined_document(const Loaded& loaded,
-                             const std::function<void(std::string_view)>& write);
 
 }  // namespace overlap::results

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "results/health.h"
+#include "results/health/health.h"
 #include "results/step_case.h"
 
 namespace overlap::results {
@@ -73,9 +73,9 @@ void add_verdicts(Json& document) {
   Json& cases = document["cases"];
   if (launch.command == "step" || launch.command == "estimate") rank_steps(launch, cases);
   if (launch.command == "checkpoint") put(document, same_losses(launch));
-  if (launch.command != "run") return;
-  diagnose_runs(launch, cases);
-  put(document, WithHealth{health_of({&launch, 1})});
+  if (launch.command == "run") diagnose_runs(launch, cases);
+  if (launch.command == "run" || launch.by_pairs())
+    put(document, WithHealth{health_of({&launch, 1})});
 }
 
 }  // namespace overlap::results

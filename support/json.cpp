@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include <map>
 #include "support/error.h"
 #include "support/text.h"
 
@@ -15,9 +16,7 @@ constexpr int kMaxJsonDepth = 64;
 
 struct PrettyWriter {
   const std::function<void(std::string_view)>& write;
-  const Json* made_list = nullptr;  ///< stands for a list of `items`, each from `make_item`
-  std::size_t items = 0;
-  std::function<Json()> make_item;
+  std::map<const Json*, const MadeList*> made_lists;
   std::string text;
 
   void write_all(const Json& value) {
@@ -26,7 +25,8 @@ struct PrettyWriter {
   }
 
   void append(const Json& value, int depth) {
-    const bool made = &value == made_list && items > 0;
+    const auto list = made_lists.find(&value);
+    const bool made = list != made_lists.end() && list->second->items > 0;
     const bool flat = value.is_array() && std::all_of(value.begin(), value.end(), [](auto& item) {
                         return item.is_primitive();
                       });
@@ -36,10 +36,10 @@ struct PrettyWriter {
     }
     text += value.is_object() ? '{' : '[';
     auto item = value.begin();
-    for (std::size_t i = 0; i < (made ? items : value.size()); ++i) {
+    for (std::size_t i = 0; i < (made ? list->second->items : value.size()); ++i) {
       text.append(i == 0 ? "\n" : ",\n").append(depth + 1, ' ');
       if (value.is_object()) text += compact_json(item.key()) + ": ";
-      made ? append(make_item(), depth + 1) : append(*item++, depth + 1);
+      made ? append(list->second->item(), depth + 1) : append(*item++, depth + 1);
       if (text.size() >= 65536) write(std::exchange(text, {}));
     }
     text.append("\n").append(depth, ' ').append(value.is_object() ? "}" : "]");
@@ -89,8 +89,9 @@ std::string with_quotes_around(std::string_view text, const std::vector<std::str
 const Json& field(const Json& object, std::string_view key) {
   static const Json null;
   if (!object.is_object()) return null;
-  const auto found = object.find(std::string(key));
-  return found == object.end() ? null : *found;
+  const auto& members = object.get_ref<const Json::object_t&>();
+  const auto found = members.find(key);
+  return found == members.end() ? null : found->second;
 }
 
 std::optional<double> number_at(const Json& object, std::string_view key) {
@@ -129,10 +130,11 @@ void write_pretty_json(const Json& value, const std::function<void(std::string_v
   PrettyWriter{write}.write_all(value);
 }
 
-void write_pretty_json(const Json& object, std::string_view key, std::size_t items,
-                       const std::function<Json()>& item,
+void write_pretty_json(const Json& object, const std::vector<MadeList>& lists,
                        const std::function<void(std::string_view)>& write) {
-  PrettyWriter{write, &field(object, key), items, item}.write_all(object);
+  PrettyWriter writer{write};
+  for (const MadeList& list : lists) writer.made_lists[&object.at(list.key)] = &list;
+  writer.write_all(object);
 }
 
 Json parse_json(std::string_view text, std::string_view source) {

@@ -34,9 +34,15 @@ std::string pretty_json(const Json& value);
 /// The same, a piece at a time.
 void write_pretty_json(const Json& value, const std::function<void(std::string_view)>& write);
 
-/// The same, for an object whose list under `key` is too long to hold. `item` makes each in turn.
-void write_pretty_json(const Json& object, std::string_view key, std::size_t items,
-                       const std::function<Json()>& item,
+/// A list that is too long to hold. `item` makes each in turn.
+struct MadeList {
+  std::string key;
+  std::size_t items = 0;
+  std::function<Json()> item;
+};
+
+/// The same, with `lists` in place of what the object has under their keys.
+void write_pretty_json(const Json& object, const std::vector<MadeList>& lists,
                        const std::function<void(std::string_view)>& write);
 
 /// Parses a file's text, with or without a byte-order mark. Errors name `source` and the place.

@@ -81,6 +81,15 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string shell_word(std::string_view text) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=/.,:@%^").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+  return "'" + join(split(text, '\''), "'\\''") + "'";
+}
+
 Error unknown_name(std::string_view what, std::string_view name,
                    const std::vector<std::string>& known) {
   const std::string typed = folded(name.substr(0, 200));

@@ -20,6 +20,9 @@ std::string plural(std::int64_t count, std::string_view noun);
 /// Text from outside, safe for one line of a terminal: control characters become `\xNN`.
 std::string printable(std::string_view text);
 
+/// As one word of a shell's command line.
+std::string shell_word(std::string_view text);
+
 /// The error for a `name` that is not among `known`. It suggests the nearest.
 Error unknown_name(std::string_view what, std::string_view name,
                    const std::vector<std::string>& known);

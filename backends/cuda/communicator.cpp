@@ -106,6 +106,14 @@ backends::Prepared NcclCommunicator::prepare(const backends::CommCall& call,
   return [call, arguments] { backends::run_plugin(call, arguments); };
 }
 
+backends::Prepared NcclCommunicator::aggregate(backends::Prepared calls) {
+  return [this, calls = std::move(calls)] {
+    check_nccl(ncclGroupStart(), "to start a group of calls");
+    calls();
+    check_nccl(ncclGroupEnd(), "to end a group of calls");
+  };
+}
+
 std::int64_t NcclCommunicator::weight(const backends::CommCall& call) const {
   if (!uses_sends(call.primitive) || call.primitive == Primitive::sendrecv) return 1;
   // Each peer takes 64 bytes of NCCL's work queue, and the host blocks when that is full. What is

@@ -15,6 +15,7 @@ class NcclCommunicator final : public backends::Communicator {
 
   backends::Prepared prepare(const backends::CommCall& call, backends::Stream& stream) override;
 
+  backends::Prepared aggregate(backends::Prepared calls) override;
   std::int64_t weight(const backends::CommCall& call) const override;
   backends::Memory allocate_registered(std::int64_t bytes) override;
 

@@ -1,6 +1,7 @@
 #include "results/compare/compare.h"
 
 #include "launch/report_flags.h"
+#include "reports/launches.h"
 #include "results/logs/twins.h"
 
 namespace overlap::launch {
@@ -27,8 +28,10 @@ class Compare final : public Command {
     std::vector<Json> comparison;
     comparison.push_back(results::compare(results::without_copies(std::move(baseline)),
                                           results::without_copies(std::move(candidate)),
-                                          percent_ / 100));
-    flags_.deliver(invocation.console, results::Launch(comparison[0]).notices, comparison);
+                                          percent_ / 100, flags_.least_busbw_GBps));
+    const results::Launch launch(comparison[0]);
+    flags_.deliver(invocation.console, launch.notices, comparison,
+                   [&] { return reports::report_of(launch, invocation.console.options); });
     if (invocation.console.json) invocation.console.answer(comparison[0]);
     return read<results::Comparison>(comparison[0]).verdict == results::Verdict::regression
                ? Exit::finding

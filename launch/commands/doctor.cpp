@@ -24,6 +24,8 @@ class Doctor final : public MeasuringCommand {
 
   void plan(Session& /*session*/) override {}
 
+  bool may_have_findings() const override { return true; }
+
   Exit measure(Session& session) override {
     const auto dtypes = dtype_ ? std::vector{*dtype_}
                                : std::vector{DType::bf16, DType::fp16, DType::fp32, DType::fp64};

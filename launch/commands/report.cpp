@@ -1,5 +1,7 @@
 #include "launch/report_flags.h"
-#include "results/load.h"
+#include "reports/launches.h"
+#include "results/combined.h"
+#include "results/compare/setups.h"
 
 namespace overlap::launch {
 namespace {
@@ -7,17 +9,27 @@ namespace {
 class Report final : public Command {
   void declare(Flags& flags) override {
     flags.texts("PATH", "", "Results files or nccl-tests logs, or folders of them", paths_);
+    flags.toggle("--check", "Exit 1 unless every host and link is shown to be ok",
+                 flags.shown.check);
     flags_.declare(flags);
   }
 
   Exit run(const Invocation& invocation) override {
     flags_.files.check();
-    const results::Loaded loaded = results::load_results(paths_, flags_.collective);
+    const results::Loaded loaded = results::load_results(
+        paths_, flags_.collective, /*fold_history=*/!flags_.files.any_sheet());
+    const std::vector<results::Launch> launches = results::read_launches(loaded.launches);
+    const results::Health health =
+        results::health_of(launches, {.least_busbw_GBps = flags_.least_busbw_GBps});
     Console& console = invocation.console;
-    flags_.deliver(console, loaded.notices, loaded.launches);
+    flags_.deliver(console, loaded.notices, loaded.launches,
+                   [&] { return reports::report_of(launches, health, console.options); });
     if (console.json)
-      results::write_combined_document(loaded, [&](std::string_view text) { console.print(text); });
-    return Exit::done;
+      results::write_combined_document(loaded, health,
+                                       [&](std::string_view text) { console.print(text); });
+    if (!console.options.check && flags_.least_busbw_GBps.known() && !health.all_ok)
+      console.notice("with --check, this would end with exit status 1.");
+    return console.options.check && !health.all_ok ? Exit::finding : Exit::done;
   }
 
   std::vector<std::string> paths_;

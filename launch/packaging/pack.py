@@ -38,9 +38,8 @@ def stage(root: Path, build: Path, others: list[Path]) -> None:
 
 def make_wheel(root: Path, scratch: Path, glibc: str) -> Path:
     package = scratch / "overlap_harness"
-    shutil.copytree(
-        root, package, ignore=lambda folder, _: ["tests", "benchmarks"] * (Path(folder) == root)
-    )
+    left_out = ["tests", "benchmarks", "libexec"]
+    shutil.copytree(root, package, ignore=lambda folder, _: left_out * (Path(folder) == root))
     shutil.copytree(
         ROOT / "python" / "overlap_harness",
         package,

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "results/compare/setups.h"
 #include "results/load.h"
 
 namespace overlap::profiler {

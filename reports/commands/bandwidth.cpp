@@ -22,7 +22,7 @@ std::vector<std::vector<SweepPoint>> points_by(const results::CaseLabels& labels
   std::vector<std::vector<SweepPoint>> sweeps(labels.distinct.size());
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const auto half = read<BandwidthCase>(cases[i]);
-    if (half.bytes > 0 && half.busbw_GBps.known())
+    if (half.bytes > 0 && half.busbw_GBps.known() && half.group_size != 1)
       sweeps[labels.of_case[i]].push_back({half.bytes, half.busbw_GBps, half.time_s});
   }
   return sweeps;
@@ -84,9 +84,27 @@ Report report_bandwidth(const results::Launch& launch, const Options& options) {
     report.headline = report.answer[0].text;
     report.answer.erase(report.answer.begin());
   }
+  const auto alone = [](const Json& half) { return read<BandwidthCase>(half).group_size == 1; };
+  if (!launch.cases->empty() && std::all_of(launch.cases->begin(), launch.cases->end(), alone)) {
+    const auto halves = launch.cases_as<BandwidthCase>();
+    const auto best =
+        std::ranges::max(halves, {}, [](auto& half) { return half.algbw_GBps.or_else(0); });
+    report = {launch.job().ranks > 1 ? "Each group has one rank, so nothing was communicated."
+                                     : "This job has one rank, so nothing was communicated.",
+              {fmt::format("busbw is 0 by definition. algbw, up to {} {}, is that of a copy within "
+                           "one GPU, or of no work at all.",
+                           unit.format(best.algbw_GBps), unit.name),
+               "Start a rank per GPU, under mpirun or srun, or with -g."}};
+  }
+  if (const auto wanted = launch.sweep ? launch.sweep->wanted_GBps : std::nullopt;
+      wanted && results::totals_of(launch).fast_enough == false) {
+    report.answer.emplace_back(
+        "TOO SLOW", fmt::format("The average is under 0.9 of NCCL_TESTS_MIN_BW, which is {} {}.",
+                                unit.format(*wanted), unit.name));
+  }
   Table table{{left("collective"), right("ranks"), left("dtype"), left("op"), right("size"),
                left("in place"), right("time"), right("algbw " + unit.name),
-               right("busbw " + unit.name), right("wrong"), right("max error")}};
+               right("busbw " + unit.name), right("wrong"), right("max error"), left("setup")}};
   table.make_rows(launch.cases->size(), [&](std::size_t i) -> std::vector<std::string> {
     const auto half = read<BandwidthCase>((*launch.cases)[i]);
     return {half.collective,
@@ -99,7 +117,8 @@ Report report_bandwidth(const results::Launch& launch, const Options& options) {
             unit.format(half.algbw_GBps),
             unit.format(half.busbw_GBps),
             show(half.wrong),
-            half.max_error ? fmt::format("{:.3g}", +*half.max_error) : ""};
+            half.max_error ? fmt::format("{:.3g}", +*half.max_error) : "",
+            shortened(read<results::Pooled>((*launch.cases)[i]).setup.value_or(""), 80)};
   });
   report.sections.push_back({"Bandwidth", sweep_charts(launch, unit), std::move(table)});
   return report;

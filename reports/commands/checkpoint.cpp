@@ -9,6 +9,10 @@ namespace {
 
 using results::CheckpointCase;
 
+bool has_plan(const CheckpointCase& budget) {
+  return budget.feasible || budget.predicted_s.known();
+}
+
 std::string least_words(const CheckpointCase& budget) {
   return show(Unit::count, std::ceil(budget.least_bytes / kMiB)) + " MiB";
 }
@@ -17,7 +21,7 @@ Table budgets_table(const std::vector<CheckpointCase>& cases) {
   Table table{{right("budget"), right("peak"), right("predicted"), right("measured"),
                right("error"), right("cost"), right("periodic"), right("gain"), left("")}};
   for (const CheckpointCase& c : cases) {
-    if (!c.feasible) {
+    if (!has_plan(c)) {
       table.rows.push_back({show(c.budget_bytes), "", "", "", "", "", "", "",
                             "infeasible: needs " + least_words(c)});
       continue;
@@ -36,8 +40,8 @@ Report report_checkpoint(const results::Launch& launch, const Options& options) 
   const auto cases = launch.cases_as<CheckpointCase>();
   const CheckpointCase& first = cases[0];
   const auto smallest = std::ranges::min_element(
-      cases, {}, [](auto& c) { return c.feasible ? c.peak_bytes.or_else(INFINITY) : INFINITY; });
-  Report report{!smallest->feasible
+      cases, {}, [](auto& c) { return has_plan(c) ? c.peak_bytes.or_else(1e30) : INFINITY; });
+  Report report{!has_plan(*smallest)
                     ? "No budget is large enough: the step needs " + least_words(first) + "."
                 : smallest->plan && smallest->plan->empty()
                     ? "The step fits " + show(smallest->peak_bytes) + " with no checkpointing."

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "reports/health/health.h"
 #include "reports/report.h"
 #include "support/encoding.h"
 #include "support/input_files.h"
@@ -74,12 +75,28 @@ std::string what_would_settle(const std::vector<const ComparedCase*>& open) {
                      : fmt::format("{}, and {:.0f} would settle {}.", text, all, settled);
 }
 
-Report comparison_answer(const Comparison& whole, const std::vector<ComparedCase>& cases) {
+std::string cause_text(const results::Difference& cause) {
+  const auto side = [](const std::vector<std::string>& values) {
+    return values.empty() ? "not set" : shortened(some_of(values, 3), 100);
+  };
+  return fmt::format("{} is {} in the baseline and {} in the candidate.", cause.what,
+                     side(cause.baseline), side(cause.candidate));
+}
+
+Report comparison_answer(const Comparison& whole, const std::vector<ComparedCase>& cases,
+                         const results::Health& health, const Options& options) {
   const std::string threshold = fmt::format("{:g}%", whole.threshold * 100);
   const std::string all = plural(cases.size(), "case");
   const auto leading = cases_judged(cases, whole.verdict);
   Report report;
-  if (whole.verdict == Verdict::same) {
+  std::vector<Line> of_hosts = health_lines(health, options);
+  if (leading.empty() && whole.verdict == Verdict::regression && !of_hosts.empty()) {
+    report.headline = "Regression: " + of_hosts[0].text;
+    of_hosts.erase(of_hosts.begin());
+  } else if (leading.empty() && whole.verdict == Verdict::inconclusive) {
+    report.headline = fmt::format(
+        "Inconclusive: the usual cycle is within {}, but some cycles were slow.", threshold);
+  } else if (whole.verdict == Verdict::same) {
     report.headline = fmt::format("The same: no change beyond {} in {}.", threshold, all);
   } else if (whole.verdict == Verdict::inconclusive) {
     report.headline = fmt::format("Inconclusive: in {} of {}, the noise could hide a change of {}.",
@@ -94,6 +111,14 @@ Report comparison_answer(const Comparison& whole, const std::vector<ComparedCase
     for (std::size_t i = 0; i < std::min(leading.size(), kMostFindings); ++i)
       report.answer.emplace_back(finding(*leading[i]));
   }
+  if (const auto other =
+          std::ranges::find_if(cases, [](auto& c) { return c.baseline_collective.has_value(); });
+      other != cases.end())
+    report.answer.emplace_back(fmt::format("{} is set against the baseline's {}.",
+                                           other->collective.c_str(), *other->baseline_collective));
+  for (std::size_t i = 0; i < std::min(whole.likely_causes.size(), 2 * kMostFindings); ++i)
+    report.answer.emplace_back("LIKELY CAUSE", cause_text(whole.likely_causes[i]));
+  report.answer.insert(report.answer.end(), of_hosts.begin(), of_hosts.end());
   if (const auto open = cases_judged(cases, Verdict::inconclusive);
       !open.empty() && whole.verdict != Verdict::regression)
     report.answer.emplace_back(what_would_settle(open));
@@ -102,6 +127,11 @@ Report comparison_answer(const Comparison& whole, const std::vector<ComparedCase
         fmt::format("With one launch a side the noise is unknown, so this goes by the {} threshold "
                     "alone. Five a side make a gate.",
                     threshold));
+  } else if (std::ranges::any_of(
+                 leading, [](auto* c) { return c->baseline_launches == 1 && c->change.known(); }) &&
+             whole.verdict <= Verdict::improvement) {
+    report.answer.emplace_back(
+        "The baseline is one launch, which may itself have been odd. Five a side make a gate.");
   }
   return report;
 }
@@ -184,12 +214,18 @@ Section differences_section(const std::vector<results::Difference>& differences)
 Report report_comparison(const results::Launch& launch, const Options& options) {
   const auto whole = read<Comparison>(*launch.document);
   const auto cases = launch.cases_as<ComparedCase>();
-  Report report = comparison_answer(whole, cases);
+  const results::Health health = read<results::WithHealth>(*launch.document).health;
+  Report report = comparison_answer(whole, cases, health, options);
   report.title = fmt::format("overlap compare: launches in the baseline {}, in the candidate {}",
                              whole.baseline.size(), whole.candidate.size());
   report.sections = {
       {"Cases", {change_chart(cases, whole.threshold)}, changes_table(cases, options.unit), {}, 60},
       differences_section(whole.differences)};
+  const std::vector<Section> of_hosts = health_sections(health, options);
+  report.sections.insert(health.new_faults > 0 && health.hosts.size() > 2
+                             ? report.sections.begin()
+                             : report.sections.end() - 1,
+                         of_hosts.begin(), of_hosts.end());
   return report;
 }
 

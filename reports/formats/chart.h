@@ -74,7 +74,23 @@ struct TimelineChart {
   std::vector<Track> tracks;
 };
 
-using Chart = std::variant<LineChart, BarChart, TimelineChart>;
+/// Hosts against hosts. A cell is drawn on both sides of the diagonal.
+struct HeatMap {
+  enum class Shade { ok, faster, slower, slow, very_slow, failed, missing };
+  struct Cell {
+    std::size_t row, column;
+    Shade shade;
+    std::string text;  ///< a few letters, shown where cells are large
+    std::string tooltip;
+  };
+  std::string title;
+  std::vector<std::string> names;
+  std::vector<std::size_t> notable;  ///< named first, where there is no room for all
+  std::vector<std::string> legend;   ///< by Shade
+  std::vector<Cell> cells;
+};
+
+using Chart = std::variant<LineChart, BarChart, TimelineChart, HeatMap>;
 
 /// A whole SVG document, which follows the viewer's light or dark scheme. It can be saved as a file
 /// or stand inside a page.

@@ -7,6 +7,9 @@
 /// sweep can print each row as it is measured.
 namespace overlap::reports {
 
+/// nccl-tests' name for the program, where it has one that measures the same thing.
+std::string program_name(const results::Launch& launch);
+
 std::string nccl_tests_header(const results::Launch& launch, const BandwidthUnit& unit);
 /// Either half may be blank.
 std::string nccl_tests_row(const results::BandwidthCase& out_of_place,

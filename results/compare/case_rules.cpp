@@ -29,21 +29,24 @@ Json key_at(const Json& object, const std::string& key) {
   return whole ? Json(*whole) : value;
 }
 
-Json identity_of(const CaseRule& rule, const std::string& command, const Environment& job,
-                 const Json& result) {
-  Json identity{
-      {"command", command}, {"backend", encode(job.backend)}, {"ranks", encode(job.ranks)}};
+Json identity_in(const CaseRule& rule, const std::string& command, const Environment& job,
+                 const std::string& variant, const Json& result) {
+  // A pair is a job of its own, however many others there were.
+  const Json ranks = result.contains("hosts") ? key_at(result, "group_size") : encode(job.ranks);
+  Json identity{{"command", command}, {"backend", encode(job.backend)}, {"ranks", ranks}};
   for (const std::string& key : rule.keys) identity[key] = key_at(result, key);
   // A group of all the ranks says nothing more.
-  if (identity.contains("group_size") && identity["group_size"] == identity["ranks"])
+  if (identity.contains("group_size") && identity["group_size"] == ranks)
     identity["group_size"] = nullptr;
+  if (!variant.empty()) identity[kSetupKey] = variant;
   return identity;
 }
 
 std::string describe_key(const std::string& key, const Json& value) {
   if (key == "in_place") return value == true ? "in place" : "out of place";
-  if (value.is_string()) return shortened(value.get<std::string>(), 60);
+  if (value.is_string()) return shortened(value.get<std::string>(), key == kSetupKey ? 160 : 60);
   if (value.is_number() && key.ends_with("bytes")) return format_bytes(value.get<double>());
+  if (key == "group_size") return "groups of " + compact_json(value);
   if (key == "ranks") return compact_json(value) + " ranks";
   return key + " " + shortened(compact_json(value), 60);
 }
@@ -93,9 +96,19 @@ CaseRule rule_for(const Launch& launch) {
   return rule;
 }
 
+Json identity_of(const CaseRule& rule, const Launch& launch, const Json& result) {
+  return identity_in(rule, launch.command, launch.job(), launch.variant, result);
+}
+
+Hosts hosts_of(const Launch& launch, const Json& result) {
+  Hosts hosts = result.contains("hosts") ? read<PairCase>(result).hosts : launch.job().hosts;
+  std::ranges::sort(hosts);
+  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
+  return hosts;
+}
+
 Json CaseHistory::identity() const {
-  return identity_of(*rule, entries[0].launch->command, entries[0].launch->job(),
-                     *entries[0].result);
+  return identity_of(*rule, *entries[0].launch, *entries[0].result);
 }
 
 std::string CaseHistory::time_key() const {
@@ -127,7 +140,8 @@ std::vector<CaseHistory> case_histories(const std::vector<const Launch*>& launch
     if (rule->times.empty()) continue;
     for (const Json& result : *launch->cases) {
       if (!rule->only.empty() && field(result, rule->only) != true) continue;
-      const Json identity = identity_of(*rule, launch->command, launch->job(), result);
+      if (launch->by_pairs() && !read<PairCase>(result).round.known()) continue;
+      const Json identity = identity_of(*rule, *launch, result);
       const std::size_t hash = std::hash<std::string>{}(compact_json(identity));
       const auto [first, last] = positions.equal_range(hash);
       auto entry = std::find_if(
@@ -174,7 +188,8 @@ std::string case_failure(const Json& result) {
 }
 
 std::vector<std::string> describe_cases(const std::vector<Json>& all) {
-  std::set<std::string> shown{"collective", "bytes", "model", "budget_bytes", "variant"};
+  std::set<std::string> shown{"collective", "bytes",      "model",  "budget_bytes",
+                              "variant",    "group_size", kSetupKey};
   std::map<std::string, const Json*> first_values;
   for (const Json& identity : all) {
     for (const auto& [key, value] : identity.items()) {
@@ -182,7 +197,6 @@ std::vector<std::string> describe_cases(const std::vector<Json>& all) {
         shown.insert(key);
     }
   }
-  shown.insert("group_size");
   std::vector<std::string> labels;
   for (const Json& identity : all) {
     std::vector<std::string> parts;
@@ -201,8 +215,8 @@ CaseLabels case_labels(const Launch& launch, const std::vector<std::string>& wit
   std::map<std::string, std::size_t> positions;
   for (const Json& result : *launch.cases) {
     const auto pooled = read<Pooled>(result);
-    Json identity =
-        identity_of(rule, launch.command, pooled.job ? *pooled.job : launch.job(), result);
+    Json identity = identity_in(rule, launch.command, pooled.job ? *pooled.job : launch.job(),
+                                pooled.setup.value_or(""), result);
     for (const std::string& key : without) identity.erase(key);
     const auto [entry, added] = positions.try_emplace(compact_json(identity), identities.size());
     if (added) identities.push_back(std::move(identity));

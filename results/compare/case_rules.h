@@ -24,6 +24,16 @@ const CaseRule* listed_rule(const std::string& command);
 /// time is judged. There are no `times` where there is nothing to judge.
 CaseRule rule_for(const Launch& launch);
 
+inline constexpr const char* kSetupKey = "setup";
+
+/// The command, back end and ranks, then the rule's keys, and the launch's `variant` if it has one.
+/// Cases with one identity are repeats, or the same measurement on other hosts.
+Json identity_of(const CaseRule& rule, const Launch& launch, const Json& result);
+
+/// Sorted.
+using Hosts = std::vector<std::string>;
+Hosts hosts_of(const Launch& launch, const Json& result);
+
 /// One case, as all the launches that have it measured it.
 struct CaseHistory {
   struct Entry {
@@ -34,7 +44,6 @@ struct CaseHistory {
   std::shared_ptr<const CaseRule> rule;
   std::vector<Entry> entries;  ///< a launch may have several
 
-  /// The command, back end and ranks, then the rule's keys.
   Json identity() const;
   /// The first of the rule's times that any entry knows, or an empty string.
   std::string time_key() const;
@@ -68,7 +77,8 @@ struct CaseLabels {
 struct Pooled {
   std::optional<std::string> launch_folder;
   std::optional<Environment> job;
-  OVERLAP_KEYS(launch_folder, job)
+  std::optional<std::string> setup;
+  OVERLAP_KEYS(launch_folder, job, setup)
 };
 
 /// What to call each case of a launch: by the keys that tell them apart, but for those `without`.

@@ -7,8 +7,12 @@
 
 #include "results/compare/case_rules.h"
 #include "results/compare/differences.h"
+#include "results/compare/matching.h"
+#include "results/compare/samples.h"
+#include "results/compare/setups.h"
 #include "results/compare/verdict.h"
 #include "results/document.h"
+#include "results/health/health.h"
 #include "support/error.h"
 #include "support/input_files.h"
 #include "support/text.h"
@@ -35,22 +39,12 @@ std::vector<CaseHistory> histories_of(const std::vector<Launch>& side) {
   return histories;
 }
 
-/// A value per launch. Where a launch repeats a case, that is still one sample.
-std::vector<double> launch_samples(const CaseHistory& history, const std::string& key) {
-  std::map<const Launch*, std::vector<double>> by_launch;
-  for (const auto& [launch, result] : history.entries) {
-    const auto value = number_at(*result, key);
-    if (value > 0 && case_failure(*result).empty()) by_launch[launch].push_back(*value);
+Number usual_figure(const LaunchSamples& samples) {
+  std::vector<double> logs;
+  for (const LaunchSample& sample : samples) {
+    if (sample.figure > 0) logs.push_back(std::log(sample.figure));
   }
-  std::vector<double> samples;
-  samples.reserve(by_launch.size());
-  for (auto& [launch, values] : by_launch) samples.push_back(median(std::move(values)));
-  return samples;
-}
-
-double geometric_mean(std::vector<double> values) {
-  for (double& value : values) value = std::log(value);
-  return values.empty() ? NAN : std::exp(mean(values));
+  return logs.empty() ? NAN : std::exp(mean(logs));
 }
 
 void refuse_other_methods(const std::vector<Launch>& baseline,
@@ -100,8 +94,31 @@ std::vector<std::string> disjoint_keys(const std::vector<Json>& baseline,
 std::vector<Json> identities_of(const std::vector<CaseHistory>& histories) {
   std::vector<Json> identities;
   identities.reserve(histories.size());
-  for (const CaseHistory& history : histories) identities.push_back(history.identity());
+  for (const CaseHistory& history : histories)
+    identities.emplace_back(history.identity()).erase(kSetupKey);
   return identities;
+}
+
+std::vector<Measured> measured_in(const std::vector<CaseHistory>& histories) {
+  std::vector<Measured> all;
+  all.reserve(histories.size());
+  for (const CaseHistory& history : histories)
+    all.push_back({history.identity(), history.entries[0].launch});
+  return all;
+}
+
+/// A launch that failed early has its cases missing, unless it was another job altogether.
+void refuse_other_jobs(const std::vector<CaseHistory>& before,
+                       const std::vector<CaseHistory>& after, bool any_failed) {
+  std::vector<std::string> causes = disjoint_keys(identities_of(before), identities_of(after));
+  if (any_failed)
+    std::erase_if(causes, [](const std::string& cause) { return cause.starts_with("bytes "); });
+  if (any_failed && causes.empty()) return;
+  const bool ranks = std::ranges::any_of(
+      causes, [](const std::string& cause) { return cause.starts_with("ranks "); });
+  throw bad_input("cannot compare: the two sides have {}no case in common{}.",
+                  ranks ? "different rank counts, and so " : "",
+                  causes.empty() ? "" : ": " + join(causes, "; "));
 }
 
 /// Why a case is a regression whatever its times, or an empty string.
@@ -110,7 +127,7 @@ std::string candidate_fault(const CaseHistory* history, const std::string& time_
   for (const CaseHistory::Entry& entry : history->entries) {
     if (std::string failure = case_failure(*entry.result); !failure.empty()) return failure;
   }
-  return launch_samples(*history, time_key).empty() ? "it has no " + time_key : "";
+  return samples_of(*history, time_key, time_key).empty() ? "it has no " + time_key : "";
 }
 
 class Pairing {
@@ -121,18 +138,24 @@ class Pairing {
   void add_pair(const CaseHistory& before, const CaseHistory* after) {
     const std::string time = before.time_key();
     // With one rank, busbw is zero.
-    const bool as_rate = !launch_samples(before, before.rule->rate).empty();
-    ComparedCase& result = add(before.identity(), as_rate ? before.rule->rate : time);
-    TimeSamples samples{launch_samples(before, time), {}, as_rate};
-    result.baseline = geometric_mean(launch_samples(before, result.metric));
-    result.baseline_launches = samples.baseline.size();
+    const bool as_rate = usual_figure(samples_of(before, time, before.rule->rate)).known();
+    const Json old_identity = before.identity();
+    ComparedCase& result = add(after != nullptr ? after->identity() : old_identity,
+                               as_rate ? before.rule->rate : time);
+    if (field(old_identity, "collective") != field(identities.back(), "collective"))
+      result.baseline_collective = text_at(old_identity, "collective");
+    LaunchSamples old_samples = samples_of(before, time, result.metric);
     result.reason = candidate_fault(after, time);
-    if (!result.reason.empty()) return;
-    samples.candidate = launch_samples(*after, time);
-    result.candidate = geometric_mean(launch_samples(*after, result.metric));
-    result.candidate_launches = samples.candidate.size();
-    timed_.push_back(cases.size() - 1);
-    samples_.push_back(std::move(samples));
+    if (after != nullptr && result.reason.empty()) {
+      LaunchSamples new_samples = samples_of(*after, time, result.metric);
+      samples_.emplace_back(line_up(old_samples, new_samples)).as_rate = as_rate;
+      timed_.push_back({cases.size() - 1, before.entries[0].launch->setup.get(),
+                        after->entries[0].launch->setup.get()});
+      result.candidate = usual_figure(new_samples);
+      result.candidate_launches = new_samples.size();
+    }
+    result.baseline = usual_figure(old_samples);
+    result.baseline_launches = old_samples.size();
   }
 
   ComparedCase& add(const Json& identity, const std::string& metric) {
@@ -147,7 +170,7 @@ class Pairing {
     const std::vector<Judgement> judgements = judge(samples_, threshold);
     for (std::size_t i = 0; i < judgements.size(); ++i) {
       const Judgement& judged = judgements[i];
-      ComparedCase& result = cases[timed_[i]];
+      ComparedCase& result = cases[timed_[i].position];
       result.change = judged.change;
       result.change_interval = judged.interval;
       result.verdict = judged.verdict;
@@ -157,8 +180,33 @@ class Pairing {
     return overall;
   }
 
+  std::vector<Difference> likely_causes() const {
+    std::set<std::pair<const Setup*, const Setup*>> changed;
+    for (const Timed& one : timed_) {
+      if (cases[one.position].verdict != Verdict::same) changed.emplace(one.before, one.after);
+    }
+    std::map<std::string, std::pair<std::set<std::string>, std::set<std::string>>> values;
+    for (const auto& [before, after] : changed) {
+      for (const std::string& name : differing_facts(*before, *after)) {
+        if (before->contains(name)) values[name].first.insert(before->at(name));
+        if (after->contains(name)) values[name].second.insert(after->at(name));
+      }
+    }
+    std::vector<Difference> causes;
+    for (const auto& [name, sides] : values)
+      causes.push_back({name,
+                        {sides.first.begin(), sides.first.end()},
+                        {sides.second.begin(), sides.second.end()}});
+    return causes;
+  }
+
  private:
-  std::vector<std::size_t> timed_;  // in `cases`
+  struct Timed {
+    std::size_t position;  // in `cases`
+    const Setup *before, *after;
+  };
+
+  std::vector<Timed> timed_;
   std::vector<TimeSamples> samples_;
 };
 
@@ -178,45 +226,35 @@ ComparedCase::Measure ComparedCase::measure() const {
   return metric == listed_rule("run")->times[0] ? Measure::time_together : Measure::time;
 }
 
-Json compare(const Loaded& baseline, const Loaded& candidate, double threshold) {
+Json compare(const Loaded& baseline, const Loaded& candidate, double threshold, Rate least_busbw) {
   const std::vector<Launch> old_launches = read_launches(baseline.launches),
-                            new_launches = read_launches(candidate.launches);
+                            new_launches = read_launches(candidate.launches, old_launches);
   refuse_other_methods(old_launches, new_launches);
   std::vector<CaseHistory> before = histories_of(old_launches);
-  std::erase_if(before, [](const CaseHistory& history) {
-    return launch_samples(history, history.time_key()).empty();
-  });
+  std::erase_if(before, [](const CaseHistory& history) { return history.timed_entries().empty(); });
   if (before.empty()) {
     throw bad_input(
         "cannot compare: the baseline ({}, from {}) has no case with a time and correct data.",
         printable(old_launches[0].file()), printable(old_launches[0].command));
   }
   const std::vector<CaseHistory> after = histories_of(new_launches);
-  std::map<std::string, const CaseHistory*> unpaired;
-  for (const CaseHistory& history : after) unpaired[compact_json(history.identity())] = &history;
+  const std::vector<Match> matches = match_sides(measured_in(before), measured_in(after));
+  if (std::ranges::none_of(matches,
+                           [](const Match& match) { return match.baseline && match.candidate; }))
+    refuse_other_jobs(before, after, !std::ranges::all_of(new_launches, &Launch::complete));
 
   Pairing pairing;
-  for (const CaseHistory& history : before) {
-    const auto partner = unpaired.extract(compact_json(history.identity()));
-    pairing.add_pair(history, partner.empty() ? nullptr : partner.mapped());
-  }
-  if (unpaired.size() == after.size()) {
-    std::vector<std::string> causes = disjoint_keys(identities_of(before), identities_of(after));
-    // A launch that failed early has its cases missing, unless it was another job altogether.
-    const bool any_failed = !std::ranges::all_of(new_launches, &Launch::complete);
-    if (any_failed)
-      std::erase_if(causes, [](const std::string& cause) { return cause.starts_with("bytes "); });
-    if (!any_failed || !causes.empty()) {
-      throw bad_input("cannot compare: the two sides have no case in common{}.",
-                      causes.empty() ? "" : ": " + join(causes, "; "));
-    }
-  }
   std::vector<Json> only_new;
-  for (const auto& [key, history] : unpaired) {
+  std::set<std::size_t> used;
+  for (const Match& match : matches) {
+    const CaseHistory* history = match.candidate ? &after[*match.candidate] : nullptr;
     const auto wrong = [](const CaseHistory::Entry& entry) {
       return read<Soundness>(*entry.result).wrong > 0;
     };
-    if (std::ranges::any_of(history->entries, wrong)) {
+    if (match.baseline) {
+      used.insert(*match.baseline);
+      pairing.add_pair(before[*match.baseline], history);
+    } else if (std::ranges::any_of(history->entries, wrong)) {
       pairing.add(history->identity(), kWrongData).reason = "it gave wrong data";
     } else if (!history->time_key().empty()) {
       only_new.push_back(history->identity());
@@ -234,10 +272,20 @@ Json compare(const Loaded& baseline, const Loaded& candidate, double threshold) 
   const auto by_threshold = [](const ComparedCase& result) {
     return result.change.known() && !result.change_interval.known();
   };
-  put(document, Comparison{pairing.conclude(threshold), threshold, files_of(old_launches),
-                           files_of(new_launches),
-                           environment_differences(baseline.launches, candidate.launches),
-                           std::ranges::any_of(pairing.cases, by_threshold)});
+  Verdict verdict = pairing.conclude(threshold);
+  const Health health = health_against(old_launches, new_launches, {threshold, least_busbw},
+                                       verdict == Verdict::regression);
+  if (health.new_faults > 0) verdict = Verdict::regression;
+  // A median over cycles passes over the slow ones.
+  if (verdict == Verdict::same && std::ranges::any_of(health.flaky, [](const Flaky& one) {
+        return one.cycles && !one.in_baseline;
+      }))
+    verdict = Verdict::inconclusive;
+  put(document,
+      Comparison{verdict, threshold, files_of(old_launches), files_of(new_launches),
+                 environment_differences(baseline.launches, candidate.launches),
+                 std::ranges::any_of(pairing.cases, by_threshold), pairing.likely_causes()});
+  put(document, WithHealth{health});
   document["complete"] = true;
   document["environment"] = candidate.launches.back()["environment"];
   std::vector<std::string> notices = baseline.notices;
@@ -246,6 +294,14 @@ Json compare(const Loaded& baseline, const Loaded& candidate, double threshold) 
     notices.push_back(fmt::format("not judged, for want of a baseline: {}, such as {}",
                                   plural(only_new.size(), "case"),
                                   printable(describe_cases(only_new)[0])));
+  }
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    if (used.contains(i)) continue;
+    notices.push_back(
+        fmt::format("left out of the baseline, for its other settings: {}, such as {}",
+                    plural(before.size() - used.size(), "case"),
+                    printable(describe_cases({before[i].identity()})[0])));
+    break;
   }
   document["notices"] = notices;
   for (std::size_t i = 0; i < pairing.cases.size(); ++i) {

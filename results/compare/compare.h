@@ -18,8 +18,10 @@ struct ComparedCase {
   Verdict verdict = Verdict::regression;
   Text reason;  ///< where it is a regression whatever its times
   Count more_launches;
+  std::optional<std::string> baseline_collective;  ///< where a plug-in is set against another
   OVERLAP_KEYS(collective, bytes, label, metric, baseline, candidate, baseline_launches,
-               candidate_launches, change, change_interval, verdict, reason, more_launches)
+               candidate_launches, change, change_interval, verdict, reason, more_launches,
+               baseline_collective)
 
   enum class Measure { busbw, time_together, time, launch, data };
   Measure measure() const;
@@ -30,11 +32,13 @@ struct Comparison {
   Share threshold;
   std::vector<Text> baseline, candidate;  ///< each launch's file
   std::vector<Difference> differences;
-  bool threshold_only = false;  ///< some case has too few launches for an interval
-  OVERLAP_KEYS(verdict, threshold, baseline, candidate, differences, threshold_only)
+  bool threshold_only = false;            ///< some case has too few launches for an interval
+  std::vector<Difference> likely_causes;  ///< the settings that differ in the cases that changed
+  OVERLAP_KEYS(verdict, threshold, baseline, candidate, differences, threshold_only, likely_causes)
 };
 
 /// `compare`'s Results document. `threshold` is a share: 0.05. Refuses what cannot be compared.
-Json compare(const Loaded& baseline, const Loaded& candidate, double threshold);
+Json compare(const Loaded& baseline, const Loaded& candidate, double threshold,
+             Rate least_busbw = {});
 
 }  // namespace overlap::results

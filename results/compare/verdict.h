@@ -15,6 +15,9 @@ OVERLAP_ENUM(Verdict, regression, improvement, inconclusive, same)
 struct TimeSamples {
   std::vector<double> baseline, candidate;
   bool as_rate = false;  ///< whether changes are those of 1 / time
+  /// Above 1, the times are over those of this many sets of hosts in the baseline, each its own.
+  int levels = 1;
+  double level_spread = 0;  ///< the deviation of those levels' logarithms
 };
 
 struct Judgement {
@@ -26,7 +29,8 @@ struct Judgement {
   std::optional<int> more_launches;
 };
 
-/// The intervals hold together 95 times in 100. `threshold` is a share: 0.05.
+/// The intervals hold together 95 times in 100. `threshold` is a share: 0.05. No candidate
+/// time, by growing, takes a regression away or makes an improvement.
 std::vector<Judgement> judge(const std::vector<TimeSamples>& cases, double threshold);
 
 }  // namespace overlap::results

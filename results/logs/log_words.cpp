@@ -13,9 +13,12 @@ namespace overlap::results {
 namespace {
 
 constexpr std::size_t kMostWords = 256;
+constexpr std::size_t kHalfWidth = 32;
 
 /// Without colour codes, and with a space for each no-break space of a page or a mail.
 std::string plain_text(std::string_view line) {
+  if (std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; }))
+    return std::string(line);
   std::string text;
   for (std::size_t i = 0; i < line.size(); ++i) {
     if (line.substr(i).starts_with("\x1b[")) {
@@ -46,6 +49,17 @@ void add_untagged(Words& words, std::string word) {
   if (!word.empty() && !label) words.push_back(std::move(word));
 }
 
+/// MPICH's and Intel MPI's "[0] " starts each piece too. NCCL's own lines have the like, so it goes
+/// only once they are out of the way.
+void drop_hydra_tags(Words& words) {
+  for (std::string& word : words) {
+    const auto open = word.ends_with(']') ? word.rfind('[') : word.npos;
+    if (open != word.npos && whole_number(word.substr(open + 1, word.size() - open - 2)))
+      word.erase(open);
+  }
+  std::erase(words, "");
+}
+
 /// What stands before the host's name in "host:pid:tid", if that name is known.
 std::string before_host(const std::string& word, const std::set<std::string>& hosts) {
   const std::string name = word.substr(0, word.find(':'));
@@ -60,11 +74,15 @@ std::string before_host(const std::string& word, const std::set<std::string>& ho
 LogLine split_log_line(std::string_view line, const std::set<std::string>& hosts) {
   LogLine result;
   Words& words = result.words;
+  words.reserve(16);
   const std::string text = plain_text(line.substr(0, 8 * kKiB));
   for (auto at = text.find_first_not_of(' '); at != text.npos && words.size() < kMostWords;) {
     const auto end = text.find(' ', at);
     add_untagged(words, text.substr(at, end - at));
     at = text.find_first_not_of(' ', end);
+    if (at != text.npos && at - end >= kHalfWidth && words.size() >= 2 &&
+        whole_number(words.back()))
+      words.emplace_back(kBlankHalf);
   }
   for (std::size_t i = 2; i + 1 < words.size(); ++i) {
     if (words[i] != "NCCL" || (words[i + 1] != "INFO" && words[i + 1] != "WARN")) continue;
@@ -78,6 +96,7 @@ LogLine split_log_line(std::string_view line, const std::set<std::string>& hosts
     if (!stuck.empty()) words.push_back(stuck);
     break;
   }
+  drop_hydra_tags(words);
   return result;
 }
 
@@ -119,7 +138,21 @@ std::optional<NcclTestsRun::Printed> printed_number(std::string_view word) {
   return NcclTestsRun::Printed{value, std::pow(10.0, power)};
 }
 
+std::string gist_of(const Words& words) {
+  std::string gist;
+  for (const std::string& word : words) {
+    if (std::ranges::count(word, ':') >= 2 && word.find_first_of("0123456789") != word.npos)
+      return {};
+    const std::size_t equals = std::min(word.find('='), word.size());
+    std::copy_if(word.begin(), word.begin() + equals, std::back_inserter(gist),
+                 [](unsigned char c) { return std::isalpha(c) != 0; });
+    if (word.starts_with("NCCL_")) gist += word.substr(equals);
+  }
+  return gist;
+}
+
 std::string date_in(std::string_view text) {
+  if (text.find("20") == text.npos) return {};
   static const std::regex pattern(
       R"((?:^|\D)(20\d\d)(-?)([01]\d)\2([0-3]\d)(?:[T _-]([0-2]\d)[:-]?([0-5]\d)[:-]?([0-5]\d))?(?!\d))");
   std::match_results<std::string_view::const_iterator> found;

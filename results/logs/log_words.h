@@ -14,6 +14,9 @@ namespace overlap::results {
 
 using Words = std::vector<std::string>;
 
+/// Stands for the blanks in a row whose first half was not measured.
+inline constexpr std::string_view kBlankHalf = "(blank)";
+
 struct LogLine {
   Words words;  ///< the program's own
   Words debug;  ///< what follows "NCCL INFO", which may break into the middle of a row
@@ -30,6 +33,9 @@ std::string word_after(const Words& words, std::string_view phrase);
 
 std::optional<std::int64_t> whole_number(std::string_view word);
 std::optional<NcclTestsRun::Printed> printed_number(std::string_view word);
+
+/// A line's letters, and the numbers that it assigns. Empty for one that shows the time of day.
+std::string gist_of(const Words& words);
 
 /// The first date in `text`, as 2026-01-29 or 20260129, with any time after it, in ISO form.
 std::string date_in(std::string_view text);

@@ -31,9 +31,11 @@ std::optional<NcclTestsColumns> NcclTestsColumns::from_header(const Words& words
   const auto halves = std::count(words.begin(), words.end(), "busbw");
   if (halves != 1 && halves != 2) return std::nullopt;
   const auto oldest = after_phrase(words, "bytes N type");
-  const auto first = oldest ? oldest : after_phrase(words, "size count type");
-  if (!first) return std::nullopt;
+  auto first = oldest ? oldest : after_phrase(words, "size count type");
   NcclTestsColumns columns;
+  columns.has_type_ = first.has_value();
+  if (!first) first = after_phrase(words, "size count");
+  if (!first) return std::nullopt;
   columns.oldest_ = oldest.has_value();
   if (oldest) columns.seconds_ = 1e-3;
   for (auto name = words.begin() + *first; name != words.end(); ++name) {
@@ -86,9 +88,10 @@ bool NcclTestsColumns::read_units(const Words& words) {
   return true;
 }
 
-Words NcclTestsColumns::row_within(const Words& words) {
+Words NcclTestsColumns::row_within(const Words& words) const {
   for (std::size_t i = 2; i < words.size(); ++i) {
-    if (!is_type_name(words[i]) || whole_number(words[i - 1]).value_or(-1) < 0) continue;
+    if (whole_number(words[i - 1]).value_or(-1) < 0) continue;
+    if (!(has_type_ ? is_type_name(words[i]) : is_value(words[i]))) continue;
     Words row(words.begin() + i - 2, words.end());
     row[0].erase(0, row[0].find_last_of(":>]|") + 1);
     if (whole_number(row[0]).value_or(-1) >= 0) return row;
@@ -97,7 +100,7 @@ Words NcclTestsColumns::row_within(const Words& words) {
 }
 
 bool NcclTestsColumns::is_value(const std::string& word) {
-  return word == "N/A" || printed_number(word.substr(0, word.find('*')));
+  return word == "N/A" || word == kBlankHalf || printed_number(word.substr(0, word.find('*')));
 }
 
 bool NcclTestsColumns::read_value(const std::string& column, std::string word,
@@ -128,8 +131,8 @@ bool NcclTestsColumns::read_value(const std::string& column, std::string word,
 
 std::optional<NcclTestsRun::Row> NcclTestsColumns::read_row(const Words& words) const {
   NcclTestsRun::Row row{whole_number(words[0]).value_or(0), whole_number(words[1]).value_or(0),
-                        words[2]};
-  std::size_t at = 3;
+                        has_type_ ? words[2] : ""};
+  std::size_t at = has_type_ ? 3 : 2;
   // Some versions leave the operation blank.
   if (has_op_ && at < words.size() && std::isalpha(static_cast<unsigned char>(words[at][0])) != 0) {
     row.op = words[at++];
@@ -139,12 +142,17 @@ std::optional<NcclTestsRun::Row> NcclTestsColumns::read_row(const Words& words) 
     if (!root || *root > kGiB) return std::nullopt;
     row.root = static_cast<int>(*root);
   }
-  if (words.size() < at + figures_.size()) return std::nullopt;
-  for (const bool in_place : in_place_) row.halves.push_back({in_place});
-  std::map<std::string, std::size_t> seen;
-  for (const std::string& column : figures_) {
-    const std::size_t half = std::min(seen[column]++, row.halves.size() - 1);
-    if (!read_value(column, words[at++], row.halves[half])) return std::nullopt;
+  const bool skips_first = at < words.size() && words[at] == kBlankHalf;
+  at += skips_first ? 1 : 0;
+  const std::size_t first = skips_first ? in_place_.size() - 1 : 0;
+  const std::size_t halves = skips_first || !has_type_ ? 1 : in_place_.size();
+  const std::size_t figures = figures_.size() * halves / in_place_.size();
+  if (words.size() < at + figures) return std::nullopt;
+  for (std::size_t half = 0; half < halves; ++half) row.halves.push_back({in_place_[first + half]});
+  for (auto column = figures_.begin(); column != figures_.begin() + figures; ++column) {
+    const std::size_t half =
+        std::min<std::size_t>(std::count(figures_.begin(), column, *column), halves - 1);
+    if (!read_value(*column, words[at++], row.halves[half])) return std::nullopt;
   }
   return row;
 }

@@ -20,7 +20,7 @@ class NcclTestsColumns {
 
   /// The words from a row's size on, where a row starts among `words`. Whatever comes before is a
   /// prefix of some launcher or log.
-  static Words row_within(const Words& words);
+  Words row_within(const Words& words) const;
   static bool is_value(const std::string& word);
 
   /// Empty where the row is short, or damaged.
@@ -30,6 +30,7 @@ class NcclTestsColumns {
   bool read_value(const std::string& column, std::string word, NcclTestsRun::Half& half) const;
 
   bool oldest_ = false;
+  bool has_type_ = true;  // mscclpp-test has none, and fills only one half of a row
   bool has_op_ = false;
   bool has_root_ = false;
   Words figures_;  // the columns after those

@@ -52,22 +52,53 @@ class Evidence {
     }
   }
 
+  /// The group's size, where the rows alone show it. Where rounding leaves a narrow range, it is
+  /// the roundest number in that. 0 where they leave it open, and -1 where none fits.
+  int size_shown(const Collective& collective) const {
+    constexpr int most = 1 << 16;
+    const auto row = std::ranges::max_element(run_.rows, {}, &NcclTestsRun::Row::bytes);
+    if (!factor || row == run_.rows.end()) return 0;
+    const auto dtype = logged_dtype(row->type);
+    if (collective.sharded && dtype && row->count > 0 && !run_.oldest_layout) {
+      const auto size =
+          static_cast<int>(std::min<std::int64_t>(row->bytes / size_of(*dtype) / row->count, most));
+      return size > 0 && fits(collective, size) ? size : -1;
+    }
+    const auto first_with = [&](double least) {
+      int low = 2;
+      for (int high = most; low < high;) {
+        const int middle = (low + high) / 2;
+        collective.bus_factor(middle) < least ? low = middle + 1 : high = middle;
+      }
+      return low;
+    };
+    const int low = first_with(*factor * (1 - factor_error_));
+    const int end = first_with(*factor * (1 + factor_error_));
+    if (low == end)
+      return fits(collective, low)       ? (low < most ? low : 0)
+             : fits(collective, low - 1) ? low - 1
+                                         : -1;
+    if (2 * end > 3 * (low + 1)) return 0;
+    int roundest = end - 1;
+    while ((roundest & (roundest - 1)) >= low) roundest &= roundest - 1;
+    return roundest;
+  }
+
   bool has_factor_of(const Collective& collective) const {
-    return !factor || group_size == 0 ||
-           std::abs(collective.bus_factor(group_size) - *factor) <=
-               (factor_error_ + 0.002) * *factor;
+    return group_size == 0 ? size_shown(collective) >= 0 : fits(collective, group_size);
   }
 
   /// The sign that rules `collective` out, or null.
   const char* against(const Collective& collective) const {
     if (!has_factor_of(collective)) return "the ratio of busbw to size over time";
     for (const NcclTestsRun::Row& row : run_.rows) {
+      if (row.type.empty()) break;  // it has none of these columns
       if ((row.root >= 0) != collective.rooted) return "the root column";
       // sendrecv_perf prints "sum".
       const bool has_op = !row.op.empty() && row.op != "none";
       if (has_op != collective.reduces && collective.name != "sendrecv") return "the redop column";
       const auto dtype = logged_dtype(row.type);
-      if (dtype && row.bytes > 0 && group_size > 1 && !run_.oldest_layout &&
+      if (dtype && row.bytes > 0 && group_size != 1 && !run_.oldest_layout &&
           (row.count * size_of(*dtype) != row.bytes) != collective.sharded) {
         return "the count column";
       }
@@ -84,6 +115,11 @@ class Evidence {
   std::optional<double> factor;
 
  private:
+  bool fits(const Collective& collective, int size) const {
+    return !factor ||
+           std::abs(collective.bus_factor(size) - *factor) <= (factor_error_ + 0.002) * *factor;
+  }
+
   const NcclTestsRun& run_;
   double factor_error_ = 0.25;
 };
@@ -106,7 +142,7 @@ const Collective* identify(const NcclTestsRun& run, const Evidence& evidence,
     if (!collective.nccl_tests_name.empty() && evidence.against(collective) == nullptr)
       possible.push_back(name);
   }
-  const bool certain = possible.size() == 1 && evidence.group_size > 0;
+  const bool certain = possible.size() == 1 && (evidence.group_size > 0 || evidence.factor);
   if (!given.name.empty() && !(given.only_where_needed && (certain || run.rows.empty()))) {
     const Collective* chosen = by_program(given.name);
     // Forks print other columns, so these overrule the user only where another collective fits.
@@ -171,23 +207,37 @@ std::string nccl_version_text(std::int64_t code) {
 }
 
 Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollective given) {
-  const Evidence evidence(run);
+  Evidence evidence(run);
   const std::string place =
       printable(source) + (run.line > 1 ? fmt::format(" (the run on line {})", run.line) : "");
   const Collective* known = identify(run, evidence, place, given);
   const std::string name =
       known != nullptr ? known->name : run.program.substr(0, run.program.find("_perf"));
+  if (known != nullptr && evidence.ranks == 0 && evidence.size_shown(*known) > 0) {
+    evidence.ranks = evidence.group_size = evidence.size_shown(*known);
+    run.notices.push_back(fmt::format("it lists no ranks, and its rows are those of {}",
+                                      plural(evidence.ranks, "rank")));
+  }
   Json document = new_document("bandwidth");
   document["method"] = nullptr;
   document["version"] = nullptr;
   document["started"] = run.started.empty() ? Json() : Json(run.started);
-  document["complete"] = run.finished && run.failure.empty();
-  if (!run.finished) document["error"] = "it was cut off";
+  document["complete"] = run.endings > 0 && run.failure.empty();
+  if (run.endings == 0) document["error"] = "it was cut off";
   if (!run.failure.empty()) document["error"] = run.failure;
   document["environment"] = logged_environment(run, evidence);
   document["notices"] = run.notices;
   document["sweep"] = run.sweep;
   document["sweep"]["collective"] = name.empty() ? Json() : Json(name);
+
+  if (run.interleaved) document[key_of(&Header::interleaved)] = true;
+  if (evidence.group_size < evidence.ranks) {
+    std::vector<std::int64_t> numbers;
+    for (const Json& device : run.devices) numbers.push_back(device["group"].get<std::int64_t>());
+    Groups groups = Groups::listed(numbers);
+    groups.size = evidence.group_size;
+    document[key_of(&Header::groups)] = encode(groups);
+  }
 
   std::optional<double> factor = evidence.factor;
   if (known != nullptr && evidence.group_size > 0) {

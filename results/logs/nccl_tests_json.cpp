@@ -92,8 +92,10 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
     const std::string name = text.substr(0, text.find('='));
     if (name != text) record_setting(run.settings, name, text.substr(name.size() + 1));
   }
-  if (const auto code = count_in(output, "nccl_version"))
+  if (const auto code = count_in(output, "nccl_version"); code > 0)
     run.versions["nccl"] = nccl_version_text(*code);
+  if (const std::string backend = text_at(output, "overlap_backend"); !backend.empty())
+    run.backend = backend;
   const Json& config = field(output, "config");
   for (const auto& [ours, theirs] : {std::pair{"min_bytes", "minimum_bytes"},
                                      {"max_bytes", "maximum_bytes"},
@@ -104,6 +106,9 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
                                      {"iterations", "iterations"}}) {
     if (const auto value = count_in(config, theirs)) run.sweep[ours] = *value;
   }
+  if (field(config, "blocking_collectives") == "true")
+    run.sweep["blocking"] = count_in(config, "blocking_mode").value_or(1);
+  if (const auto mode = count_in(config, "local_register")) run.sweep["registered"] = *mode;
   for (const Json& device : field(config, "devices")) {
     run.devices.push_back({{"rank", run.devices.size()},
                            {"group", count_in(device, "group").value_or(0)},
@@ -144,13 +149,13 @@ std::vector<NcclTestsRun> parse_nccl_tests_json(std::string_view text, std::stri
                         printable(source), run.rows.size() + 1);
       run.rows.push_back(std::move(*row));
     }
-    run.finished = field(output, "out_of_bounds").is_object();
+    run.endings = field(output, "out_of_bounds").is_object() ? 1 : 0;
     if (number_at(field(output, "out_of_bounds"), "count") > 0) run.failure = "it gave wrong data";
     for (const Json& error : field(output, "errors")) {
       const std::string message = error.is_string() ? error.get<std::string>() : "";
       if (!trim(message).empty()) run.failure = shortened(without_secrets(trim(message)), 300);
     }
-    if (run.finished && run.rows.empty() && run.failure.empty())
+    if (run.endings > 0 && run.rows.empty() && run.failure.empty())
       throw bad_input("{} is damaged: a run ends well, but has no results.", printable(source));
   }
   return runs;

@@ -38,6 +38,7 @@ struct NcclTestsRun {
   std::string backend = "cuda";
   std::string started;
   std::int64_t line = 1;
+  std::string heading;       ///< the gist of the line before it, to tell a script's tests apart
   std::optional<int> ranks;  ///< where the devices do not tell
   Json devices = Json::array();
   Json versions = Json::object();
@@ -46,13 +47,17 @@ struct NcclTestsRun {
   std::deque<Row> rows;  ///< each is freed as it becomes cases
   bool oldest_layout = false;
   bool timings_meaningful = true;
-  bool finished = false;
+  bool interleaved = false;
+  int endings = 0;  ///< its closing lines: one, unless it was cut off or holds several runs
   std::string failure;
   std::vector<std::string> notices;
 };
 
 /// The runs anywhere in `text`, in order. None where it is something else.
 std::vector<NcclTestsRun> parse_nccl_tests_text(std::string_view text);
+
+/// Runs that wrote to one file at once are read as pieces. This puts each together.
+std::vector<NcclTestsRun> untangled(std::vector<NcclTestsRun> pieces);
 
 bool holds_nccl_tests_json(std::string_view text);
 

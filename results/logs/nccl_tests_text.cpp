@@ -28,14 +28,22 @@ class LogReader {
     ++line_;
     const LogLine line = split_log_line(text, hosts_);
     read_debug(line.debug);
-    if (line.words.empty() || read_opening(line.words) || read_closing(line.words)) return;
-    if (stage_ == Stage::table) read_table(line.words);
+    if (line.words.empty()) return;
+    // Of runs that write at once, one may go on after another has ended.
+    const bool in_table = stage_ == Stage::table || (stage_ == Stage::footer && follows_open_run());
+    if (read_opening(line.words) || read_closing(line.words) ||
+        (in_table && read_table(line.words))) {
+      heading_.clear();
+      return;
+    }
     read_environment(line.words);
+    if (line.words.back() != "#" && !after_phrase(line.words, "concluded:"))
+      heading_ = gist_of(line.words);
   }
 
   std::vector<NcclTestsRun> finish() && {
     end_run();
-    return std::move(runs_);
+    return untangled(std::move(runs_));
   }
 
  private:
@@ -45,8 +53,17 @@ class LogReader {
   /// A part that the current run is already past belongs to the next run.
   void enter(Stage stage) {
     if (stage <= stage_) end_run();
-    if (stage_ == Stage::none) run_.line = line_;
+    if (stage_ == Stage::none) {
+      run_.line = line_;
+      run_.heading = heading_;
+      run_.settings = exported_;
+      run_.settings.update(std::exchange(next_settings_, Json::object()));
+    }
     stage_ = stage;
+  }
+
+  bool follows_open_run() const {
+    return !runs_.empty() && runs_.back().endings == 0 && runs_.back().failure.empty();
   }
 
   void end_run() {
@@ -54,17 +71,16 @@ class LogReader {
     if (runs_.size() == kMostLogRuns)
       throw bad_input("it has more runs than the limit of {}", kMostLogRuns);
     // A row that stops short at the end is part of the run's being cut off.
-    if (run_.finished) drop_partial_row();
+    if (run_.endings > 0) drop_partial_row();
     partial_row_.clear();
     const auto first_dropped = std::exchange(first_dropped_line_, std::nullopt);
     if (run_.rows.empty() && run_.failure.empty() && first_dropped) {
       throw bad_input("no row of the table fits its header; the first is on line {}",
                       *first_dropped);
     }
-    if (run_.rows.empty() && run_.failure.empty() && run_.finished)
+    if (run_.rows.empty() && run_.failure.empty() && run_.endings > 0)
       throw bad_input("the run on line {} ends well, but has no row that can be read", run_.line);
     runs_.push_back(std::exchange(run_, {}));
-    run_.settings = std::exchange(next_settings_, Json::object());
     stage_ = Stage::none;
   }
 
@@ -85,13 +101,20 @@ class LogReader {
                !name.empty()) {
       enter(Stage::name);
       run_.program = name;
-    } else if (after_phrase(words, "nThread") && after_phrase(words, "minBytes")) {
+    } else if ((after_phrase(words, "nThread") && after_phrase(words, "minBytes")) ||
+               after_phrase(words, "# minBytes")) {
       enter(Stage::options);
       read_options(words);
+    } else if (after_phrase(words, "# Blocking Enabled:")) {
+      const bool barrier =
+          !after_phrase(words, "(no barrier)") && !after_phrase(words, "no barrier");
+      run_.sweep["blocking"] = after_phrase(words, "excludes barrier") ? 3 : barrier ? 1 : 2;
+    } else if (const auto mode = whole_number(word_after(words, "# Buffers registered: -R"))) {
+      run_.sweep["registered"] = *mode;
     } else if (after_phrase(words, "# Using devices")) {
       enter(Stage::devices);
     } else if (after_phrase(words, "Rank") && after_phrase(words, "device") &&
-               stage_ < Stage::table) {
+               (stage_ < Stage::table || (stage_ == Stage::table && follows_open_run()))) {
       read_device(words);
     } else if (auto columns = NcclTestsColumns::from_header(words, places_)) {
       enter(Stage::table);
@@ -153,10 +176,12 @@ class LogReader {
       return true;
     }
     if (stage_ < Stage::table) return false;
-    if (after_phrase(words, "Out of bounds values") || after_phrase(words, "Avg bus bandwidth")) {
-      if (after_phrase(words, "values") && words.back() == "FAILED")
-        run_.failure = "it gave wrong data";
-      run_.finished = true;
+    if (after_phrase(words, "Out of bounds values")) {
+      if (words.back() == "FAILED") run_.failure = "it gave wrong data";
+      ++run_.endings;
+      stage_ = Stage::footer;
+    } else if (after_phrase(words, "Avg bus bandwidth")) {
+      run_.endings = std::max(run_.endings, 1);
       stage_ = Stage::footer;
     } else if (after_phrase(words, "# MEANINGLESS")) {
       run_.timings_meaningful = false;
@@ -166,9 +191,9 @@ class LogReader {
     return true;
   }
 
-  void read_table(const Words& words) {
-    if (run_.rows.empty() && columns_.read_units(words)) return;
-    if (Words row = NcclTestsColumns::row_within(words); !row.empty()) {
+  bool read_table(const Words& words) {
+    if (run_.rows.empty() && columns_.read_units(words)) return true;
+    if (Words row = columns_.row_within(words); !row.empty()) {
       drop_partial_row();
       prefix_words_ = words.size() - row.size();
       partial_row_ = std::move(row);
@@ -178,15 +203,16 @@ class LogReader {
       // nccl-tests prints a row piece by piece, and other output lands between the pieces.
       partial_row_.insert(partial_row_.end(), words.begin() + prefix_words_, words.end());
     } else {
-      return;
+      return false;
     }
     auto row = columns_.read_row(partial_row_);
-    if (!row) return;
+    if (!row) return true;
     if (++rows_ > kMostLogRows)
       throw bad_input("it has more rows than the limit of {}", kMostLogRows);
     if (run_.rows.empty()) run_.started = date_in(words_from(partial_row_, 3));
     run_.rows.push_back(std::move(*row));
     partial_row_.clear();
+    return true;
   }
 
   void drop_partial_row() {
@@ -198,8 +224,7 @@ class LogReader {
     partial_row_.clear();
   }
 
-  void keep_setting(const std::string& name, const std::string& value) {
-    Json& settings = stage_ == Stage::footer ? next_settings_ : run_.settings;
+  static void keep_setting(Json& settings, const std::string& name, const std::string& value) {
     if (settings.size() < kMostLogSettings) record_setting(settings, name, value);
   }
 
@@ -208,7 +233,7 @@ class LogReader {
         value == 5 && stage_ != Stage::footer) {
       std::string text = words_from(words, *value);
       if (text.ends_with('.')) text.pop_back();
-      keep_setting(words[0], text);
+      keep_setting(stage_ == Stage::none ? next_settings_ : run_.settings, words[0], text);
     }
     if (const auto code = whole_number(word_after(words, "cudaDriverVersion"))) {
       run_.versions["cuda_driver"] = fmt::format("{}.{}", *code / 1000, *code % 1000 / 10);
@@ -229,16 +254,26 @@ class LogReader {
     read_version(words);
     if (after_phrase(words, "rccl-tests: Version") || after_phrase(words, "Errors with asterisks"))
       run_.backend = "rocm";
-    // As `env` or `set -x` prints it. One in a longer line may be a suggestion that nobody took.
-    const std::string& last = words.back();
+    // As `env` or `set -x` prints them. One in other prose may be a suggestion that nobody took.
     const std::string before = words.size() == 1 ? "export" : words[words.size() - 2];
-    const bool alone = before == "export" || before == "+" ||
-                       after_phrase(words, "declare -x") == words.size() - 1;
-    if (const auto equals = last.find('='); alone && equals != last.npos) {
-      std::string value = last.substr(equals + 1);
+    const auto traced = std::ranges::find(words, "+"), unset = std::ranges::find(words, "unset");
+    const bool exported = before == "export" || after_phrase(words, "+ export") ||
+                          after_phrase(words, "declare -x") == words.size() - 1;
+    if (!exported && traced == words.end()) return;
+    for (auto word = traced == words.end() ? words.end() - 1 : traced; word != words.end();
+         ++word) {
+      if (word > unset) {
+        exported_.erase(*word);
+        next_settings_.erase(*word);
+      }
+      const auto equals = word->find('=');
+      if (equals == word->npos) continue;
+      std::string value = word->substr(equals + 1);
       if (value.size() >= 2 && value[0] == value.back() && (value[0] == '"' || value[0] == '\''))
         value = value.substr(1, value.size() - 2);
-      keep_setting(last.substr(0, equals), value);
+      const bool within = stage_ > Stage::none && stage_ < Stage::footer && run_.rows.empty();
+      keep_setting(within ? run_.settings : next_settings_, word->substr(0, equals), value);
+      if (exported) keep_setting(exported_, word->substr(0, equals), value);
     }
   }
 
@@ -246,6 +281,8 @@ class LogReader {
   NcclTestsRun run_;
   Stage stage_ = Stage::none;
   Json next_settings_ = Json::object();
+  Json exported_ = Json::object();  // these hold for all later runs
+  std::string heading_;
   std::set<std::string> hosts_;
   Words places_;
   NcclTestsColumns columns_;

@@ -13,6 +13,10 @@ namespace {
 bool same_run(const Json& a, const Json& b) {
   const auto same_time = [](const Json& x, const Json& y) {
     const double time_s = number_at(x, "time_s").value_or(0);
+    // With -C a log has only the rates.
+    if (x.contains("cpu_time_s"))
+      return std::abs(number_at(x, "busbw_GBps").value_or(0) -
+                      number_at(y, "busbw_GBps").value_or(0)) <= 0.0051;
     return field(x, "bytes") == field(y, "bytes") &&
            std::abs(time_s - number_at(y, "time_s").value_or(0)) <=
                std::max(0.0051e-6, 0.51e-4 * time_s);
@@ -34,19 +38,23 @@ void drop_logs_of_known_runs(Loaded& loaded) {
     if (devices.empty() || launch["command"] != "bandwidth") return std::string();
     return text_at(devices.front(), "host") + compact_json(field(devices.front(), "pid"));
   };
-  std::multimap<std::string, const Json*> exact;
-  for (const Json& launch : loaded.launches) {
-    if (field(launch, "format") != "text" && !process(launch).empty())
-      exact.emplace(process(launch), &launch);
-  }
-  for (Json& launch : loaded.launches) {
-    if (field(launch, "format") != "text") continue;
-    const auto [first, last] = exact.equal_range(process(launch));
-    const auto twin =
-        std::find_if(first, last, [&](auto& entry) { return same_run(*entry.second, launch); });
-    if (twin == last) continue;
-    loaded.notices.push_back(repeats(launch, *twin->second));
-    launch = nullptr;
+  std::multimap<std::string, const Json*> kept;
+  // From the fullest record of a run to the barest. Our own Results have no `format`.
+  for (const std::string format : {"", "json", "text"}) {
+    for (Json& launch : loaded.launches) {
+      if (launch.is_null() || text_at(launch, "format") != format || process(launch).empty())
+        continue;
+      const auto [first, last] = kept.equal_range(process(launch));
+      const auto twin = std::find_if(first, last, [&](auto& entry) {
+        return text_at(*entry.second, "format") != format && same_run(*entry.second, launch);
+      });
+      if (twin != last) {
+        loaded.notices.push_back(repeats(launch, *twin->second));
+        launch = nullptr;
+      } else if (format != "text") {
+        kept.emplace(process(launch), &launch);
+      }
+    }
   }
   std::erase_if(loaded.launches, [](const Json& launch) { return launch.is_null(); });
 }

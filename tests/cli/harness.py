@@ -86,6 +86,15 @@ def shaped_link(mbit):
     return (SHAPED_LINK, mbit)
 
 
+def within(tool, *command, status=0, **options):
+    """Runs one of tests/tools, and skips the test where that cannot run."""
+    done = execute(ROOT / "tests" / "tools" / tool, *command, status=None, timeout=120, **options)
+    if done.returncode == 77:
+        pytest.skip(f"{tool} cannot run here")
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
+
+
 def beside_pytorch(program):
     """A program of an environment that has PyTorch: the one that tests/run made, or the user's."""
     torchrun = shutil.which("torchrun", path=f"{ROOT}/build/torch/bin:{os.environ['PATH']}")

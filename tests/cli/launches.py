@@ -34,6 +34,19 @@ def five(folder, busbw=(10, 10, 10), noise=0.002, **more):
     return folder
 
 
+def table(busbw, hosts=("a", "b")):
+    """nccl-tests' output for all_reduce of 1 GB, a rank to a host. None fails before its row."""
+    text = "# Collective test starting: all_reduce_perf\n# Using devices\n"
+    for rank, host in enumerate(hosts):
+        text += f"#  Rank {rank} Group 0 Pid 1 on {host} device 0 [0x07] GPU\n"
+    text += "# size count type redop root" + " time algbw busbw #wrong" * 2 + "\n"
+    if busbw is None:
+        return text + f"{hosts[0]}: Test NCCL failure common.cu:1 'remote process exited'\n"
+    algbw = busbw * len(hosts) / (2 * len(hosts) - 2)
+    half = f" {1e6 / algbw:.1f} {algbw:.3f} {busbw:.3f} 0"
+    return f"{text}1000000000 250000000 float sum -1{half * 2}\n# Out of bounds values : 0 OK\n"
+
+
 def long_log(path, rows, runs=1):
     """all_reduce on two ranks, at 10 GB/s but for a dip at row 777 and a peak at row 778."""
     head = """# Collective test starting: all_reduce_perf

@@ -34,7 +34,11 @@ def assert_refused(done, words):
         (("run", "--ranks", 4), "the launcher started 2"),
         (("bandwidth", "reduce", "-b", "2M", "-e", "1M"), "is above -e"),
         (("bandwidth", "reduce", "-r", 2), "the ranks are 0 to 1"),
-        (("bandwidth", "reduce", "-g", 8), "Start a rank per GPU"),
+        (("bandwidth", "reduce", "-g", 8), "a process per GPU"),
+        (("bandwidth", "reduce", "-y", 1), "-y (--stream-null) can only be 0"),
+        (("bandwidth", "reduce", "-G", 2, "-z", 1), "-z cannot go with -G"),
+        (("bandwidth", "reduce", "-J", "out.csv"), "must end in .json"),
+        (("bandwidth", "reduce", "--pairs"), "at least 2 hosts"),
     ],
 )
 def test_under_mpirun(arguments, words):

@@ -88,7 +88,7 @@ def test_each_plan_runs_within_its_budget_with_the_same_losses(on_backend):
 def test_a_budget_prints_its_plan_as_modules():
     text = overlap(*PLAN, "--budget", "8G").stdout
     assert "torch.utils.checkpoint" in text
-    assert re.search(r"^  transformer\.\S+ to transformer\.h\.\d+\.(attn|mlp)$", text, re.M)
+    assert re.search(r"^transformer\.\S+ to transformer\.h\.\d+\.(attn|mlp)\b", text, re.M)
 
 
 def test_step_takes_a_budget_with_ddp():

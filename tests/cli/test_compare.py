@@ -1,10 +1,11 @@
 import math
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 from harness import overlap, results, shared
-from launches import FIXTURES, five, save, sweep
+from launches import FIXTURES, five, save, sweep, table
 
 
 def test_a_drop_at_one_size_is_a_regression_and_the_environments_differences_are_listed():
@@ -40,11 +41,90 @@ def test_noise_is_inconclusive_and_says_what_would_settle_it():
     assert done.stdout.startswith("Inconclusive") and "more launches a side" in done.stdout
 
 
+def test_two_launches_against_one_at_half_speed_are_a_regression():
+    for i, rate in enumerate((10, 10.4)):
+        save(f"two/{i}.json", "bandwidth", sweep([rate] * 3))
+    overlap("compare", "two", save("slow.json", "bandwidth", sweep((10, 5, 10))), status=1)
+    overlap("compare", save("fast.json", "bandwidth", sweep((10, 20, 10))), "two", status=1)
+
+
+def test_one_very_slow_launch_does_not_save_a_candidate():
+    sides = [FIXTURES / "cluster/one_very_slow_launch" / side for side in ("baseline", "candidate")]
+    document = results("compare", *sides, status=1)
+    assert {case["verdict"] for case in document["cases"]} == {"regression"}
+    assert [Path(one["file"]).name for one in document["health"]["flaky"]] == ["4.log"]
+
+
+def test_a_stalled_launch_in_the_baseline_is_named_and_hides_nothing():
+    save(f"{five('old', noise=0.01)}/0/results.json", "bandwidth", sweep([3] * 3))
+    document = results("compare", "old", five("new", [8.5] * 3, noise=0.01), status=1)
+    assert [case["baseline_launches"] for case in document["cases"]] == [4] * 3
+    assert document["health"]["flaky"][0]["in_baseline"]
+    assert results("compare", "old", five("same", noise=0.004))["verdict"] == "same"
+
+
+def test_slow_cycles_are_named_and_are_not_the_same():
+    sides = [FIXTURES / f"cluster/cycles_a_{side}.log" for side in ("base", "cand")]
+    (flaky,) = results("compare", *sides)["health"]["flaky"]
+    figures = ("cycles", "slow_cycles", "worst_busbw_GBps", "usual_busbw_GBps")
+    assert [flaky[key] for key in figures] == [3, 1, 43.73, 435.47]
+    text = overlap("compare", *sides).stdout
+    assert text.startswith("Inconclusive") and "1 slow cycle of 3" in text
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_unlike_runs_of_one_file_are_not_pooled(labels):
+    for side in ("base", "cand"):
+        text = (FIXTURES / f"cluster/two_setups_a_{side}.log").read_text()
+        Path(side).write_text(text if labels else re.sub(r"(first|second) test.*", "", text))
+    cases = results("compare", "base", "cand", status=1)["cases"]
+    largest = [c for c in cases if c["bytes"] == 2**30 and not c["in_place"]]
+    assert [(c["baseline"], c["candidate"], c["verdict"]) for c in largest] == [
+        (pytest.approx(470.1, abs=0.1), pytest.approx(235.66), "regression"),
+        (pytest.approx(47.23), pytest.approx(47.23), "same"),
+    ]
+
+
+def test_a_loop_into_one_file_is_repeats_even_with_a_stall():
+    for side, rates in {"old": (10, 10.1, 4, 9.9, 10), "new": (10.1, 10, 9.9, 10, 10.2)}.items():
+        runs = [f"pass {i}\n{table(rate)}" for i, rate in enumerate(rates)]
+        Path(side).write_text("export NCCL_ALGO=Ring\n" + "".join(runs))
+    (case, _) = results("compare", "old", "new")["cases"]
+    assert (case["baseline_launches"], case["candidate_launches"], case["verdict"]) == (
+        4,
+        5,
+        "same",
+    )
+
+
+def test_a_changed_setting_is_compared_and_named_but_never_pooled():
+    ring, tree = (
+        {"settings": {"NCCL_ALGO": algo, "NCCL_DEBUG": algo}} for algo in ("Ring", "Tree")
+    )
+    five("old/ring", environment=ring)
+    five("new", [7] * 3, environment=tree)
+    document = results("compare", "old", "new", status=1)
+    cause = {"what": "NCCL_ALGO", "baseline": ["Ring"], "candidate": ["Tree"]}
+    assert document["likely_causes"] == [cause]
+    assert not document["health"]["new_faults"]
+    assert "NCCL_ALGO is Ring in the baseline" in overlap("compare", "old", "new", status=1).stdout
+    five("old/tree", [7.01] * 3, environment=tree)
+    document = results("compare", "old", "new")
+    assert (document["verdict"], document["cases"][0]["baseline_launches"]) == ("same", 5)
+    assert "for its other settings" in document["notices"][-1]
+
+
+def test_bare_tables_of_other_rank_counts_are_refused():
+    sides = [FIXTURES / f"cluster/ranks_a_{side}.log" for side in ("base", "cand")]
+    error = overlap("compare", *sides, "--collective", "all_reduce", status=2).stderr
+    assert "ranks is 8 in the baseline and 2 in the candidate" in error
+
+
 def test_an_inconclusive_answer_shows_a_large_change():
     for i, rate in enumerate((10, 10.4)):
         save(f"old/{i}.json", "bandwidth", sweep([rate] * 3))
-    done = overlap("compare", "old", save("new.json", "bandwidth", sweep((10, 5, 10))))
-    assert "not yet confirmed, is in all_reduce, 4 MiB: busbw -51.0%" in done.stdout
+    done = overlap("compare", "old", save("new.json", "bandwidth", sweep((10, 7, 10))))
+    assert "not yet confirmed, is in all_reduce, 4 MiB: busbw -31.4%" in done.stdout
 
 
 def test_a_copy_of_a_launch_is_no_second_sample():

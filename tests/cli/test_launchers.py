@@ -1,19 +1,19 @@
 import json
 
 import pytest
-from harness import OVERLAP, ROOT, TINY, execute, messages, saved_results, standins, trace_events
+from harness import (
+    OVERLAP,
+    ROOT,
+    TINY,
+    messages,
+    saved_results,
+    standins,
+    trace_events,
+    within,
+)
 from processes import LONG_RUN
 
-TOOLS = ROOT / "tests" / "tools"
 RUN = (OVERLAP, "run", "--backend", "cpu", *TINY)
-
-
-def within(tool, *command, status=0, **options):
-    done = execute(TOOLS / tool, *command, status=None, timeout=120, **options)
-    if done.returncode == 77:
-        pytest.skip(f"{tool} cannot run here")
-    assert status is None or done.returncode == status, done.stdout + done.stderr
-    return done
 
 
 def test_srun_with_pmix():
@@ -74,7 +74,7 @@ def test_under_slurm_a_disturbed_job_ends_and_leaves_no_process(disturb, words):
 
 
 def test_two_hosts_with_no_common_folder_or_clock():
-    document = json.loads(within("two-hosts", "-n", 2, *RUN, "--json").stdout)
+    document = json.loads(within("hosts", 2, "-n", 2, *RUN, "--json").stdout)
     assert document["environment"]["hosts"] == ["alpha", "beta"]
     calls = [
         next(e for e in trace_events(document, 0, rank) if e["name"].startswith("nccl"))
@@ -90,7 +90,7 @@ def test_on_two_hosts_gpus_are_chosen_by_local_rank():
     command = ("-n", 4, "-x", "LD_LIBRARY_PATH", OVERLAP, "run", "--backend", "cuda", *TINY)
     # The stand-in for NCCL has no network, so each group stays on its host.
     groups = ("--group-size", 2, "--group-layout", "strided", "--json")
-    document = json.loads(within("two-hosts", *command, *groups, env=standins()).stdout)
+    document = json.loads(within("hosts", 2, *command, *groups, env=standins()).stdout)
     places = [(device["host"], device["index"]) for device in document["environment"]["devices"]]
     assert places == [("alpha", 0), ("beta", 0), ("alpha", 1), ("beta", 1)]
     assert document["cases"][0]["wrong"] == 0

@@ -29,6 +29,15 @@ def test_the_example_is_right_in_and_out_of_place(ranks):
     assert [case["wrong"] for case in cases] == [0] * 8
 
 
+def test_compare_sets_a_plugin_against_the_collective_that_it_is_like():
+    overlap("bandwidth", "all_reduce", *CPU, "-e", "1K", "--base-dir", "old")
+    overlap("bandwidth", "pairwise_all_reduce", *CPU, *PAIRWISE, "-e", "1K", "--base-dir", "new")
+    for sides in (("old", "new"), ("new", "old")):
+        case = results("compare", *sides, status=None)["cases"][0]
+        names = {case["collective"], case["baseline_collective"]}
+        assert names == {"all_reduce", "pairwise_all_reduce"} and case["change"] is not None
+
+
 def test_a_plugin_is_timed_and_traced_like_ours():
     document = results("run", *CPU, *TINY, *PAIRWISE, "-c", "pairwise_all_reduce")
     assert document["cases"][0]["busbw_GBps"] == pytest.approx(

@@ -173,7 +173,7 @@ def test_a_runs_page_has_every_part_and_fits_at_1000_ranks_in_light_and_dark():
     Path("big.json").write_text(json.dumps(document))
     overlap("report", "big.json", "--html", "r.html")
     page = Path("r.html").read_text()
-    for part in ("alone and under load", "Hidden against exposed", "traced iteration", "rank 999"):
+    for part in ("Alone against together", "traced iteration", "rank 999"):
         assert part in page
     assert not re.search(r"(src|href)=|url\(", page)
     light, dark = in_browser("r.html"), in_browser("r.html", dark=True)

@@ -42,7 +42,7 @@ def test_counts_are_rounded_down_to_fit_with_one_notice():
     flags = ("-c", "all_gather,all_reduce", "--comms_numel", "2^10")
     done = overlap("run", "--ranks", 3, "--backend", "cpu", *TINY[:4], "--rounds", 1, *flags)
     assert done.stderr.count("--comms-numel 1024 is rounded down to 1023") == 1
-    assert re.search(r"^all_gather +2.00 KiB .*\nall_reduce +2 KiB", done.stdout, re.M)
+    assert re.search(r"^all_gather, 2.00 KiB .*\nall_reduce, 2 KiB", done.stdout, re.M)
 
 
 def test_each_launch_gets_a_new_folder():

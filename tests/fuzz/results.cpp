@@ -4,6 +4,7 @@
 #include "reports/formats/sheets.h"
 #include "reports/launches.h"
 #include "results/compare/compare.h"
+#include "results/compare/setups.h"
 
 using namespace overlap;
 
@@ -15,7 +16,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
     if (loaded.launches.empty()) return 0;
     if (size % 3 == 0) loaded.launches.push_back(loaded.launches[0]);
     results::write_combined_document(loaded, [](std::string_view /*text*/) {});
-    reports::to_html(reports::report_of(results::read_launches(loaded.launches), {}));
+    const auto launches = results::read_launches(loaded.launches);
+    reports::to_html(reports::report_of(launches, results::health_of(launches), {}));
     reports::write_csv("/dev/null", reports::sheets_of(loaded.launches)[0]);
     reports::summary(results::compare(loaded, loaded, 0.05), {});
   } catch (const Error&) {

@@ -44,7 +44,7 @@ std::string printed_run(int copies) {
 TEST_CASE("every format leads with the same answer, and gives the cause and the advice") {
   const Json document = made_run(1, 0.120);
   CHECK(document["cases"][0]["outcome"] == "slower");
-  const reports::Report report = reports::report_of({results::Launch(document)}, {});
+  const reports::Report report = reports::report_of(results::Launch(document), {});
   CHECK(report.headline ==
         "Running both together was slower than in turn: 120 ms against 90.0 ms.");
   for (const std::string& text :

@@ -1,5 +1,6 @@
 #include <catch2/catch.hpp>
 
+#include <random>
 #include "results/load.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -183,4 +184,65 @@ TEST_CASE("JSON output may be pasted into a text, more than once, or rewritten w
       "x");
   REQUIRE(runs.size() == 2);
   for (const Json& run : runs) CHECK(run["cases"] == only_run(clean)["cases"]);
+}
+
+TEST_CASE("a bare table's rows give its ranks") {
+  const int ranks = GENERATE(3, 8, 24, 72, 512);
+  const auto bare = [](std::int64_t count, const char* op, double factor) {
+    const std::string half = fmt::format(" 21000.0 204.52 {:.2f} 0", 4294967296 / 21e6 * factor);
+    return only_run(
+        unnamed(0, kCurrent, fmt::format("4294967296 {} float {} -1{}{}", count, op, half, half)));
+  };
+  const Json reduced = bare(1 << 30, "sum", 2.0 * (ranks - 1) / ranks);
+  const Json gathered = bare((1 << 30) / ranks, "none", (ranks - 1.0) / ranks);
+  CHECK(reduced["sweep"]["collective"] == "all_reduce");
+  CHECK(gathered["sweep"]["collective"] == "all_gather_into_tensor");
+  CHECK(reduced["environment"]["ranks"] == ranks);
+  CHECK(gathered["environment"]["ranks"] == ranks);
+}
+
+TEST_CASE("a row whose first half is blank has only the second") {
+  const std::string half = std::string(33, ' ') + "  100.0 10.00 15.00 0";
+  const Json theirs = only_run(
+      unnamed(4, "# in-place out-of-place\n# size count" + kTwice, "1000000 250000" + half));
+  const Json replayed = only_run(unnamed(4, kCurrent, "1000000 250000 float sum -1" + half));
+  REQUIRE(theirs["cases"].size() == 1);
+  REQUIRE(replayed["cases"].size() == 1);
+  CHECK(theirs["cases"][0]["in_place"] == false);
+  CHECK(replayed["cases"][0]["in_place"] == true);
+}
+
+TEST_CASE("two runs' lines may be mixed in any order") {
+  const std::string clean = log_fixture("all_gather.log");
+  const std::vector<std::string> lines = split(clean, '\n');
+  std::mt19937_64 random(3);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string text;
+    // The second starts before the first has a row, and neither gets a whole table ahead.
+    for (std::array<std::size_t, 2> at{}; at[0] + at[1] < 2 * lines.size();) {
+      const std::size_t side = at[0] == lines.size() || at[0] > at[1] + 2   ? 1
+                               : at[1] == lines.size() || at[1] > at[0] + 2 ? 0
+                                                                            : random() % 2;
+      text += lines[at[side]++] + '\n';
+    }
+    INFO(text);
+    const std::vector<Json> runs = parse_results(text, "x");
+    REQUIRE(runs.size() == 2);
+    for (const Json& run : runs) {
+      REQUIRE(run["cases"] == only_run(clean)["cases"]);
+      REQUIRE(run["complete"] == true);
+    }
+  }
+}
+
+TEST_CASE("an exported setting holds for later runs, and a command's own for one") {
+  const std::string run = log_fixture("all_gather.log");
+  const std::vector<Json> runs =
+      parse_results("+ export NCCL_ALGO=Ring\n+ mpirun -x NCCL_P2P_DISABLE=1 all_gather_perf\n" +
+                        run + run + "+ unset NCCL_ALGO\n" + run,
+                    "x");
+  CHECK(runs.at(0)["environment"]["settings"] ==
+        Json{{"NCCL_ALGO", "Ring"}, {"NCCL_P2P_DISABLE", "1"}});
+  CHECK(runs.at(1)["environment"]["settings"] == Json{{"NCCL_ALGO", "Ring"}});
+  CHECK(runs.at(2)["environment"]["settings"].empty());
 }

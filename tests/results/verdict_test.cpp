@@ -59,3 +59,32 @@ TEST_CASE("identical settings rarely raise an alarm, and a loss at one size does
   }
   CHECK(alarms(5, 0.03, 0, 0.03, 0.1) >= 900);
 }
+
+TEST_CASE("no slower candidate launch takes a regression away, or makes an improvement") {
+  std::mt19937_64 random(11);
+  std::normal_distribution<double> normal;
+  int regressions = 0;
+  for (int trial = 0; trial < 3000; ++trial) {
+    const std::size_t before = 1 + random() % 6, after = 1 + random() % 6;
+    const double noise = 0.005 * (1 + random() % 20), shift = 0.2 * normal(random);
+    std::vector<TimeSamples> sizes(1 + random() % 5, {.as_rate = trial % 2 == 0});
+    for (TimeSamples& size : sizes) {
+      if (trial % 5 == 0) size = {{}, {}, size.as_rate, static_cast<int>(before), noise};
+      for (std::size_t i = 0; i < before; ++i)
+        size.baseline.push_back(std::exp(noise * normal(random)));
+      for (std::size_t i = 0; i < after; ++i)
+        size.candidate.push_back(std::exp(shift + noise * normal(random)));
+    }
+    const std::vector<Judgement> was = judge(sizes, 0.05);
+    const std::size_t launch = random() % after;
+    for (TimeSamples& size : sizes)
+      size.candidate[launch] *= std::exp(std::pow(std::abs(normal(random)), 3));
+    const std::vector<Judgement> is = judge(sizes, 0.05);
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      regressions += was[i].verdict == Verdict::regression ? 1 : 0;
+      if (was[i].verdict == Verdict::regression) REQUIRE(is[i].verdict == Verdict::regression);
+      if (is[i].verdict == Verdict::improvement) REQUIRE(was[i].verdict == Verdict::improvement);
+    }
+  }
+  CHECK(regressions > 1000);
+}

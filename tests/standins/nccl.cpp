@@ -36,11 +36,7 @@ namespace {
 
 using Inputs = std::vector<std::string>;
 
-struct Transfer {
-  bool is_send;
-  char* data;
-  std::size_t bytes;
-  int peer;
+struct Transfer : Wire::Parcel {
   ncclComm_t comm;
   cudaStream_t stream;
 };
@@ -80,10 +76,19 @@ Element element_of(ncclDataType_t type) {
   return all.at(type);
 }
 
-/// Queues a kernel that shares `input()` among the ranks and hands every rank's to `finish`.
+/// Shares `input` among the ranks, who must all be in the same call.
+std::optional<Inputs> share(ncclComm_t comm, const std::string& call,
+                            const std::function<std::string()>& input) {
+  for (const std::string& other : comm->wire.exchange(call).value_or(Inputs{})) {
+    if (other != call)
+      violation(std::string("ranks disagree: ").append(call).append(" and ").append(other));
+  }
+  return comm->wire.exchange(input());
+}
+
+/// Queues a kernel that does `body`.
 ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::string& kernel,
-                    const std::string& signature, const std::function<std::string()>& input,
-                    const std::function<void(const Inputs&)>& finish,
+                    const std::string& signature, const std::function<void()>& body,
                     std::int64_t queue_bytes = 0) {
   require(!comm->unqueued, "a call while the last is still in progress");
   const bool has_tree = kernel == "AllReduce" || kernel == "SendRecv";
@@ -99,16 +104,7 @@ ncclResult_t launch(ncclComm_t comm, cudaStream_t stream, const std::string& ker
     usleep(slow_us);
     if (fails) comm->background_error = ncclRemoteError;
     while (hangs && !comm->wire.aborted) usleep(1000);
-    const auto signatures = comm->wire.exchange(kernel + signature);
-    for (const std::string& other : signatures.value_or(Inputs{})) {
-      if (other != kernel + signature)
-        violation(std::string("ranks disagree: ")
-                      .append(kernel)
-                      .append(signature)
-                      .append(" and ")
-                      .append(other));
-    }
-    if (const auto inputs = comm->wire.exchange(input())) finish(*inputs);
+    body();
   };
   const Work work{Work::Kind::driver_kernel, "ncclDevKernel_" + kernel, run, queue_bytes,
                   comm->aligns_gates};
@@ -151,7 +147,6 @@ struct Collective {
   }
 
   ncclResult_t issue(ncclComm_t comm, cudaStream_t stream) {
-    require(group_depth == 0, "the stand-in groups only sends and receives");
     if (root >= comm->ranks) return ncclInvalidArgument;
     if (count == 0) return ncclSuccess;
     if (!comm->aligns_gates && fault("wrong_count")) --count;
@@ -170,48 +165,18 @@ struct Collective {
     for (const auto part : {static_cast<long>(count), long{type}, long{op}, long{root}})
       signature += " " + std::to_string(part);
     const bool corrupts = !comm->aligns_gates && fault("flipped_bit");
-    return launch(
-        comm, stream, kernel, signature,
-        [=, *this] { return std::string(from, bytes * send_shards); },
-        [=, *this](const Inputs& inputs) {
-          if (receive_shards == 0) return;
-          if (op >= 0) reduce(inputs, send_shards > 1 ? comm->rank * count : 0);
-          for (int shard = 0; op < 0 && shard < receive_shards; ++shard)
-            inputs[root >= 0 ? root : shard].copy(to + shard * bytes, bytes);
-          if (corrupts) to[bytes / 2] ^= 1;
-        });
+    return launch(comm, stream, kernel, signature, [=, *this] {
+      const auto shared =
+          share(comm, kernel + signature, [&] { return std::string(from, bytes * send_shards); });
+      if (!shared || receive_shards == 0) return;
+      const Inputs& inputs = *shared;
+      if (op >= 0) reduce(inputs, send_shards > 1 ? comm->rank * count : 0);
+      for (int shard = 0; op < 0 && shard < receive_shards; ++shard)
+        inputs[root >= 0 ? root : shard].copy(to + shard * bytes, bytes);
+      if (corrupts) to[bytes / 2] ^= 1;
+    });
   }
 };
-
-/// Each send travels as its destination, its length and its bytes.
-std::string pack_sends(const std::vector<Transfer>& transfers) {
-  std::string packed;
-  for (const Transfer& transfer : transfers) {
-    if (!transfer.is_send) continue;
-    const std::array<std::size_t, 2> head{static_cast<std::size_t>(transfer.peer), transfer.bytes};
-    packed.append(reinterpret_cast<const char*>(head.data()), sizeof head)
-        .append(transfer.data, transfer.bytes);
-  }
-  return packed;
-}
-
-void deliver(std::vector<Transfer> transfers, const Inputs& inputs, std::size_t rank) {
-  std::erase_if(transfers, [](const Transfer& transfer) { return transfer.is_send; });
-  for (int source = 0; source < std::ssize(inputs); ++source) {
-    std::array<std::size_t, 2> head{};
-    for (std::size_t at = 0; at < inputs[source].size(); at += sizeof head + head[1]) {
-      std::memcpy(head.data(), inputs[source].data() + at, sizeof head);
-      if (head[0] != rank) continue;
-      const auto match = std::find_if(transfers.begin(), transfers.end(),
-                                      [&](auto& t) { return t.peer == source; });
-      require(match != transfers.end() && match->bytes == head[1],
-              "a send that no receive of its size meets");
-      inputs[source].copy(match->data, head[1], at + sizeof head);
-      transfers.erase(match);
-    }
-  }
-  require(transfers.empty(), "a receive that no send meets");
-}
 
 ncclResult_t add_transfer(const Transfer& transfer) {
   require(group_depth > 0, "a send or a receive outside a group can deadlock");
@@ -319,14 +284,18 @@ ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, nccl
 
 ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return add_transfer({true, static_cast<char*>(const_cast<void*>(sendbuff)),
-                       count * element_of(datatype).bytes, peer, comm, stream});
+  return add_transfer({{true, static_cast<char*>(const_cast<void*>(sendbuff)),
+                        count * element_of(datatype).bytes, peer},
+                       comm,
+                       stream});
 }
 
 ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return add_transfer({false, static_cast<char*>(recvbuff), count * element_of(datatype).bytes,
-                       peer, comm, stream});
+  return add_transfer(
+      {{false, static_cast<char*>(recvbuff), count * element_of(datatype).bytes, peer},
+       comm,
+       stream});
 }
 
 ncclResult_t ncclGroupStart() {
@@ -334,7 +303,7 @@ ncclResult_t ncclGroupStart() {
   return ncclSuccess;
 }
 
-/// Every rank of the communicator must have a part in the group, as in all of overlap's.
+/// Only sends and receives wait for this. Collectives in a group are queued as they come.
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return ncclInvalidUsage;
   if (--group_depth > 0 || grouped.empty()) return ncclSuccess;
@@ -342,8 +311,9 @@ ncclResult_t ncclGroupEnd() {
   ncclComm_t comm = transfers[0].comm;
   return launch(
       comm, transfers[0].stream, "SendRecv", " " + std::to_string(transfers[0].bytes),
-      [=] { return pack_sends(transfers); },
-      [=](const Inputs& inputs) { deliver(transfers, inputs, comm->rank); },
+      [=] {
+        comm->wire.pass({transfers.begin(), transfers.end()});
+      },
       32 * std::ssize(transfers));
 }
 

@@ -20,7 +20,18 @@ class Wire {
 
   std::atomic<bool> aborted = false;
 
+  struct Parcel {
+    bool is_send;
+    char* data;
+    std::size_t bytes;
+    int peer;
+  };
+  /// All at once, and each peer's in order. Only the peers take part.
+  void pass(const std::vector<Parcel>& parcels);
+
  private:
+  struct Lane;
+  std::size_t shared_bytes() const;
   struct Slot;
   bool meet();
 

@@ -1,0 +1,80 @@
+#include "profiler/back_to_back.h"
+
+#include <algorithm>
+
+#include "support/clock.h"
+
+namespace overlap::profiler {
+
+BackToBack::BackToBack(Executable& executable, std::int64_t calls)
+    : executable_(executable), ops_a_call_(std::ssize(executable.program().ops) / calls) {}
+
+backends::Prepared BackToBack::next_calls(std::int64_t count) {
+  return [this, ops = count * ops_a_call_, all = executable_.program().ops.size()] {
+    for (std::int64_t op = 0; op < ops; ++op) {
+      executable_.work(next_op_)();
+      if (++next_op_ == all) next_op_ = 0;
+    }
+  };
+}
+
+CallTimes BackToBack::run(const backends::Prepared& work, std::int64_t launches,
+                          Blocking blocking) {
+  Job& job = executable_.rig().job;
+  backends::Stream& stream = executable_.only_stream();
+  next_op_ = 0;
+  job.barrier();
+  std::int64_t start_ns = now_ns();
+  launch_or_fail(job, [&] {
+    for (std::int64_t i = 0; i < launches; ++i) {
+      stream.launch(work, {});
+      if (blocking == Blocking::none) continue;
+      stream.synchronize();
+      const std::int64_t done_ns = now_ns();
+      if (blocking != Blocking::wait) job.barrier();
+      if (blocking == Blocking::wait_and_untimed_barrier) start_ns += now_ns() - done_ns;
+    }
+  });
+  const double issued_s = seconds_since(start_ns);
+  stream.synchronize();
+  return {seconds_since(start_ns), issued_s};
+}
+
+void BackToBack::run_once() { run(next_calls(1), 1); }
+
+CallTimes BackToBack::time(const Pace& pace) {
+  Rig& rig = executable_.rig();
+  backends::Prepared work = next_calls(pace.aggregated);
+  if (pace.aggregated > 1) work = rig.communicator().aggregate(std::move(work));
+  const Phase phase(rig, "timing back-to-back calls");
+  // nccl-tests makes one call before each timing, whatever -w says.
+  // That one may connect the ranks, which says nothing of how long the others will take.
+  run_once();
+  double launch_s = rig.device.info().is_host ? 0 : max_over_ranks(rig.job, run(work, 1).done_s);
+  // A GPU shows no progress until it is waited for, so a very long timing goes in batches.
+  const auto run_in_batches = [&](std::int64_t launches) {
+    const auto batch =
+        static_cast<std::int64_t>(std::clamp(rig.job.timeout_s / 4 / (launch_s + 1e-9), 1.0, 1e9));
+    CallTimes all;
+    for (; launches > 0; launches -= batch) {
+      const CallTimes part = run(work, std::min(launches, batch), pace.blocking);
+      all = {all.done_s + part.done_s, all.issued_s + part.issued_s};
+    }
+    return all;
+  };
+  run_in_batches(pace.warmup);
+  const std::int64_t iterations = pace.iterations * std::max<std::int64_t>(pace.graph_launches, 1);
+  const bool as_graph = pace.graph_launches > 0 && executable_.only_stream().replays();
+  if (as_graph) {
+    launch_or_fail(rig.job, [&] {
+      work = executable_.only_stream().capture([&] {
+        for (std::int64_t i = 0; i < pace.iterations; ++i) work();
+      });
+    });
+    launch_s *= pace.iterations;
+  }
+  const CallTimes all = run_in_batches(as_graph ? pace.graph_launches : iterations);
+  return {all.done_s / iterations / pace.aggregated, all.issued_s / iterations / pace.aggregated};
+}
+
+}  // namespace overlap::profiler

@@ -1,0 +1,227 @@
+#include <algorithm>
+#include <set>
+
+#include <map>
+#include "reports/health/health.h"
+#include "support/encoding.h"
+#include "support/input_files.h"
+#include "support/text.h"
+
+namespace overlap::reports {
+namespace {
+
+using results::Finding;
+using results::Health;
+using results::Oddity;
+using results::State;
+
+constexpr std::size_t kMostNamed = 8;
+
+std::string name_of_entry(const results::HostHealth& entry) { return shortened(entry.host, 60); }
+std::string name_of_entry(const results::LinkHealth& entry) {
+  return shortened(join(entry.hosts, " to "), 120);
+}
+
+/// Hosts or links with one verdict, each once, as its worst sweep has it.
+struct Named {
+  std::vector<std::string> texts;
+  std::size_t of = 0;
+
+  template <class Entry>
+  Named(const std::vector<Entry>& entries, State state, bool known_before) {
+    std::set<std::string> all, named;
+    for (const Entry& entry : entries) {
+      const std::string name = name_of_entry(entry);
+      all.insert(name);
+      if (entry.verdict != state || (entry.is_new == false) != known_before ||
+          !named.insert(name).second)
+        continue;
+      const bool figure = state == State::slow && entry.change < -0.005;
+      texts.push_back(figure ? fmt::format("{} ({})", name, show(entry.change)) : name);
+    }
+    of = all.size();
+  }
+
+  std::string sentence(const char* noun, const char* state) const {
+    return fmt::format("{} of {} {} {}: {}.", texts.size(), plural(of, noun),
+                       texts.size() == 1 ? "is" : "are", state, some_of(texts, kMostNamed));
+  }
+};
+
+void add_faults(std::vector<Line>& lines, const Health& health, bool known_before) {
+  const std::string lead = known_before ? "As in the baseline: " : "";
+  for (const State state : {State::failed, State::slow, State::missing}) {
+    const Named hosts(health.hosts, state, known_before), links(health.links, state, known_before);
+    const char* word = state == State::failed ? "failing"
+                       : state == State::slow ? "slow"
+                                              : "missing";
+    if (!hosts.texts.empty())
+      lines.emplace_back(
+          lead + (state == State::failed
+                      ? fmt::format("No launch succeeded on {}.", some_of(hosts.texts, kMostNamed))
+                      : hosts.sentence("host", word)));
+    if (!links.texts.empty()) lines.emplace_back(lead + links.sentence("link", word));
+  }
+}
+
+void add_dates(std::vector<Line>& lines, const Health& health) {
+  std::map<std::string, std::vector<std::string>> by_date;
+  std::set<std::string> named;
+  const auto add = [&](const auto& entries) {
+    for (const auto& entry : entries) {
+      if (entry.verdict != State::ok && !entry.since.empty() &&
+          named.insert(name_of_entry(entry)).second)
+        by_date[entry.since].push_back(name_of_entry(entry));
+    }
+  };
+  add(health.hosts);
+  add(health.links);
+  std::vector<std::string> parts;
+  for (const auto& [date, names] : by_date)
+    parts.push_back(fmt::format("{} ({})", date, some_of(names, 3)));
+  if (!parts.empty()) lines.emplace_back("SINCE", some_of(parts, 4) + ".");
+}
+
+void add_advice(std::vector<Line>& lines, const Health& health) {
+  std::set<std::string> suspects;
+  std::map<std::string, int> slow_links;
+  for (const results::HostHealth& host : health.hosts) {
+    if (host.suspects) suspects.insert(name_of_entry(host));
+  }
+  int all_slow = 0;
+  for (const results::LinkHealth& link : health.links) {
+    if (link.verdict != State::slow || link.suspects) continue;
+    ++all_slow;
+    for (const std::string& host : link.hosts) ++slow_links[host];
+  }
+  const auto common =
+      std::ranges::max_element(slow_links, {}, [](auto& entry) { return entry.second; });
+  if (all_slow > 2 && common->second > 2 && 3 * common->second >= all_slow) {
+    lines.emplace_back("IN COMMON",
+                       fmt::format("{} is in {} of the slow links, yet at full speed with other "
+                                   "partners. Look at its ports and their switches.",
+                                   shortened(common->first, 60), common->second));
+  }
+  if (suspects.empty()) return;
+  const std::string names = some_of({suspects.begin(), suspects.end()}, kMostNamed);
+  if (std::ranges::count(health.hosts, State::ok, &Finding::verdict) == 0 &&
+      health.hosts.size() > 2) {
+    lines.emplace_back("WHICH",
+                       "No host does well, so look first at what they share: the settings, the "
+                       "switches, or the limit asked for.");
+    return;
+  }
+  lines.emplace_back("WHICH",
+                     fmt::format("{} had no other partner that did well, so the data cannot tell a "
+                                 "host from its partner, or from the link between them.",
+                                 names));
+  lines.emplace_back("TO TELL",
+                     "Run `overlap bandwidth all_reduce --pairs` on these and two healthy hosts.");
+}
+
+std::string flaky_sentence(const results::Flaky& flaky, const BandwidthUnit& unit) {
+  const std::string figures =
+      flaky.worst_busbw_GBps.known()
+          ? fmt::format("{} {} against the usual {}", unit.format(flaky.worst_busbw_GBps),
+                        unit.name, unit.format(flaky.usual_busbw_GBps))
+          : show(flaky.change) + " in speed";
+  const std::string file = (flaky.file.empty() ? "this launch" : flaky.file) +
+                           (flaky.in_baseline ? ", of the baseline," : "");
+  if (!flaky.cycles)
+    return fmt::format("{} is much slower than its repeats: {} ({}).", file, figures, flaky.sweep);
+  return fmt::format("{} has {} of {}: {} ({}).", file,
+                     plural(std::llround(flaky.slow_cycles.value_or(0)), "slow cycle"),
+                     show(*flaky.cycles), figures, flaky.sweep);
+}
+
+std::string remark_sentence(const results::Remark& remark) {
+  const std::string hosts = shortened(some_of(remark.hosts), 300);
+  switch (remark.kind) {
+    case Oddity::slow_set:
+    case Oddity::failed_set:
+      if (remark.hosts.empty())
+        return fmt::format("A launch that names no hosts {} ({}).",
+                           remark.kind == Oddity::slow_set ? "is slow" : "failed", remark.sweep);
+      return fmt::format("{} together {}, though each does well with others ({}).", hosts,
+                         remark.kind == Oddity::slow_set ? "are slow" : "fail", remark.sweep);
+    case Oddity::faster_set:
+      return fmt::format(
+          "{} did far better than is usual here ({}; {}). Unless the network has tiers, most of "
+          "the others are slow: give --min-busbw.",
+          hosts, show(remark.change), remark.sweep);
+    case Oddity::recovered:
+      return fmt::format("{} did badly from {}, and has recovered ({}).", hosts,
+                         remark.since.empty() ? "an earlier launch" : remark.since.c_str(),
+                         remark.sweep);
+    case Oddity::congested:
+      return fmt::format(
+          "{} were slower beside other pairs than alone ({}), which points to congestion.", hosts,
+          show(remark.change));
+    default:
+      return fmt::format("The candidate has other and fewer hosts, and lacks {}.", hosts);
+  }
+}
+
+template <class Item, class Words>
+void add_some(std::vector<Line>& lines, const char* label, const std::vector<Item>& items,
+              Words words) {
+  constexpr std::size_t most = 3;
+  for (std::size_t i = 0; i < std::min(most, items.size()); ++i)
+    lines.emplace_back(label, words(items[i]));
+  if (items.size() > most) lines.back().text += fmt::format(" And {} more.", items.size() - most);
+}
+
+std::string all_clear(const Health& health, const BandwidthUnit& unit) {
+  std::vector<std::string> limits;
+  double widest = 0;
+  for (const results::JudgedSweep& sweep : health.sweeps)
+    widest = std::fmin(widest, sweep.slow_below);
+  if (widest < 0)
+    limits.push_back(fmt::format("more than {} below its peers", format_share(-widest)));
+  if (health.least_busbw_GBps.known())
+    limits.push_back(fmt::format("under {} {}", unit.format(health.least_busbw_GBps), unit.name));
+  if (limits.empty()) return {};
+  const std::size_t hosts = Named(health.hosts, State::failed, false).of,
+                    links = Named(health.links, State::failed, false).of;
+  if (hosts == 0) return fmt::format("No launch is {}.", join(limits, ", or "));
+  return fmt::format("None of the {}{} is {}.", plural(hosts, "host"),
+                     links > 0 ? " and " + plural(links, "link") : "", join(limits, ", or "));
+}
+
+}  // namespace
+
+std::vector<Line> health_lines(const Health& health, const Options& options) {
+  std::vector<Line> lines;
+  add_faults(lines, health, false);
+  std::vector<results::Remark> others;
+  for (const results::Remark& remark : health.remarks) {
+    const bool fault = remark.kind == Oddity::slow_set || remark.kind == Oddity::failed_set;
+    fault&& lines.size() < kMostNamed ? void(lines.emplace_back(remark_sentence(remark)))
+                                      : others.push_back(remark);
+  }
+  add_faults(lines, health, true);
+  if (!health.any_fault()) {
+    if (const std::string text = all_clear(health, options.unit); !text.empty())
+      lines.emplace_back(text);
+  } else if (health.least_busbw_GBps.known()) {
+    lines.emplace_back(fmt::format("Whatever is under {} {} counts as slow.",
+                                   options.unit.format(health.least_busbw_GBps),
+                                   options.unit.name));
+  }
+  add_dates(lines, health);
+  add_advice(lines, health);
+  if (!health.unjudged.empty() && (options.check || !health.hosts.empty())) {
+    lines.emplace_back("NOT JUDGED",
+                       fmt::format("{} had no like launch on other hosts to be held against, or no "
+                                   "sound partner. Measure more pairs, or give --min-busbw.",
+                                   shortened(some_of(health.unjudged), 300)));
+  } else if (options.check && lines.empty()) {
+    lines.emplace_back("NOT JUDGED", "No launch names its hosts. Give --min-busbw.");
+  }
+  add_some(lines, "FLAKY", health.flaky,
+           [&](auto& one) { return flaky_sentence(one, options.unit); });
+  add_some(lines, "NOTE", others, remark_sentence);
+  return lines;
+}
+
+}  // namespace overlap::reports

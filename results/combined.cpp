@@ -1,0 +1,52 @@
+#include "results/combined.h"
+
+#include <algorithm>
+
+#include "results/folding.h"
+
+namespace overlap::results {
+
+void write_combined_document(const Loaded& loaded, const Health& health,
+                             const std::function<void(std::string_view)>& write) {
+  const std::vector<Json>& launches = loaded.launches;
+  Json document = new_document("report");
+  document["complete"] =
+      std::ranges::all_of(launches, [](const Json& launch) { return launch["complete"] == true; });
+  document["notices"] = loaded.notices;
+  document["launches"] = Json::array();
+  Json& shared = document["environment"] = unfolded(launches[0])["environment"];
+  std::size_t cases = 0;
+  for (const Json& launch : launches) {
+    std::vector<std::string> differing;
+    for (const auto& [key, value] : shared.items()) {
+      if (field(launch["environment"], key) != value) differing.push_back(key);
+    }
+    for (const std::string& key : differing) shared.erase(key);
+    cases += count_cases(launch);
+  }
+  put(document, WithHealth{health});
+
+  std::size_t described = 0, opened = 0, position = 0;
+  Json whole;  // only for one that was folded
+  const Json* open = nullptr;
+  const auto is_folded = [](const Json& launch) {
+    return count_cases(launch) != launch["cases"].size();
+  };
+  const auto next_launch = [&] {
+    Json header = without_cases(launches[described++]);
+    return without_cases(unfolded(std::move(header)));
+  };
+  const auto next_case = [&] {
+    for (; open == nullptr || position == open->size(); position = 0) {
+      const Json& launch = launches[opened++];
+      open = is_folded(launch) ? &(whole = unfolded(launch))["cases"] : &launch["cases"];
+    }
+    Json result = (*open)[position++];
+    result["launch"] = opened - 1;
+    return result;
+  };
+  write_pretty_json(
+      document, {{"launches", launches.size(), next_launch}, {"cases", cases, next_case}}, write);
+}
+
+}  // namespace overlap::results

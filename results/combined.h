@@ -1,0 +1,12 @@
+#pragma once
+
+#include "results/health/health.h"
+#include "results/load.h"
+
+namespace overlap::results {
+
+/// `report`'s own document: all the cases, each with the number of its entry in `launches`.
+void write_combined_document(const Loaded& loaded, const Health& health,
+                             const std::function<void(std::string_view)>& write);
+
+}  // namespace overlap::results

@@ -1,0 +1,111 @@
+#include "results/folding.h"
+
+#include <algorithm>
+#include <set>
+
+#include "results/document.h"
+
+namespace overlap::results {
+namespace {
+
+/// Cases and ranks, at under 1 KB each.
+constexpr std::size_t kMostWholeItems = 150'000;
+constexpr const char* kFolded = "folded";
+
+std::size_t items_of(const Json& launch) {
+  return launch["cases"].size() + field(launch["environment"], "devices").size();
+}
+
+/// Each object as the list of its values, after an object that gives the keys where they change.
+Json as_rows(const Json& objects) {
+  Json rows = Json::array();
+  const Json* last = nullptr;
+  for (const Json& object : objects) {
+    const auto same_key = [](auto& a, auto& b) { return a.first == b.first; };
+    if (last != nullptr && std::ranges::equal(object.get_ref<const Json::object_t&>(),
+                                              last->get_ref<const Json::object_t&>(), same_key)) {
+      rows.push_back(Json::array_t(object.begin(), object.end()));
+    } else {
+      rows.push_back(object);
+    }
+    last = &object;
+  }
+  return rows;
+}
+
+Json as_objects(Json rows) {
+  for (std::size_t i = 1; i < rows.size(); ++i) {
+    if (rows[i].is_object()) continue;
+    Json values = std::exchange(rows[i], rows[i - 1]);
+    std::move(values.begin(), values.end(), rows[i].begin());
+  }
+  return rows;
+}
+
+template <class Keep>
+void keep_only(Json& list, Keep keep) {
+  Json kept = Json::array();
+  for (Json& item : list) {
+    if (keep(item)) kept.push_back(std::move(item));
+  }
+  list = std::move(kept);
+}
+
+void fold(Json& launch) {
+  Json& environment = launch["environment"];
+  Json& cases = launch["cases"];
+  Json whole{{"cases", as_rows(cases)}};
+  const std::size_t count = cases.size();
+  double largest = 0;
+  for (const Json& result : cases)
+    largest = std::max(largest, number_at(result, "bytes").value_or(0));
+  keep_only(cases, [&](const Json& result) {
+    return number_at(result, "bytes") == largest || number_at(result, "wrong") > 0;
+  });
+  const Json& devices = field(environment, "devices");
+  if (devices.is_array() &&
+      std::all_of(devices.begin(), devices.end(), std::mem_fn(&Json::is_object))) {
+    whole["devices"] = as_rows(devices);
+    std::set<std::string> names;
+    keep_only(environment["devices"],
+              [&](const Json& device) { return names.insert(text_at(device, "name")).second; });
+  }
+  if (environment.contains("binding")) whole["binding"] = std::exchange(environment["binding"], {});
+  std::vector<std::uint8_t> packed = Json::to_cbor(whole);
+  packed.shrink_to_fit();
+  launch[kFolded] = Json::binary(std::move(packed), count);
+}
+
+}  // namespace
+
+void HistoryFolder::after_adding(std::vector<Json>& launches) {
+  const std::optional<std::int64_t> start = start_of(text_at(launches.back(), "started"));
+  if (!start || launches.back()["command"] != "bandwidth") return;
+  whole_.emplace(*start, launches.size() - 1);
+  latest_ = std::max(latest_, *start);
+  items_ += items_of(launches.back());
+  for (; items_ > kMostWholeItems && whole_.top().first < latest_ - kDaySeconds; whole_.pop()) {
+    Json& oldest = launches[whole_.top().second];
+    items_ -= items_of(oldest);
+    fold(oldest);
+    ++folded_;
+  }
+}
+
+Json unfolded(Json launch) {
+  if (!field(launch, kFolded).is_binary()) return launch;
+  Json whole = Json::from_cbor(launch[kFolded].get_binary());
+  launch.erase(kFolded);
+  launch["cases"] = as_objects(std::move(whole["cases"]));
+  if (whole.contains("devices"))
+    launch["environment"]["devices"] = as_objects(std::move(whole["devices"]));
+  if (whole.contains("binding")) launch["environment"]["binding"] = std::move(whole["binding"]);
+  return launch;
+}
+
+std::size_t count_cases(const Json& launch) {
+  const Json& folded = field(launch, kFolded);
+  return folded.is_binary() ? folded.get_binary().subtype() : field(launch, "cases").size();
+}
+
+}  // namespace overlap::results

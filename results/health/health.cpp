@@ -1,0 +1,163 @@
+#include "results/health/health.h"
+
+#include <algorithm>
+#include <set>
+
+#include "results/health/absence.h"
+#include "results/health/blame.h"
+#include "results/health/peers.h"
+#include "results/overlap_case.h"
+
+namespace overlap::results {
+namespace {
+
+bool is_bad_set(const Remark& remark) {
+  return remark.kind == Oddity::slow_set || remark.kind == Oddity::failed_set;
+}
+
+/// A collective makes every rank wait, so only compute alone tells the hosts of one `run` apart.
+std::optional<SweepTrials> compute_trials(const Launch& launch) {
+  if (launch.command != "run" || launch.cases->empty() || launch.job().timings_meaningful == false)
+    return std::nullopt;
+  std::map<std::string, Trial> hosts;
+  for (const RankTimes& rank : read<ByRank>(launch.cases->front()).ranks) {
+    if (!(rank.compute_s > 0)) continue;
+    Trial& own = hosts.try_emplace(rank.host, Trial{{rank.host}}).first->second;
+    own.speed = std::fmin(own.speed, -std::log(rank.compute_s));
+    ++own.launches;
+  }
+  if (hosts.size() < 3) return std::nullopt;  // of two, neither is the odd one
+  SweepTrials sweep{{{}, &launch}, "compute alone"};
+  for (const auto& [host, trial] : hosts) sweep.trials.push_back(trial);
+  return sweep;
+}
+
+std::vector<SweepTrials> judged_sweeps(std::span<const Launch> launches, const Limits& limits) {
+  std::vector<SweepTrials> sweeps = trials_of(launches);
+  for (SweepTrials& sweep : sweeps) hold_against_peers(sweep, limits);
+  return sweeps;
+}
+
+void add_sweep(const SweepTrials& sweep, std::span<const Trial> earlier, Health& health) {
+  add_verdicts_of(sweep, earlier, health);
+  health.sweeps.push_back(sweep.judged);
+  health.flaky.insert(health.flaky.end(), sweep.flaky.begin(), sweep.flaky.end());
+  health.remarks.insert(health.remarks.end(), sweep.remarks.begin(), sweep.remarks.end());
+}
+
+void conclude(Health& health, std::span<const Launch> launches,
+              const std::vector<SweepTrials>& sweeps, const Limits& limits) {
+  const auto badness = [](const Finding& one) {
+    return std::pair(one.verdict, -one.change.or_else(0));
+  };
+  std::ranges::stable_sort(health.hosts, std::greater(), badness);
+  std::ranges::stable_sort(health.links, std::greater(), badness);
+  std::ranges::stable_sort(health.flaky, {}, [](const Flaky& one) { return +one.change; });
+  std::set<std::string> unjudged;
+  bool any_judged = false;
+  for (const SweepTrials& sweep : sweeps) {
+    for (const Trial* trial : current_trials(sweep.trials)) {
+      unjudged.insert(trial->hosts.begin(), trial->hosts.end());
+      any_judged = any_judged || trial->judged;
+    }
+  }
+  std::optional<std::int64_t> latest;
+  for (const Launch& launch : launches) latest = std::max(latest, launch.start);
+  for (const Launch& launch : launches) {
+    if (launch.start && *launch.start <= *latest - kDaySeconds * 5 / 6) continue;
+    unjudged.insert(launch.job().hosts.begin(), launch.job().hosts.end());
+    const auto wrong = [](const Json& result) { return number_at(result, "wrong") > 0; };
+    if (!launch.complete || std::any_of(launch.cases->begin(), launch.cases->end(), wrong))
+      ++health.failed_launches.value;
+  }
+  for (const HostHealth& host : health.hosts) unjudged.erase(host.host);
+  health.unjudged.assign(unjudged.begin(), unjudged.end());
+  health.least_busbw_GBps = limits.least_busbw_GBps;
+  health.all_ok =
+      any_judged && unjudged.empty() && health.failed_launches == 0 && !health.any_fault();
+}
+
+/// Marks the faults of `now` that `before` lacks, and adds all of it to `health`.
+void add_marked(Health now, const Health& before, Health& health) {
+  std::set<Hosts> known;
+  for (const HostHealth& host : before.hosts) {
+    if (host.verdict != State::ok) known.insert({host.host});
+  }
+  for (const LinkHealth& link : before.links) {
+    if (link.verdict != State::ok) known.insert(link.hosts);
+  }
+  for (const Remark& remark : before.remarks) {
+    if (is_bad_set(remark)) known.insert(remark.hosts);
+  }
+  const auto mark = [&](Finding& entry, const Hosts& hosts) {
+    if (entry.verdict == State::ok) return;
+    entry.is_new = entry.verdict == State::missing || !known.contains(hosts);
+    health.new_faults.value += *entry.is_new ? 1 : 0;
+  };
+  for (HostHealth& host : now.hosts) mark(host, {host.host});
+  for (LinkHealth& link : now.links) mark(link, link.hosts);
+  for (const Remark& remark : now.remarks)
+    health.new_faults.value += is_bad_set(remark) && !known.contains(remark.hosts) ? 1 : 0;
+  std::ranges::move(now.hosts, std::back_inserter(health.hosts));
+  std::ranges::move(now.links, std::back_inserter(health.links));
+  std::ranges::move(now.sweeps, std::back_inserter(health.sweeps));
+  std::ranges::move(now.flaky, std::back_inserter(health.flaky));
+  std::ranges::move(now.remarks, std::back_inserter(health.remarks));
+}
+
+std::vector<Measured> without_sizes(const std::vector<SweepTrials>& sweeps) {
+  std::vector<Measured> all(sweeps.begin(), sweeps.end());
+  for (Measured& one : all) one.identity.erase("bytes");
+  return all;
+}
+
+}  // namespace
+
+bool Health::any_fault() const {
+  const auto bad = [](const Finding& one) { return one.verdict != State::ok; };
+  return std::ranges::any_of(hosts, bad) || std::ranges::any_of(links, bad) ||
+         std::ranges::any_of(remarks, is_bad_set);
+}
+
+Health health_of(std::span<const Launch> launches, const Limits& limits) {
+  std::vector<SweepTrials> sweeps = judged_sweeps(launches, limits);
+  if (auto within = launches.size() == 1 ? compute_trials(launches[0]) : std::nullopt) {
+    sweeps = {std::move(*within)};
+    hold_against_peers(sweeps[0], limits);
+  }
+  Health health;
+  for (const SweepTrials& sweep : sweeps) {
+    add_sweep(sweep, {}, health);
+    add_dropped(sweep, health);
+  }
+  conclude(health, launches, sweeps, limits);
+  return health;
+}
+
+Health health_against(std::span<const Launch> baseline, std::span<const Launch> candidate,
+                      const Limits& limits, bool regressed) {
+  // The least busbw is asked of the candidate, whatever the baseline had.
+  const std::vector<SweepTrials> before = judged_sweeps(baseline, {limits.threshold});
+  std::vector<SweepTrials> after = judged_sweeps(candidate, limits);
+  Health health{.new_faults = 0};
+  for (const Match& match : match_sides(without_sizes(before), without_sizes(after))) {
+    if (!match.candidate) continue;
+    SweepTrials& sweep = after[*match.candidate];
+    Health was, now;
+    if (match.baseline) {
+      const SweepTrials& old = before[*match.baseline];
+      add_verdicts_of(old, {}, was);
+      hold_against_baseline(sweep, old, limits, regressed);
+      add_sweep(sweep, old.trials, now);
+      add_missing(old, sweep, now);
+      for (const Flaky& flaky : old.flaky) now.flaky.emplace_back(flaky).in_baseline = true;
+    } else {
+      add_sweep(sweep, {}, now);
+    }
+    add_marked(std::move(now), was, health);
+  }
+  conclude(health, candidate, after, limits);
+  return health;
+}
+
+}  // namespace overlap::results

@@ -1,0 +1,55 @@
+"""`bandwidth --pairs`, on hosts made of namespaces whose links have known rates."""
+
+import itertools
+import json
+
+import pytest
+from harness import OVERLAP, results, saved_results, within
+
+PAIRS = (OVERLAP, "bandwidth", "all_reduce", "--pairs", "--backend", "cpu", "-e", "256K", "-n", 4)
+
+
+def measure(hosts, status, **links):
+    done = within(
+        "hosts", hosts, "-n", hosts, *PAIRS, "--json", env={"MBIT": 20, **links}, status=status
+    )
+    document = json.loads(done.stdout)
+    entries = document["health"]["hosts"] + document["health"]["links"]
+    return document, [e.get("host", e.get("hosts")) for e in entries if e["verdict"] != "ok"]
+
+
+def test_every_pair_is_measured_once_in_rounds_of_disjoint_pairs():
+    document, faults = measure(4, 0)
+    assert faults == []
+    cases = [case for case in document["cases"] if case["round"]]
+    hosts = document["environment"]["hosts"]
+    assert sorted(case["hosts"] for case in cases) == sorted(
+        map(list, itertools.combinations(hosts, 2))
+    )
+    assert [case["round"] for case in cases] == [1, 1, 2, 2, 3, 3]
+    for link in document["health"]["links"]:
+        assert link["busbw_GBps"] == pytest.approx(20e6 / 8 / 1e9, rel=0.25)
+
+
+def test_a_slow_host_is_named_and_not_its_partners():
+    document, faults = measure(4, 1, SLOW="gamma 8")
+    assert faults == ["gamma"]
+    again = [c["hosts"] for c in document["cases"] if not c["round"] and not c["control"]]
+    assert sum("gamma" in pair for pair in again) == 3
+    assert results("report", "overlap-runs", "--check", status=1)["health"] == document["health"]
+
+
+def test_a_slow_path_is_named_and_not_its_hosts():
+    assert measure(4, 1, SLOW="beta delta 8")[1] == [["beta", "delta"]]
+
+
+def test_three_hosts_with_two_ranks_each_end_with_the_verdict():
+    text = within(
+        "hosts", 3, "-n", 6, *PAIRS, "-e", "64K", env={"MBIT": 10, "SLOW": "beta 3"}, status=1
+    ).stdout
+    assert text.startswith("1 of 3 hosts is slow: beta (")
+    assert {(case["group_size"], case["wrong"]) for case in saved_results()["cases"]} == {(4, 0)}
+
+
+def test_hosts_with_unlike_numbers_of_ranks_are_refused():
+    assert "alpha has 2 and beta has 1" in within("hosts", 2, "-n", 3, *PAIRS, status=2).stderr
