@@ -52,7 +52,7 @@ def judged(*arguments: object) -> tuple[bool, list[set[str]]]:
 
 def nights() -> None:
     draw = random.Random(1)
-    layouts = {
+    layouts: dict[str, list[Pair]] = {
         "32 pairs": neighbours(HOSTS[:64]),
         "all pairs": list(itertools.combinations(HOSTS[:64], 2)),
     }
@@ -78,14 +78,15 @@ def log_of(pair: Pair, draw: random.Random) -> str:
     """nccl-tests' all_reduce on 16 GPUs, from 1 MiB to 8 GiB."""
     lines = ["# Collective test starting: all_reduce_perf", "# Using devices"]
     lines += [
-        f"#  Rank {rank:2} Group  0 Pid {4100 + rank:6} on {pair[rank // 8]:>10} device {rank % 8:2}"
-        " [0000:18:00] NVIDIA H100 80GB HBM3"
+        f"#  Rank {rank:2} Group  0 Pid {4100 + rank:6} on {pair[rank // 8]:>10}"
+        f" device {rank % 8:2} [0000:18:00] NVIDIA H100 80GB HBM3"
         for rank in range(16)
     ]
     lines.append("# size count type redop root" + " time algbw busbw #wrong" * 2)
     for size in (2**power for power in range(20, 34)):
         time_us = (30 + size / 2e5) * math.exp(draw.gauss(0, NOISE))
-        half = f"  {time_us:7.1f}  {size / time_us / 1e3:6.2f}  {size / time_us * 1.875e-3:6.2f}       0"
+        algbw = size / time_us / 1e3
+        half = f"  {time_us:7.1f}  {algbw:6.2f}  {algbw * 1.875:6.2f}       0"
         lines.append(f"{size:12}  {size // 4:12}     float     sum      -1{half * 2}")
     return "\n".join([*lines, "# Out of bounds values : 0 OK\n"])
 

@@ -29,7 +29,7 @@ def as_words(flags: Mapping[str, Flag]) -> list[str]:
     for key, given in flags.items():
         name = f"-{key}" if len(key) == 1 else f"--{key.replace('_', '-')}"
         if key == "shape" and isinstance(given, tuple) and isinstance(given[0], int):
-            given = [given]
+            given = [str(given)]
         if given is True:
             words.append(name)
         elif given is not False and given is not None:

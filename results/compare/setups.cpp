@@ -11,6 +11,7 @@ namespace overlap::results {
 namespace {
 
 constexpr const char* kHostCount = "host count";
+constexpr const char* kLayout = "group layout";
 constexpr const char* kDevice = "device";
 /// Runs of one file whose times are this many times apart are not repeats.
 constexpr double kUnlike = 1.33;
@@ -35,7 +36,7 @@ class SetupReader {
     for (const RankDevice& device : job.devices) devices.insert(device.name);
     devices.erase("");
     if (!devices.empty()) setup[kDevice] = join({devices.begin(), devices.end()}, " and ");
-    if (launch.groups && launch.groups->count > 1) setup["group layout"] = launch.groups->layout;
+    if (launch.groups && launch.groups->count > 1) setup[kLayout] = launch.groups->layout;
     if (const auto& sweep = launch.sweep) {
       if (sweep->aggregated > 1) setup["-m"] = show(sweep->aggregated);
       if (sweep->graph > 0) setup["-G"] = show(sweep->graph);
@@ -176,6 +177,7 @@ std::string describe_fact(const std::string& name, const Setup& setup) {
   if (found == setup.end()) return name.find('_') == name.npos ? "" : name + " unset";
   const std::string& value = found->second;
   if (name == kHostCount) return "on " + plural(std::atoi(value.c_str()), "host");
+  if (name == kLayout) return value;
   if (name == kRunInFile) return "run " + value + " in its file";
   return name == kDevice ? value : name + (name.starts_with('-') ? " " : "=") + value;
 }

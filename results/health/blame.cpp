@@ -159,7 +159,10 @@ class Explanation {
     if (const auto known = explained_.find(&trial); known != explained_.end()) {
       const Episode& episode = *known->second;
       if (!episode.ongoing) return;  // it is of a fault that has gone
-      const bool worse = trial.change < std::log1p(hosts_.at(episode.host).change) - kBeyondHost;
+      const bool both = std::ranges::all_of(
+          trial.hosts, [&](const std::string& host) { return hosts_.contains(host); });
+      const bool worse =
+          !both && trial.change < std::log1p(hosts_.at(episode.host).change) - kBeyondHost;
       link.verdict = worse ? State::slow : State::ok;
       if (!worse) link.explained_by = episode.host;
     } else if (trial.state != State::ok) {

@@ -11,6 +11,9 @@
 namespace overlap::results {
 namespace {
 
+/// A known fault that has lost this much more is a new one.
+constexpr double kMuchWorse = -0.25;
+
 bool is_bad_set(const Remark& remark) {
   return remark.kind == Oddity::slow_set || remark.kind == Oddity::failed_set;
 }
@@ -91,7 +94,8 @@ void add_marked(Health now, const Health& before, Health& health) {
   }
   const auto mark = [&](Finding& entry, const Hosts& hosts) {
     if (entry.verdict == State::ok) return;
-    entry.is_new = entry.verdict == State::missing || !known.contains(hosts);
+    entry.is_new = entry.verdict == State::missing || !known.contains(hosts) ||
+                   entry.baseline_change < kMuchWorse;
     health.new_faults.value += *entry.is_new ? 1 : 0;
   };
   for (HostHealth& host : now.hosts) mark(host, {host.host});

@@ -12,6 +12,7 @@ constexpr double kSlow = 0.1, kSlowOfTwo = 0.2, kAlwaysSlow = 0.3;
 /// How often noise alone may make one of a night's sets slow.
 constexpr double kFalseNights = 0.005;
 constexpr double kMuchFaster = 0.25;
+constexpr double kTier = 0.125;
 
 struct Value {
   const Trial* trial;
@@ -30,8 +31,8 @@ double upper_median(std::vector<double> values) {
 
 double log_loss(double share) { return share < 1 ? -std::log1p(-share) : INFINITY; }
 
-/// One slow host of four spoils half of the pairs, but most of only its own. So the level is the
-/// median host's median.
+/// The level is the median set's. But in a small cluster one slow host spoils most of the pairs,
+/// and the median host's median is then far above that. A tier of the network is not so far.
 Norm norm_of(const std::vector<Value>& values, const Limits& limits) {
   if (values.size() < 2) return {};
   std::map<std::string_view, std::vector<double>> by_host;
@@ -40,7 +41,10 @@ Norm norm_of(const std::vector<Value>& values, const Limits& limits) {
   }
   std::vector<double> usual, above, apart, errors;
   for (const auto& [host, own] : by_host) usual.push_back(upper_median(own));
-  const double level = upper_median(usual);
+  std::vector<double> all;
+  for (const Value& one : values) all.push_back(one.value);
+  const double of_sets = upper_median(all), of_hosts = upper_median(usual);
+  const double level = of_hosts - of_sets > log_loss(kTier) ? of_hosts : of_sets;
   for (const auto& [trial, value] : values) {
     if (value > level) above.push_back(value - level);
     apart.push_back(std::abs(value - level));
@@ -122,8 +126,9 @@ void hold_against_baseline(SweepTrials& sweep, const SweepTrials& baseline, cons
   }
   Norm norm = norm_of(changes, limits);
   if (changes.size() == 1) {
-    // With another setting, that is the likelier cause.
-    if (*sweep.launch->setup != *baseline.launch->setup) return;
+    // Another setting, or other software, is then the likelier cause.
+    if (*sweep.launch->setup != *baseline.launch->setup || sweep.launch->command != "bandwidth")
+      return;
     norm = {0, regressed ? log_loss(std::max(kSlow, limits.threshold)) : INFINITY};
   }
   for (Trial& trial : sweep.trials) {

@@ -86,7 +86,10 @@ def test_unlike_runs_of_one_file_are_not_pooled(labels):
 
 
 def test_a_loop_into_one_file_is_repeats_even_with_a_stall():
-    for side, rates in {"old": (10, 10.1, 4, 9.9, 10), "new": (10.1, 10, 9.9, 10, 10.2)}.items():
+    for side, rates in {
+        "old": (10, 10.1, 4, 9.9, 9.95),
+        "new": (10.1, 10, 9.9, 10.05, 10.2),
+    }.items():
         runs = [f"pass {i}\n{table(rate)}" for i, rate in enumerate(rates)]
         Path(side).write_text("export NCCL_ALGO=Ring\n" + "".join(runs))
     (case, _) = results("compare", "old", "new")["cases"]

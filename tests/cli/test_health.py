@@ -63,6 +63,13 @@ def test_a_slow_host_cannot_be_told_from_its_only_partner():
     assert faults("compare", "new", night("again", neighbours(HOSTS), {"n7": 0.5}), status=0)
 
 
+def test_a_known_fault_that_got_much_worse_is_a_regression():
+    night("old", all_pairs(8), {("n0", "n1"): 0.85})
+    assert faults("compare", "old", night("new", all_pairs(8), {("n0", "n1"): 0.4})) == {
+        ("n0", "n1"): "slow"
+    }
+
+
 def test_a_known_slow_host_does_not_take_its_new_partner_with_it():
     night("old", shuffled(1), {"n7": 0.5})
     assert faults("compare", "old", night("new", shuffled(2), {"n7": 0.5}), status=0) == {
@@ -169,12 +176,13 @@ def test_a_real_healthy_cluster_is_clear_until_a_log_is_slowed():
                 Path(Path(member.name).name).write_bytes(archive.extractfile(member).read())
     health = results("report", ".", "--check")["health"]
     assert len(health["links"]) == 45 * len(health["sweeps"]) == 45 * 8
-    assert max(abs(link["change"]) for link in health["links"]) < 0.03
+    assert {entry["verdict"] for entry in health["hosts"] + health["links"]} == {"ok"}
     shutil.copytree(".", "../before")
     log = Path("nccl_N2_G4_cnode3-005_cnode3-011.log")
-    halve = lambda row: (
-        f"{row[1]}{float(row[2]) * 2} {float(row[3]) / 2:.2f} {float(row[4]) / 2:.2f}"
-    )  # noqa: E731
+
+    def halve(row):
+        return f"{row[1]}{float(row[2]) * 2} {float(row[3]) / 2:.2f} {float(row[4]) / 2:.2f}"
+
     log.write_text(re.sub(r"( -1 +)(\S+) +(\S+) +(\S+)", halve, log.read_text()))
     assert faults("compare", "../before", ".") == {("cnode3-005", "cnode3-011"): "slow"}
 

@@ -19,10 +19,11 @@ def rows_of(text):
 
 
 def test_a_link_with_every_flag_at_its_default_and_g_for_ranks():
-    flags = """--nthreads 1 --ngpus 2 --minbytes 1M --maxbytes 1M --stepbytes 1M --op sum --datatype float
-        --root 0 --iters 20 --warmup_iters 5 --agg_iters 1 --average 1 --parallel_init 0 --check 1
-        --blocking 0 --cudagraph 0 --run_cycles 1 --stream_null 0 --report_cputime 0 --local_register 0
-        -T 0 -S 0 -x 0 -D 0 -V 16 -M 0 -u 0 -I 0 -K 0 --backend cpu"""
+    flags = """--nthreads 1 --ngpus 2 --minbytes 1M --maxbytes 1M --stepbytes 1M --op sum
+        --datatype float --root 0 --iters 20 --warmup_iters 5 --agg_iters 1 --average 1
+        --parallel_init 0 --check 1 --blocking 0 --cudagraph 0 --run_cycles 1 --stream_null 0
+        --report_cputime 0 --local_register 0 -T 0 -S 0 -x 0 -D 0 -V 16 -M 0 -u 0 -I 0 -K 0
+        --backend cpu"""
     done = execute(BUILD / "libexec/nccl-tests/all_reduce_perf_mpi", *flags.split())
     assert len(rows_of(done.stdout)) == 1
     assert (saved_results()["environment"]["ranks"], saved_results()["sweep"]["iterations"]) == (
@@ -43,9 +44,8 @@ def test_under_a_launcher_g_gets_the_line_that_does_the_same():
         status=2,
     )
     (line,) = re.findall(r"^  (mpirun .*)", done.stderr, re.MULTILINE)
-    assert (
-        line
-        == "mpirun -n 4 --map-by ppr:4:node overlap bandwidth all_reduce --backend cpu -b1K -e 1K -n 3"
+    assert line == "mpirun -n 4 --map-by ppr:4:node overlap bandwidth all_reduce " + " ".join(
+        map(str, SMALL)
     )
     assert (
         "only one of them" in overlap("bandwidth", "reduce", "-g2", "--ranks", 3, status=2).stderr
@@ -89,7 +89,8 @@ def test_every_pace_gives_right_data(on_backend, name, flags):
 def test_on_cuda_the_graph_holds_every_iteration_and_buffers_are_registered():
     flags = ("-g2", "-e", "4K", "-n", 5, "-G", 2, "-R", 1, "--backend", "cuda")
     log = overlap("bandwidth", "all_reduce", *flags, env=standins(STANDIN_LOG=1)).stderr
-    assert (log.count("a graph of 5"), log.count("stand-in: registered")) == (4, 4)
+    # On two ranks, out of place and in place.
+    assert (log.count("a graph of 5"), log.count("stand-in: registered")) == (2 * 4, 4)
 
 
 def test_json_output_is_nccl_tests_and_replaces_nothing():

@@ -3,10 +3,9 @@
 import itertools
 import json
 
-import pytest
 from harness import OVERLAP, results, saved_results, within
 
-PAIRS = (OVERLAP, "bandwidth", "all_reduce", "--pairs", "--backend", "cpu", "-e", "256K", "-n", 4)
+PAIRS = (OVERLAP, "bandwidth", "all_reduce", "--pairs", "--backend", "cpu", "-e", "128K", "-n", 4)
 
 
 def measure(hosts, status, **links):
@@ -28,7 +27,8 @@ def test_every_pair_is_measured_once_in_rounds_of_disjoint_pairs():
     )
     assert [case["round"] for case in cases] == [1, 1, 2, 2, 3, 3]
     for link in document["health"]["links"]:
-        assert link["busbw_GBps"] == pytest.approx(20e6 / 8 / 1e9, rel=0.25)
+        # MPI may send both ways at once, or in turn.
+        assert 0.4 < link["busbw_GBps"] / (20e6 / 8 / 1e9) < 1.05
 
 
 def test_a_slow_host_is_named_and_not_its_partners():

@@ -54,7 +54,9 @@ def workbook(*arguments):
         return {name: book.read(name).decode() for name in book.namelist()}
 
 
-@pytest.mark.parametrize("fixture", sorted((FIXTURES / "results").iterdir()), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "fixture", sorted((FIXTURES / "release-0.1/results").iterdir()), ids=lambda p: p.name
+)
 def test_every_schema_1_fixture_opens(fixture):
     files = ["--html", "r.html", "--csv", "r.csv", "--markdown", "r.md"]
     cases = results("report", fixture, *files)["cases"]
@@ -178,4 +180,4 @@ def test_a_runs_page_has_every_part_and_fits_at_1000_ranks_in_light_and_dark():
     assert not re.search(r"(src|href)=|url\(", page)
     light, dark = in_browser("r.html"), in_browser("r.html", dark=True)
     assert (light.pop("paper"), dark.pop("paper")) == ("rgb(255, 255, 255)", "rgb(20, 24, 30)")
-    assert light == dark == {"charts": 5, "outside": 0, "scripts": 0, "bare": 0, "wide": False}
+    assert light == dark == {"charts": 4, "outside": 0, "scripts": 0, "bare": 0, "wide": False}

@@ -1,0 +1,59 @@
+"""What the first release wrote and accepted still works."""
+
+import json
+import re
+import shutil
+
+import pytest
+from harness import SANITIZED, execute, overlap, results
+from launches import FIXTURES
+
+RELEASE = FIXTURES / "release-0.1"
+COMMANDS = json.loads((RELEASE / "commands.json").read_text())
+# Which keys these have depends on the machine, or on what was measured.
+VARYING = re.compile(r"environment\.(settings|versions)\.|slowest_rank\.|speedup_interval")
+
+
+def key_paths(value, above=""):
+    if isinstance(value, list):
+        return {path for item in value for path in key_paths(item, above)}
+    if not isinstance(value, dict):
+        return set()
+    return {
+        path for key in value for path in {above + key} | key_paths(value[key], f"{above}{key}.")
+    }
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_flag_has_gone(command):
+    listed = re.findall(r"^  (-\S+)", overlap(command, "--help-all").stdout, re.MULTILINE)
+    released = json.loads((RELEASE / "flags.json").read_text())[command].split()
+    assert set(released) - set(",".join(listed).split(",")) == set()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_key_has_gone(command):
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "traces", "traces")
+    released = json.loads((RELEASE / "results" / f"{command}.json").read_text())
+    gone = key_paths(released) - key_paths(results(*COMMANDS[command].split(), status=None))
+    assert [path for path in gone if not VARYING.search(path)] == []
+
+
+def test_its_hardware_profile_gives_the_same_step():
+    shutil.copy(RELEASE / "hardware.json", ".")
+    (then,) = json.loads((RELEASE / "results/estimate.json").read_text())["cases"]
+    (now,) = results(*COMMANDS["estimate"].split())["cases"]
+    for key in ("step_s", "exposed_s", "peak_bytes", "parameters", "matmul_flops"):
+        assert now[key] == pytest.approx(then[key], rel=1e-9)
+
+
+@pytest.mark.skipif(SANITIZED, reason="it is built without the sanitizers")
+def test_a_plugin_built_against_its_header_runs():
+    source = RELEASE / "plugin" / "pairwise_all_reduce.cpp"
+    flags = ("-std=c++20", "-shared", "-fPIC", "-DOMPI_SKIP_MPICXX", "-I", source.parent)
+    execute("mpicxx", *flags, source, "-o", "old.so")
+    sweep = ("--ranks", 3, "--backend", "cpu", "-e", "64K", "--plugin", "old.so")
+    assert [
+        case["wrong"] for case in results("bandwidth", "pairwise_all_reduce", *sweep)["cases"]
+    ] == [0, 0]
