@@ -82,8 +82,6 @@ Json encode(const T& value) {
       object[key] = encode(member);
     });
     return object;
-  } else if constexpr (std::is_same_v<T, Json>) {
-    return value;
   } else if constexpr (requires { unit_of(value); }) {
     return encode_figure(unit_of(value), value.value);
   } else if constexpr (kIsA<T, Range>) {

@@ -24,14 +24,14 @@ inline constexpr std::string_view kChartStyle = R"(<style>
 .c0{color:#2f74c0}.c1{color:#e07b1a}.c2{color:#1a9c77}.c3{color:#b765a5}
 .c4{color:#a3acb7}.c5{color:#c9403a}.c6{color:#4fb3dc}.c7{color:#9a8a1c}
 .c8{color:#7a55d9}.c9{color:#9c6644}.c10{color:#7fc23a}.c11{color:#f08fb4}
-.c12{color:#cfe3ee}.c13{color:#7fb2dc}.c14{color:#f7c65f}.c15{color:#ee8435}.c16{color:#c62f2f}.c17{color:#2a1b3d}.c18{color:#8d6fd1}
+.c12{color:#cfe3ee}.c13{color:#7fb2dc}.c14{color:#f7c65f}.c15{color:#ee8435}.c16{color:#e5484d}.c17{color:#2a1b3d}.c18{color:#8d6fd1}
 @media(prefers-color-scheme:dark){
 .c12{color:#2b4456}.c13{color:#3e7cb1}.c17{color:#f3e9ff}
 .chart{background:#14181e;--ink:#e6edf3;--soft:#9ba6b2;--rule:#2c333c}
 .c0{color:#5a9de6}.c1{color:#f0963f}.c2{color:#35bd96}.c4{color:#66707c}.c5{color:#ee6f68}.c7{color:#cbb94a}}
 .chart text{fill:var(--soft)}.chart .head{fill:var(--ink);font-size:14px;font-weight:600}
 .chart .grid{stroke:var(--rule)}.chart .guide{stroke:var(--soft);stroke-dasharray:3 4}
-.chart .strong{fill:var(--ink);font-weight:600}.chart .cell{fill:var(--ink);pointer-events:none}
+.chart .strong{fill:var(--ink);font-weight:600}.chart .cell{fill:var(--ink);pointer-events:none}.chart .hot{fill:#111}
 .chart rect,.chart circle,.chart path{fill:currentColor}.chart polyline{fill:none;stroke:currentColor;stroke-width:1.8}
 .chart rect:hover,.chart circle:hover{stroke:var(--ink)}
 </style>)";

@@ -50,16 +50,16 @@ void draw_runs(Canvas& canvas, const Grid& grid, const std::vector<const HeatMap
     canvas.area(static_cast<std::size_t>(shade), outline);
 }
 
-void draw_cell(Canvas& canvas, const Grid& grid, const HeatMap::Cell& cell, bool lone) {
+void draw_cell(Canvas& canvas, const Grid& grid, const HeatMap::Cell& cell, bool bad) {
   // One bad link among thousands must still show.
-  const double inset = lone && grid.pitch < 7 ? (grid.pitch - 7) / 2 : grid.pitch > 8 ? 0.5 : 0;
+  const double inset = bad && grid.pitch < 7 ? (grid.pitch - 7) / 2 : grid.pitch > 8 ? 0.5 : 0;
   for (const auto& [row, column] :
        std::set{std::pair(cell.row, cell.column), std::pair(cell.column, cell.row)}) {
     canvas.box(static_cast<std::size_t>(cell.shade), grid.x(column) + inset, grid.y(row) + inset,
                grid.x(column + 1) - inset, grid.y(row + 1) - inset, cell.tooltip);
     if (grid.pitch >= 6 + kLetterWidth * 5)
       canvas.text(grid.x(column + 0.5), grid.y(row + 0.5) + 4, cell.text, "middle",
-                  R"( class="cell")");
+                  bad ? R"( class="cell hot")" : R"( class="cell")");
   }
 }
 

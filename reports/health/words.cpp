@@ -79,7 +79,7 @@ void add_dates(std::vector<Line>& lines, const Health& health) {
   std::vector<std::string> parts;
   for (const auto& [date, names] : by_date)
     parts.push_back(fmt::format("{} ({})", date, some_of(names, 3)));
-  if (!parts.empty()) lines.emplace_back("SINCE", some_of(parts, 4) + ".");
+  if (!parts.empty()) lines.emplace_back("SEEN SINCE", some_of(parts, 4) + ".");
 }
 
 void add_advice(std::vector<Line>& lines, const Health& health) {

@@ -265,12 +265,12 @@ std::vector<SweepTrials> trials_of(std::span<const Launch> launches) {
     // Launches that lack the size are judged among themselves, at another.
     while (!left.empty()) {
       const double bytes = judged_size(left);
-      const auto others = std::ranges::stable_partition(left, [&](const Reading& reading) {
+      const auto others = std::stable_partition(left.begin(), left.end(), [&](const Reading& reading) {
         return reading.failed || std::ranges::count(reading.points, bytes, &Point::bytes) > 0;
       });
       std::vector<Reading> taken(std::make_move_iterator(left.begin()),
-                                 std::make_move_iterator(others.begin()));
-      left.erase(left.begin(), others.begin());
+                                 std::make_move_iterator(others));
+      left.erase(left.begin(), others);
       for (Reading& reading : taken) narrow(reading, bytes);
       SweepTrials& sweep = sweeps.emplace_back(SweepTrials{{found.identity, found.launch}});
       if (bytes > 0) sweep.identity["bytes"] = encode(Bytes(bytes));
