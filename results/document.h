@@ -69,9 +69,10 @@ struct Sweep {
   std::optional<bool> cpu_times, timestamps;              ///< -C and -S
   std::optional<Rate> wanted_GBps;                        ///< NCCL_TESTS_MIN_BW
   std::optional<Count> pair_rounds;                       ///< only with --pairs
+  std::optional<Rate> least_busbw_GBps;                   ///< likewise
   OVERLAP_KEYS(collective, min_bytes, max_bytes, step_bytes, step_factor, warmup, iterations,
                checks, aggregated, graph, blocking, registered, cycles, cpu_times, timestamps,
-               wanted_GBps, pair_rounds)
+               wanted_GBps, pair_rounds, least_busbw_GBps)
 };
 
 /// By rank, as read while the device was busy.

@@ -23,6 +23,8 @@ class Bandwidth final : public MeasuringCommand {
                  pairs_);
     flags.integer("--pair-rounds", "At most this many partners a host (all, or 8 beyond 64 hosts)",
                   rounds_, 2, 1 << 20);
+    flags.real("--min-busbw", "GBPS", "With --pairs: a pair under this is slow", least_GBps_, 0,
+               1e6);
   }
 
   void set_aside(Flags& flags) override {
@@ -60,7 +62,10 @@ class Bandwidth final : public MeasuringCommand {
                     .size();
       return {.size = 2 * session.job.size / hosts};
     }
-    if (rounds_) throw bad_input("--pair-rounds goes with --pairs.");
+    if (rounds_ || least_GBps_)
+      throw bad_input(
+          "--pair-rounds and --min-busbw go with --pairs. Without it, NCCL_TESTS_MIN_BW sets a "
+          "floor.");
     if (!is_split) return groups_.resolve(session);
     session.update({{key_of(&results::Header::groups), encode(results::Groups::listed(split))}});
     return Group::listed(session.job.rank, split);
@@ -75,7 +80,7 @@ class Bandwidth final : public MeasuringCommand {
         (wanted || options.cycles != 1 || options.cpu_times || !given_.json_file.empty())) {
       throw bad_input(
           "--pairs prints no nccl-tests table, so -N, -C, -J and NCCL_TESTS_MIN_BW cannot go with "
-          "it. For a floor, use `overlap report --check --min-busbw`.");
+          "it. For a floor, use --min-busbw.");
     }
     plan_ = {&find_collective(name_, *session.device), given_.sizes(), options};
     profiler::complete_plan(plan_, session, group_, given_.dtypes, given_.reductions, given_.root);
@@ -88,6 +93,7 @@ class Bandwidth final : public MeasuringCommand {
     results::Sweep sweep = plan_.describe();
     sweep.wanted_GBps = wanted;
     if (pairs_) sweep.pair_rounds = *rounds_;
+    sweep.least_busbw_GBps = least_GBps_;
     session.update({{key_of(&results::Header::sweep), encode(sweep)}});
   }
 
@@ -114,6 +120,7 @@ class Bandwidth final : public MeasuringCommand {
   GroupFlags groups_;
   bool pairs_ = false;
   std::optional<int> rounds_;
+  std::optional<Rate> least_GBps_;
 
   profiler::BandwidthPlan plan_;
   Group group_;

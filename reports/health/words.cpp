@@ -22,24 +22,30 @@ std::string name_of_entry(const results::LinkHealth& entry) {
   return shortened(join(entry.hosts, " to "), 120);
 }
 
+template <class Entry>
+std::size_t count_names(const std::vector<Entry>& entries) {
+  std::set<std::string> names;
+  for (const Entry& entry : entries) names.insert(name_of_entry(entry));
+  return names.size();
+}
+
 /// Hosts or links with one verdict, each once, as its worst sweep has it.
 struct Named {
   std::vector<std::string> texts;
   std::size_t of = 0;
 
-  template <class Entry>
-  Named(const std::vector<Entry>& entries, State state, bool known_before) {
-    std::set<std::string> all, named;
+  template <class Entry, class Figure>
+  Named(const std::vector<Entry>& entries, State state, bool known_before, Figure figure) {
+    std::set<std::string> named;
     for (const Entry& entry : entries) {
       const std::string name = name_of_entry(entry);
-      all.insert(name);
       if (entry.verdict != state || (entry.is_new == false) != known_before ||
           !named.insert(name).second)
         continue;
-      const bool figure = state == State::slow && entry.change < -0.005;
-      texts.push_back(figure ? fmt::format("{} ({})", name, show(entry.change)) : name);
+      const std::string text = state == State::slow ? figure(entry) : "";
+      texts.push_back(text.empty() ? name : fmt::format("{} ({})", name, text));
     }
-    of = all.size();
+    of = count_names(entries);
   }
 
   std::string sentence(const char* noun, const char* state) const {
@@ -48,16 +54,26 @@ struct Named {
   }
 };
 
-void add_faults(std::vector<Line>& lines, const Health& health, bool known_before) {
+void add_faults(std::vector<Line>& lines, const Health& health, bool known_before,
+                const BandwidthUnit& unit) {
+  const auto figure = [&](const Finding& entry) {
+    if (entry.busbw_GBps < health.least_busbw_GBps)
+      return unit.format(entry.busbw_GBps) + " " + unit.name;
+    return entry.change.known() ? show(entry.change) : "";
+  };
+  const bool none_succeeded = std::ranges::none_of(health.hosts, [](auto& host) {
+    return host.verdict == State::failed && host.failures < host.measurements;
+  });
   const std::string lead = known_before ? "As in the baseline: " : "";
   for (const State state : {State::failed, State::slow, State::missing}) {
-    const Named hosts(health.hosts, state, known_before), links(health.links, state, known_before);
+    const Named hosts(health.hosts, state, known_before, figure),
+        links(health.links, state, known_before, figure);
     const char* word = state == State::failed ? "failing"
                        : state == State::slow ? "slow"
                                               : "missing";
     if (!hosts.texts.empty())
       lines.emplace_back(
-          lead + (state == State::failed
+          lead + (state == State::failed && none_succeeded
                       ? fmt::format("No launch succeeded on {}.", some_of(hosts.texts, kMostNamed))
                       : hosts.sentence("host", word)));
     if (!links.texts.empty()) lines.emplace_back(lead + links.sentence("link", word));
@@ -144,12 +160,22 @@ std::string remark_sentence(const results::Remark& remark) {
                            remark.kind == Oddity::slow_set ? "is slow" : "failed", remark.sweep);
       return fmt::format("{} together {}, though each does well with others ({}).", hosts,
                          remark.kind == Oddity::slow_set ? "are slow" : "fail", remark.sweep);
+    case Oddity::all_slower:
+      return fmt::format(
+          "Nearly all hosts are slower than before{}, which points to a cause that they share ({} "
+          "for the usual set; {}).",
+          remark.since.empty() ? "" : " " + remark.since, show(remark.change), remark.sweep);
     case Oddity::faster_set:
       return fmt::format(
           "{} did far better than is usual here ({}; {}). Unless the network has tiers, most of "
           "the others are slow: give --min-busbw.",
           hosts, show(remark.change), remark.sweep);
     case Oddity::recovered:
+      if (remark.hosts.size() > 1)
+        return fmt::format(
+            "{} did badly together on {}, and each has done well with others since. Only running "
+            "them together again clears their link ({}).",
+            hosts, remark.since.c_str(), remark.sweep);
       return fmt::format("{} did badly from {}, and has recovered ({}).", hosts,
                          remark.since.empty() ? "an earlier launch" : remark.since.c_str(),
                          remark.sweep);
@@ -180,10 +206,9 @@ std::string all_clear(const Health& health, const BandwidthUnit& unit) {
     limits.push_back(fmt::format("more than {} below its peers", format_share(-widest)));
   if (health.least_busbw_GBps.known())
     limits.push_back(fmt::format("under {} {}", unit.format(health.least_busbw_GBps), unit.name));
-  if (limits.empty()) return {};
-  const std::size_t hosts = Named(health.hosts, State::failed, false).of,
-                    links = Named(health.links, State::failed, false).of;
-  if (hosts == 0) return fmt::format("No launch is {}.", join(limits, ", or "));
+  if (limits.empty() || !(health.judged_sets > 0)) return {};
+  const std::size_t hosts = count_names(health.hosts), links = count_names(health.links);
+  if (hosts < 2) return fmt::format("No launch is {}.", join(limits, ", or "));
   return fmt::format("None of the {}{} is {}.", plural(hosts, "host"),
                      links > 0 ? " and " + plural(links, "link") : "", join(limits, ", or "));
 }
@@ -192,14 +217,16 @@ std::string all_clear(const Health& health, const BandwidthUnit& unit) {
 
 std::vector<Line> health_lines(const Health& health, const Options& options) {
   std::vector<Line> lines;
-  add_faults(lines, health, false);
+  add_faults(lines, health, false, options.unit);
   std::vector<results::Remark> others;
   for (const results::Remark& remark : health.remarks) {
-    const bool fault = remark.kind == Oddity::slow_set || remark.kind == Oddity::failed_set;
-    fault&& lines.size() < kMostNamed ? void(lines.emplace_back(remark_sentence(remark)))
-                                      : others.push_back(remark);
+    if (remark.is_fault() && lines.size() < kMostNamed) {
+      lines.emplace_back(remark_sentence(remark));
+    } else {
+      others.push_back(remark);
+    }
   }
-  add_faults(lines, health, true);
+  add_faults(lines, health, true, options.unit);
   if (!health.any_fault()) {
     if (const std::string text = all_clear(health, options.unit); !text.empty())
       lines.emplace_back(text);
@@ -210,13 +237,17 @@ std::vector<Line> health_lines(const Health& health, const Options& options) {
   }
   add_dates(lines, health);
   add_advice(lines, health);
-  if (!health.unjudged.empty() && (options.check || !health.hosts.empty())) {
-    lines.emplace_back("NOT JUDGED",
-                       fmt::format("{} had no like launch on other hosts to be held against, or no "
-                                   "sound partner. Measure more pairs, or give --min-busbw.",
-                                   shortened(some_of(health.unjudged), 300)));
-  } else if (options.check && lines.empty()) {
-    lines.emplace_back("NOT JUDGED", "No launch names its hosts. Give --min-busbw.");
+  const bool has_least = health.least_busbw_GBps.known();
+  if (!health.unjudged.empty() && (options.check || has_least || !health.hosts.empty())) {
+    lines.emplace_back(
+        "NOT JUDGED",
+        shortened(some_of(health.unjudged), 300) +
+            (has_least ? " had no busbw that is known to be their own, or no sound partner."
+                       : " had no like launch on other hosts to be held against, or no sound "
+                         "partner. Measure more pairs, or give --min-busbw."));
+  } else if ((options.check || has_least) && lines.empty()) {
+    lines.emplace_back("NOT JUDGED", has_least ? "No launch has a busbw."
+                                               : "No launch names its hosts. Give --min-busbw.");
   }
   add_some(lines, "FLAKY", health.flaky,
            [&](auto& one) { return flaky_sentence(one, options.unit); });

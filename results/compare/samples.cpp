@@ -16,6 +16,7 @@ std::vector<double> log_times(std::span<const LaunchSample> samples) {
 void drop_stalls(LaunchSamples& samples) {
   std::ranges::stable_sort(samples, {}, &LaunchSample::time);
   const std::vector<double> logs = log_times(samples);
+  if (logs.size() == 2 && logs[1] - logs[0] > 0.6) samples.resize(1);  // nearly twice the time
   for (std::size_t kept = logs.size() - logs.size() / 3; kept < logs.size(); ++kept) {
     const double gap = logs[kept] - logs[kept - 1];
     if (gap < (kept == 2 ? 0.4 : 0.2)) continue;
@@ -63,22 +64,27 @@ TimeSamples line_up(LaunchSamples& baseline, LaunchSamples& candidate) {
     for (const LaunchSample& sample : candidate) lined.candidate.push_back(sample.time);
     return lined;
   }
-  baseline.clear();
-  std::erase_if(candidate,
-                [&](const LaunchSample& sample) { return !common.contains(sample.hosts); });
-  std::map<Hosts, double> levels;
-  std::vector<double> log_levels;
+  LaunchSamples usual;
   for (auto& [hosts, own] : common) {
     drop_stalls(own);
-    levels[hosts] = std::exp(log_levels.emplace_back(mean(log_times(own))));
-    baseline.insert(baseline.end(), own.begin(), own.end());
+    usual.push_back({hosts, std::exp(mean(log_times(own)))});
   }
+  // A set far slower than the others may have stalled in its only launch. It has its own verdict.
+  if (usual.size() > 3) drop_stalls(usual);
+  std::map<Hosts, double> levels;
+  baseline.clear();
+  for (const LaunchSample& level : usual) {
+    levels[level.hosts] = level.time;
+    baseline.insert(baseline.end(), common[level.hosts].begin(), common[level.hosts].end());
+  }
+  std::erase_if(candidate,
+                [&](const LaunchSample& sample) { return !levels.contains(sample.hosts); });
   for (const LaunchSample& sample : baseline)
     lined.baseline.push_back(sample.time / levels[sample.hosts]);
   for (const LaunchSample& sample : candidate)
     lined.candidate.push_back(sample.time / levels[sample.hosts]);
   lined.levels = static_cast<int>(levels.size());
-  lined.level_spread = std::sqrt(variance(log_levels));
+  lined.level_spread = std::sqrt(variance(log_times(usual)));
   return lined;
 }
 

@@ -10,12 +10,14 @@ namespace {
 struct Roll {
   std::set<std::string> hosts;
   std::set<Hosts> sets;
+  std::set<std::string> in_bad_sets;
   std::size_t places = 0;  ///< of hosts in sets
   Text date;
 
   void add(const Trial& trial) {
     hosts.insert(trial.hosts.begin(), trial.hosts.end());
     if (!trial.hosts.empty() && sets.insert(trial.hosts).second) places += trial.hosts.size();
+    if (trial.state != State::ok) in_bad_sets.insert(trial.hosts.begin(), trial.hosts.end());
     if (date.empty()) date = date_of(trial);
   }
 
@@ -69,7 +71,8 @@ void add_absent(const Roll& before, const Roll& after, const Roll& later, const 
 
 }  // namespace
 
-void add_missing(const SweepTrials& baseline, const SweepTrials& candidate, Health& health) {
+void add_missing(const SweepTrials& baseline, const std::vector<const SweepTrials*>& candidate,
+                 Health& health) {
   // The baseline is what it was lately: its last full night, and any since.
   const std::map<int, Roll> nights = recent_nights(baseline);
   std::size_t fullest = 0;
@@ -83,13 +86,15 @@ void add_missing(const SweepTrials& baseline, const SweepTrials& candidate, Heal
   for (const Trial& trial : baseline.trials) {
     if (trial.night >= first) before.add(trial);
   }
-  for (const Trial& trial : candidate.trials) after.add(trial);
+  for (const SweepTrials* sweep : candidate) {
+    for (const Trial& trial : sweep->trials) after.add(trial);
+  }
   if (is_the_same_job(before, after))
-    return add_absent(before, after, after, candidate.label, health);
+    return add_absent(before, after, after, candidate[0]->label, health);
   Hosts absent;
   std::ranges::set_difference(before.hosts, after.hosts, std::back_inserter(absent));
   if (after.hosts.size() < before.hosts.size())
-    health.remarks.push_back({Oddity::absent, candidate.label, absent});
+    health.remarks.push_back({Oddity::absent, candidate[0]->label, absent});
 }
 
 void add_dropped(const SweepTrials& sweep, Health& health) {
@@ -100,8 +105,13 @@ void add_dropped(const SweepTrials& sweep, Health& health) {
     later.hosts.insert(roll.hosts.begin(), roll.hosts.end());
     later.sets.insert(roll.sets.begin(), roll.sets.end());
     // Neither a second look at a few hosts, nor the next part of a long round of all pairs.
-    const bool nightly = 2 * roll.sets.size() >= before.sets.size() &&
-                         (roll.mostly_repeats(before) || roll.places == roll.hosts.size());
+    const bool second_look =
+        2 * roll.sets.size() < before.sets.size() &&
+        (!roll.mostly_repeats(before) || std::ranges::any_of(roll.hosts, [&](auto& host) {
+          return before.in_bad_sets.contains(host);
+        }));
+    const bool nightly =
+        !second_look && (roll.mostly_repeats(before) || roll.places == roll.hosts.size());
     if (nightly && is_the_same_job(before, roll))
       add_absent(before, roll, later, sweep.label, health);
   }

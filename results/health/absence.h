@@ -7,7 +7,9 @@
 namespace overlap::results {
 
 /// Those of the baseline that the candidate lacks, where it has none in their place.
-void add_missing(const SweepTrials& baseline, const SweepTrials& candidate, Health& health);
+/// It may have run under several setups.
+void add_missing(const SweepTrials& baseline, const std::vector<const SweepTrials*>& candidate,
+                 Health& health);
 
 /// Those that dropped out of a sweep's recent nights, and have not come back.
 void add_dropped(const SweepTrials& sweep, Health& health);

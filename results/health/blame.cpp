@@ -72,6 +72,7 @@ class Explanation {
     current_ = current_trials(trials_);
     for (const Trial& trial : trials_) {
       by_set_[trial.hosts].push_back(&trial);
+      ++sets_by_night_[trial.night];
       for (const std::string& host : trial.hosts) by_host_[host].push_back(&trial);
     }
   }
@@ -95,15 +96,19 @@ class Explanation {
  private:
   Finding finding(State state, const Trials& evidence) const {
     return {state, std::expm1(middle(evidence, &Trial::change)),
-            std::expm1(middle(evidence, &Trial::baseline_change)), sweep_.label};
+            std::expm1(middle(evidence, &Trial::baseline_change)),
+            middle(evidence, &Trial::busbw_GBps), sweep_.label};
   }
 
   /// Null where the host has its entry already.
   HostHealth* enter(const std::string& host, State state, const Trials& evidence) {
-    int launches = 0;
-    for (const Trial* trial : evidence) launches += trial->launches;
+    int launches = 0, failures = 0;
+    for (const Trial* trial : evidence) {
+      launches += trial->launches;
+      failures += trial->failures;
+    }
     const auto [entry, added] =
-        hosts_.try_emplace(host, HostHealth{{finding(state, evidence)}, host, launches});
+        hosts_.try_emplace(host, HostHealth{{finding(state, evidence)}, host, launches, failures});
     return added ? &entry->second : nullptr;
   }
 
@@ -154,8 +159,17 @@ class Explanation {
     });
   }
 
+  /// On a night with many sets, one of its hosts had no other, and that may since have been mended.
+  bool may_be_over(const Trial& bad) const {
+    const auto alone = [&](const std::string& host) {
+      return std::ranges::count(by_host_.at(host), bad.night, &Trial::night) == 1;
+    };
+    return bad.night < 0 && sets_by_night_.at(bad.night) >= 4 &&
+           std::ranges::any_of(bad.hosts, alone);
+  }
+
   void judge_set(const Trial& trial) {
-    LinkHealth link{{finding(trial.state, {&trial})}, trial.hosts, trial.busbw_GBps};
+    LinkHealth link{{finding(trial.state, {&trial})}, trial.hosts};
     if (const auto known = explained_.find(&trial); known != explained_.end()) {
       const Episode& episode = *known->second;
       if (!episode.ongoing) return;  // it is of a fault that has gone
@@ -169,6 +183,9 @@ class Explanation {
       Hosts suspects = trial.hosts;
       std::erase_if(suspects, [&](const std::string& host) { return is_cleared(host, trial); });
       link.since = since(trial);
+      if (suspects.empty() && may_be_over(trial))
+        return health_.remarks.push_back(
+            {Oddity::recovered, sweep_.label, trial.hosts, link.change, link.since});
       if (!suspects.empty() && trial.hosts.size() > 1) link.suspects = suspects;
       for (const std::string& host : suspects) {
         if (HostHealth* entry = enter(host, trial.state, {&trial}))
@@ -188,6 +205,7 @@ class Explanation {
   Trials current_;
   std::map<std::string, Trials> by_host_;
   std::map<Hosts, Trials> by_set_;
+  std::map<int, int> sets_by_night_;
   std::deque<Episode> episodes_;
   std::map<const Trial*, const Episode*> explained_;
   std::map<std::string, HostHealth> hosts_;

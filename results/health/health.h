@@ -15,26 +15,26 @@ struct Finding {
   Change
       change;  ///< of its speed, against its peers; or against the baseline, if only that is slow
   Change baseline_change;
+  Rate busbw_GBps;
   Text sweep;  ///< the `label` of one of the `sweeps`
   Text since;  ///< the first of the nights on which it has been so
   /// The measurements cannot tell which of these hosts, or the link between them, is at fault.
   std::optional<std::vector<std::string>> suspects;
   std::optional<bool> is_new;  ///< in a comparison: the baseline did not have this fault
-  OVERLAP_KEYS(verdict, change, baseline_change, sweep, since, suspects, is_new)
+  OVERLAP_KEYS(verdict, change, baseline_change, busbw_GBps, sweep, since, suspects, is_new)
 };
 
 struct HostHealth : Parts<Finding> {
   std::string host;
-  Count measurements;
-  OVERLAP_KEYS(host, measurements)
+  Count measurements, failures;  ///< launches, and how many of them failed
+  OVERLAP_KEYS(host, measurements, failures)
 };
 
 struct LinkHealth : Parts<Finding> {
   std::vector<std::string> hosts;
-  Rate busbw_GBps;
   /// The host whose fault accounts for this pair's result. The link is then not blamed.
   std::optional<std::string> explained_by;
-  OVERLAP_KEYS(hosts, busbw_GBps, explained_by)
+  OVERLAP_KEYS(hosts, explained_by)
 };
 
 /// The same measurement, on however many sets of hosts.
@@ -57,7 +57,7 @@ struct Flaky {
                in_baseline)
 };
 
-OVERLAP_ENUM(Oddity, slow_set, failed_set, faster_set, recovered, congested, absent)
+OVERLAP_ENUM(Oddity, slow_set, failed_set, all_slower, faster_set, recovered, congested, absent)
 
 /// What was seen, and is no verdict on a host or a link.
 struct Remark {
@@ -67,6 +67,8 @@ struct Remark {
   Change change;
   Text since;
   OVERLAP_KEYS(kind, sweep, hosts, change, since)
+
+  bool is_fault() const { return kind <= Oddity::all_slower; }
 };
 
 struct Health {
@@ -78,10 +80,11 @@ struct Health {
   std::vector<std::string> unjudged;  ///< hosts that had nothing to be held against
   Count failed_launches = 0;          ///< of the latest night
   Rate least_busbw_GBps;
+  Count judged_sets = 0;
   bool all_ok = false;  ///< which needs evidence for every host
   Count new_faults;     ///< in a comparison
   OVERLAP_KEYS(hosts, links, sweeps, flaky, remarks, unjudged, failed_launches, least_busbw_GBps,
-               all_ok, new_faults)
+               judged_sets, all_ok, new_faults)
 
   bool any_fault() const;
 };
@@ -96,7 +99,7 @@ struct Limits {
   Rate least_busbw_GBps;
 };
 
-Health health_of(std::span<const Launch> launches, const Limits& limits = {});
+Health health_of(std::span<const Launch> launches, Limits limits = {});
 
 /// The candidate's. Hosts without peers are slow only where the cases have `regressed`.
 Health health_against(std::span<const Launch> baseline, std::span<const Launch> candidate,

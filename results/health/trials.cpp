@@ -35,7 +35,6 @@ struct SweepReadings : Measured {
 
 bool says_nothing_of_hosts(const Launch& launch) {
   return launch.command == "estimate" || launch.job().timings_meaningful == false ||
-         launch.interleaved ||
          (launch.command == "bandwidth" &&
           (launch.job().ranks == 1 || (launch.groups && launch.groups->size == 1)));
 }
@@ -60,12 +59,12 @@ class SweepFinder {
       if (last == nullptr || !as_last("hosts") || !std::ranges::all_of(rule.keys, as_last)) {
         const std::size_t sweep = sweep_for(identity_of(rule, launch, result), launch);
         std::vector<Reading>& readings = sweeps[sweep].readings;
-        const auto [entry, added] =
-            own.try_emplace({sweep, hosts_of(launch, result)}, readings.size());
+        const auto [entry, added] = own.try_emplace(
+            {sweep, launch.interleaved ? Hosts() : hosts_of(launch, result)}, readings.size());
         // Which pair ended a launch of pairs is not known.
         if (added)
           readings.push_back(
-              {&launch, entry->first.second, !launch.complete && !launch.by_pairs()});
+              {&launch, entry->first.second, has_failed(launch) && !launch.by_pairs()});
         reading = &readings[entry->second];
       }
       last = &result;
@@ -204,6 +203,7 @@ Trial trial_of(const std::vector<const Reading*>& repeats, int night, bool recen
     found.cycles = reading->points.size();
     found.slow_cycles = slow;
   }
+  trial.failures = static_cast<int>(repeats.size() - middles.size());
   if (2 * middles.size() <= repeats.size()) trial.state = State::failed;
   if (middles.empty()) return trial;
   const Point middle = middle_of(middles), usual = usual_of(middles);
@@ -246,6 +246,32 @@ void add_trials(std::vector<Reading> readings, SweepTrials& sweep) {
         own, key.first, latest.value_or(0) - start(*own[0]) <= kRecentSeconds, sweep.flaky));
 }
 
+/// A setup that was given up long ago, and whose hosts have all been measured under another since.
+void drop_superseded(std::vector<SweepTrials>& sweeps) {
+  const auto kin_of = [](const SweepTrials& sweep) {
+    Json identity = sweep.identity;
+    identity.erase(kSetupKey);
+    return sweep_of(std::move(identity));
+  };
+  std::map<std::string, std::map<std::string, std::int64_t>> latest;  // by host
+  for (const SweepTrials& sweep : sweeps) {
+    auto& of_kin = latest[kin_of(sweep)];
+    for (const Trial* trial : current_trials(sweep.trials)) {
+      for (const std::string& host : trial->hosts)
+        of_kin[host] = std::max(of_kin[host], trial->start.value_or(0));
+    }
+  }
+  std::erase_if(sweeps, [&](const SweepTrials& sweep) {
+    const auto& of_kin = latest[kin_of(sweep)];
+    return std::ranges::all_of(current_trials(sweep.trials), [&](const Trial* trial) {
+      const auto since = [&](const std::string& host) {
+        return of_kin.at(host) - *trial->start > kRecentSeconds;
+      };
+      return trial->start && !trial->hosts.empty() && std::ranges::all_of(trial->hosts, since);
+    });
+  });
+}
+
 }  // namespace
 
 std::vector<SweepTrials> trials_of(std::span<const Launch> launches) {
@@ -265,9 +291,10 @@ std::vector<SweepTrials> trials_of(std::span<const Launch> launches) {
     // Launches that lack the size are judged among themselves, at another.
     while (!left.empty()) {
       const double bytes = judged_size(left);
-      const auto others = std::stable_partition(left.begin(), left.end(), [&](const Reading& reading) {
-        return reading.failed || std::ranges::count(reading.points, bytes, &Point::bytes) > 0;
-      });
+      const auto others =
+          std::stable_partition(left.begin(), left.end(), [&](const Reading& reading) {
+            return reading.failed || std::ranges::count(reading.points, bytes, &Point::bytes) > 0;
+          });
       std::vector<Reading> taken(std::make_move_iterator(left.begin()),
                                  std::make_move_iterator(others));
       left.erase(left.begin(), others);
@@ -284,6 +311,7 @@ std::vector<SweepTrials> trials_of(std::span<const Launch> launches) {
     for (Flaky& flaky : sweeps[i].flaky) flaky.sweep = labels[i];
     for (Remark& remark : sweeps[i].remarks) remark.sweep = labels[i];
   }
+  drop_superseded(sweeps);
   return sweeps;
 }
 
@@ -296,6 +324,12 @@ std::vector<const Trial*> current_trials(std::span<const Trial> trials) {
   current.reserve(latest.size());
   for (const auto& [hosts, trial] : latest) current.push_back(trial);
   return current;
+}
+
+bool has_failed(const Launch& launch) {
+  const bool endless = launch.sweep && launch.sweep->cycles == 0 && !launch.cases->empty();
+  return !launch.complete && !(endless && (launch.error.starts_with("interrupted") ||
+                                           launch.error.starts_with("stopped by")));
 }
 
 Text date_of(const Trial& trial) {

@@ -14,7 +14,7 @@ struct Trial {
   double speed = NAN;  ///< the logarithm of 1 / time
   double noise = 0;    ///< its standard error, where repeats show it
   double busbw_GBps = NAN;
-  int launches = 0;
+  int launches = 0, failures = 0;
   bool recent = true;  ///< older ones only say since when
   State state{};       ///< at first only whether it failed
 
@@ -30,6 +30,7 @@ struct SweepTrials : Measured {
   std::vector<Flaky> flaky;
   std::vector<Remark> remarks;
   JudgedSweep judged;
+  double spread = NAN;  ///< of its sets' log speeds on the latest night, where there are enough
 };
 
 /// Each sweep at the largest size that most of its launches reached.
@@ -37,6 +38,9 @@ std::vector<SweepTrials> trials_of(std::span<const Launch> launches);
 
 /// Of each set of hosts the latest, if that is recent.
 std::vector<const Trial*> current_trials(std::span<const Trial> trials);
+
+/// Whether it ended before its time. A sweep of endless cycles has no other way to end.
+bool has_failed(const Launch& launch);
 
 /// "2026-01-29", or nothing.
 Text date_of(const Trial& trial);

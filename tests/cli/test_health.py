@@ -118,13 +118,64 @@ def test_hosts_that_differ_are_not_noise():
     night("new", speeds, {pair: 0.8 * speed for pair, speed in speeds.items()})
     document = results("compare", "old", "new", status=1)
     assert [case["verdict"] for case in document["cases"]] == ["regression"] * 2
-    assert document["health"]["new_faults"] == 0
+    assert {host["verdict"] for host in document["health"]["hosts"] if host.get("is_new")} == set()
     # It is still faster than most, and slower than it was.
     night("one", speeds, {**speeds, ("n4", "n5"): 1.55})
     document = results("compare", "old", "one", status=1)
     assert [link["hosts"] for link in document["health"]["links"] if link.get("is_new")] == [
         ["n4", "n5"]
     ]
+
+
+@pytest.mark.parametrize("same_pairs", [True, False])
+@pytest.mark.parametrize("count", [3, 8, 32])
+def test_slowing_one_more_pair_never_passes_the_gate(count, same_pairs):
+    pairs = neighbours(HOSTS[: 2 * count])
+    night("old", pairs if same_pairs or count == 3 else shuffled(1, HOSTS[: 2 * count]))
+    for slowed in range(1, count + 1, 1 + count // 16):
+        for share in (0.5, 0.9):
+            speeds = {**dict.fromkeys(pairs[:slowed], share), pairs[0]: min(share, 0.8)}
+            overlap("compare", "old", night(f"{slowed}-{share}", pairs, speeds), status=1)
+
+
+def test_a_known_slow_host_that_collapses_among_new_partners_is_a_regression():
+    for day in (1, 2, 3):
+        night(f"old/2026-03-0{day}", shuffled(day), {"n3": 0.85})
+    assert faults("compare", "old", night("new", shuffled(4), {"n3": 0.1})) == {"n3": "slow"}
+
+
+def test_a_pair_that_stalled_in_the_baseline_hides_no_loss_of_the_others():
+    pairs = neighbours(HOSTS[:16])
+    night("new", pairs, dict.fromkeys(pairs, 0.9))
+    (case, _) = results("compare", night("old", pairs, {"n0": 0.1}), "new", status=1)["cases"]
+    assert (case["verdict"], case["change"]) == ("regression", pytest.approx(-0.1, abs=0.02))
+
+
+def test_one_pair_with_another_setting_leaves_no_host_missing():
+    pairs = neighbours(HOSTS[:16])
+    night("new/a", pairs[1:])
+    night("new/b", pairs[:1], head="export NCCL_IB_TIMEOUT=22\n")
+    assert faults("compare", night("old", pairs), "new", status=0) == {}
+
+
+def test_the_latest_night_is_held_against_the_earlier_ones():
+    pairs = neighbours(HOSTS[:16])
+    for day, folder in itertools.product((1, 2, 3), "ab"):
+        night(f"{folder}/2026-03-0{day}", pairs)
+    night("a/2026-03-04", pairs, dict.fromkeys(pairs, 0.5))
+    assert "slower than before 2026-03-04" in overlap("report", "a", "--check", status=1).stdout
+    night("b/2026-03-04", pairs[:3])
+    missing = {name for pair in pairs[3:] for name in with_its_link(pair, "missing")}
+    assert set(faults("report", "b")) == set(faults("compare", "b/2026-03-01", "b")) == missing
+
+
+def test_faults_that_have_gone_do_not_fail_the_check():
+    night("a/2026-01-01", all_pairs(4), {"n0": 0.5})
+    night("a/2026-03-01", all_pairs(4), head="export NCCL_ALGO=Tree\n")
+    for day in (1, 2, 3):
+        night(f"b/2026-03-0{day}", shuffled(day), {"n3": 0.5 if day == 1 else 1})
+    assert faults("report", "a", status=0) == faults("report", "b", status=0) == {}
+    assert "did badly together on 2026-03-01" in overlap("report", "b").stdout
 
 
 def test_since_when_and_recovery():
@@ -150,7 +201,9 @@ def test_a_cluster_that_is_slow_throughout_needs_a_floor():
         faults("report", "a", status=0) == faults("report", "a", "--min-busbw", 35, status=0) == {}
     )
     assert len(faults("report", "a", "--min-busbw", 45)) == 4 + 6
-    assert faults("compare", "a", "a", "--min-busbw", 45)
+    night("b", all_pairs(4), {"n0": 0.5})
+    assert faults("compare", "b", "b", "--min-busbw", 35) == {"n0": "slow"}
+    assert re.search(r"n0 \((19|20)\.\d GB/s\)", overlap("report", "b", "--min-busbw", 35).stdout)
 
 
 def test_an_all_clear_needs_evidence():

@@ -77,6 +77,7 @@ def test_zero_cycles_go_on_until_the_job_is_stopped():
         job.send_signal(signal.SIGINT)
         job.communicate(timeout=60)
     assert saved_results()["cases"][-1]["cycle"] >= 5
+    overlap("report", "overlap-runs", "--check", "--min-busbw", 1e-9)
 
 
 @pytest.mark.parametrize("name", ["all_reduce", "alltoall"])
