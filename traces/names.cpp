@@ -9,6 +9,7 @@
 #include "support/error.h"
 #include "support/text.h"
 #include "support/units.h"
+#include "traces/kernel_families.h"
 
 namespace overlap::traces {
 namespace {
@@ -48,6 +49,24 @@ bool is_library_kernel(std::string_view name) {
   return true;
 }
 
+bool holds_any_of(std::string_view text, std::span<const std::string_view> signs) {
+  return std::ranges::any_of(signs,
+                             [&](std::string_view sign) { return text.find(sign) != text.npos; });
+}
+
+/// The compiler names these after the ops around them, which may be collectives.
+bool is_fused_by_inductor(std::string_view name) {
+  return name.starts_with("triton_") && name.find("_fused_") != name.npos;
+}
+
+bool is_of_a_family(std::string_view kernel) {
+  const std::string name = lowercase(function_name(kernel));
+  return !is_fused_by_inductor(name) &&
+         std::ranges::any_of(kernel_families(), [&](const KernelFamily& family) {
+           return holds_any_of(name, family.signs);
+         });
+}
+
 std::string letters_of(std::string_view name) {
   std::string letters = lowercase(name);
   std::erase(letters, '_');
@@ -69,7 +88,7 @@ std::optional<std::int64_t> element_bytes(const std::string& dtype) {
 }  // namespace
 
 bool KernelClassifier::is_communication(std::string_view kernel) const {
-  return is_library_kernel(lowercase(kernel)) ||
+  return is_library_kernel(lowercase(kernel)) || is_of_a_family(kernel) ||
          std::ranges::any_of(patterns_, [&](auto& pattern) { return pattern.is_found_in(kernel); });
 }
 
@@ -85,19 +104,31 @@ std::string function_name(std::string_view kernel) {
   return std::string(trim(name));
 }
 
+bool is_peer_copy(std::string_view copy) {
+  constexpr std::array<std::string_view, 3> signs{"PtoP", "P2P", "Peer"};
+  return copy.starts_with("Memcpy") && holds_any_of(copy, signs);
+}
+
 bool looks_like_collective(std::string_view kernel) {
-  constexpr std::array signs{"allreduce", "allgather",         "reducescatter", "alltoall",
-                             "all2all",   "crossdevicereduce", "sendrecv",      "multimem",
-                             "nvshmem",   "userbuffers",       "deepep",        "oneccl",
-                             "hccl"};
-  const std::string letters = letters_of(function_name(kernel));
-  return std::any_of(signs.begin(), signs.end(),
-                     [&](const char* sign) { return letters.find(sign) != std::string::npos; });
+  constexpr std::array<std::string_view, 14> signs{
+      "allreduce", "allgather", "reducescatter", "alltoall",  "all2all",   "sendrecv", "multimem",
+      "shmem",     "deepep",    "hccl",          "internode", "intranode", "rdma",     "p2p"};
+  return !is_fused_by_inductor(kernel) && holds_any_of(letters_of(function_name(kernel)), signs);
+}
+
+bool is_known_compute(std::string_view kernel) {
+  constexpr std::array<std::string_view, 30> signs{
+      "gemm",         "gemv",      "matmul",    "cutlass",   "cublas",  "cudnn",
+      "nvjet",        "xmma",      "cijk_",     "ck::",      "at::",    "at_cuda",
+      "cub::",        "thrust",    "triton",    "conv",      "grad",    "flash",
+      "fmha",         "attn",      "attention", "norm",      "softmax", "elementwise",
+      "multi_tensor", "embedding", "cast",      "transpose", "fft",     "nchw"};
+  return holds_any_of(lowercase(kernel), signs);
 }
 
 std::string collective_named_in(std::string_view name) {
   // Each stands before those that it contains.
-  constexpr std::array<std::pair<const char*, const char*>, 17> spellings{{
+  constexpr std::array<std::pair<const char*, const char*>, 18> spellings{{
       {"allgatherbase", "all_gather_into_tensor"},
       {"allgatherintotensor", "all_gather_into_tensor"},
       {"allgather", "all_gather"},
@@ -106,6 +137,7 @@ std::string collective_named_in(std::string_view name) {
       {"reducescatter", "reduce_scatter"},
       {"barrier", "barrier"},
       {"allreduce", "all_reduce"},
+      {"crossdevicereduce", "all_reduce"},
       {"alltoall", "all_to_all"},
       {"broadcast", "broadcast"},
       {"sendrecv", "sendrecv"},

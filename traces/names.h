@@ -17,7 +17,7 @@ class KernelClassifier {
   void add_pattern(const std::string& pattern) { patterns_.emplace_back(pattern); }
 
   /// Whether the function's own name or one of its namespaces starts with nccl, rccl or msccl, in
-  /// any case, or a pattern matches.
+  /// any case, or it is of one of `kernel_families`, or a pattern matches.
   bool is_communication(std::string_view kernel) const;
 
  private:
@@ -27,8 +27,12 @@ class KernelClassifier {
 /// Without "void", template arguments or parameters.
 std::string function_name(std::string_view kernel);
 
-/// For a kernel that counts as compute: whether its name suggests otherwise.
+/// Whether a copy is between two GPUs.
+bool is_peer_copy(std::string_view copy);
+
+/// For a kernel that counts as compute: whether its name suggests otherwise, or bears that out.
 bool looks_like_collective(std::string_view kernel);
+bool is_known_compute(std::string_view kernel);
 
 /// Our name for PyTorch's ("_allgather_base", "nccl:all_reduce") or for the one within a kernel's
 /// ("ncclKernel_AllReduce_RING"). Empty where it names none.

@@ -13,7 +13,7 @@ enum class SpanKind : std::uint8_t {
   // On a device.
   compute,
   communication,
-  memory,             ///< a copy or a set
+  memory,             ///< a set, or a copy that is not between GPUs
   device_annotation,  ///< a named range over device work; not work itself
   // On the host.
   host_op,
@@ -71,6 +71,7 @@ struct Row {
   std::string name;
   bool on_device = true;
   std::int64_t id = 0;  ///< the stream's or the thread's
+  std::string device;   ///< as an imported trace names it
 };
 
 /// One rank's activity: measured, predicted or imported.

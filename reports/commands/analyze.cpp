@@ -34,13 +34,27 @@ Report analysis_answer(const traces::Analysis& analysis, bool any_work) {
   if (!any_work) return {"No device work that overlap knows: there is nothing to measure."};
   const traces::Overall all =
       analysis.overall ? *analysis.overall : traces::overall_of(analysis.cases);
+  const std::string doubt =
+      all.doubtful_ns > 0
+          ? fmt::format(", but {} of unknown kernels may be communication: see --comm-pattern.",
+                        show(all.doubtful_ns))
+          : "";
   if (!all.timeline_overlap.known())
-    return {"No communication kernel ran: there is no overlap to measure."};
+    return {doubt.empty() ? "No communication kernel ran: there is no overlap to measure."
+                          : "No kernel that overlap knows as communication ran" + doubt};
   Report report{
-      format_share(all.timeline_overlap, 1) + " of communication is hidden behind compute.",
+      format_share(all.timeline_overlap, 1) + " of communication is overlapped with compute" +
+          (doubt.empty() ? "." : doubt),
       {fmt::format("{}{} is exposed, {} of the recorded time.",
                    all.files > 1 ? fmt::format("Per file, over {} files, ", show(all.files)) : "",
                    show(all.exposed_ns), format_share(all.exposed_share, 1))}};
+  if (all.net_overlap.known()) {
+    report.answer.emplace_back(
+        all.net_overlap > 0
+            ? fmt::format("Less the time that compute is measured to lose beside it, that is {}.",
+                          format_share(all.net_overlap, 1))
+            : "Compute is measured to lose more time beside it than is overlapped.");
+  }
   if (analysis.jobs.size() == 1 && analysis.jobs[0].straggler.known())
     report.answer.emplace_back(
         fmt::format("The other ranks wait for rank {}.", show(analysis.jobs[0].straggler)));
@@ -49,7 +63,7 @@ Report analysis_answer(const traces::Analysis& analysis, bool any_work) {
 
 Section ranks_section(const std::vector<AnalyzedFile>& files) {
   Table table{{left("rank"), right("kernels"), right("comm"), right("compute"), right("overlapped"),
-               right("exposed"), right("idle"), right("span"), right("hidden"), left("")}};
+               right("exposed"), right("idle"), right("span"), right("overlap"), left("")}};
   BarChart chart{"Each rank's time",
                  "rank",
                  "time",
@@ -66,7 +80,11 @@ Section ranks_section(const std::vector<AnalyzedFile>& files) {
       row.emplace_back(f.device_work == "none" ? "no device work" : "unknown accelerator");
       continue;
     }
-    if (!f.timeline_overlap.known()) row.emplace_back("no communication");
+    if (!f.timeline_overlap.known()) {
+      row.emplace_back("no communication");
+    } else if (f.devices.size() > 1) {
+      row.push_back(fmt::format("sums over {} devices", f.devices.size()));
+    }
     const double copies = std::max(0.0, f.span_ns - f.idle_ns - f.compute_ns - f.exposed_ns);
     chart.bars.push_back({file.label,
                           {(f.compute_ns - f.overlap_ns) / 1e6, f.exposed_ns / 1e6,

@@ -46,7 +46,7 @@ Section steps_section(const std::vector<AnalyzedFile>& files) {
     }
   }
   Table table{{left("step"), right("comm"), right("compute"), right("overlapped"), right("exposed"),
-               right("idle"), right("hidden")}};
+               right("idle"), right("overlap")}};
   for (const std::string& name : order) {
     const Columns& columns = by_step[name];
     auto& row = table.rows.emplace_back(1, name);
@@ -87,7 +87,7 @@ Section collectives_section(const std::vector<AnalyzedFile>& files, const Bandwi
       files.size() > 1 ? "Collectives (all files together)" : "Collectives",
       {},
       {{left("collective"), right("size"), left("dtype"), right("ranks"), right("count"),
-        right("time"), right("hidden"), right("algbw " + unit.name), right("busbw " + unit.name)}},
+        right("time"), right("overlap"), right("algbw " + unit.name), right("busbw " + unit.name)}},
       {},
       kShownRows};
   for (const Total& total : longest) {

@@ -34,7 +34,10 @@ def test_real_traces_match_the_oracle_to_the_nanosecond():
     assert len(found) == len(expected)
     for trace in expected:
         case = found[str(folder / trace["file"])]
-        assert {key: case[key] for key in KEYS} == trace["oracle"]
+        assert {key: case[key] for key in KEYS} == trace.get(
+            "with_custom_collectives", trace["oracle"]
+        )
+        assert case["doubtful_kernels"] == []
         for call in trace.get("collectives", []):
             (row,) = [row for row in case["collectives"] if row["bytes"] == call["bytes"]]
             factor = row["busbw_GBps"] / row["algbw_GBps"]
@@ -47,8 +50,8 @@ def test_odd_traces_match_the_oracle_or_are_refused_for_its_cause():
     document = results("analyze", folder, status=2)
     found = {Path(item["file"]).name: item for item in document["cases"] + document["refused"]}
     for odd in json.loads((folder / "cases.json").read_text())["cases"]:
-        if odd["result"] == "accept":
-            assert {key: found[odd["file"]][key] for key in KEYS} == odd["oracle"]
+        if expected := odd.get("if_repaired") or (odd["result"] == "accept" and odd["oracle"]):
+            assert {key: found[odd["file"]][key] for key in KEYS} == expected
         else:
             assert found[odd["file"]]["error"].startswith(odd["cause"])
 
@@ -81,7 +84,7 @@ def test_a_folder_keeps_both_files_of_a_rank_and_skips_what_is_no_trace():
 def test_a_bad_file_is_refused_and_the_others_are_reported():
     Path(write("t/rank1.json", rank=1)).write_text(Path(write("t/rank0.json")).read_text()[:-9])
     done = overlap("analyze", "t", "absent.json", status=2)
-    assert "40.0% of communication is hidden" in done.stdout
+    assert "40.0% of communication is overlapped" in done.stdout
     assert "t/rank1.json: truncated JSON: it stops at line 1 (byte" in done.stderr
     assert "absent.json: unreadable: No such file" in done.stderr
     Path("empty").mkdir()
@@ -94,6 +97,92 @@ def test_a_truncated_trace_is_refused_whatever_its_name():
     document = results("analyze", "t", status=2)
     assert [case["file"] for case in document["cases"]] == ["t/rank0"]
     assert document["refused"][0]["error"].startswith("truncated gzip")
+
+
+@pytest.mark.parametrize(
+    "name", ["expert_kernels_a", "copy_engine_a", "custom_kernels_a", "custom_kernels_c"]
+)
+def test_communication_outside_nccl_is_counted(name):
+    folder = shared("data/faults")
+    faults = json.loads((folder / "cases.json").read_text())["cases"]
+    (expected,) = [fault["expected"] for fault in faults if fault["args"][1] == f"{name}.json"]
+    (case,) = results("analyze", folder / f"{name}.json")["cases"]
+    assert {key: case[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "communicates"),
+    [
+        ("void deep_ep::internode::dispatch<false, 8>(int4*)", True),
+        ("void barrier_on_stream_kernel_threadgroup<(threadgroup_t)1>(int, int)", True),
+        ("EpCombineIntraNodeKernel_bf16", True),
+        ("kuserbuffers_pushsendrecv(int*, int*)", True),
+        ("void (anonymous namespace)::two_shot_all_reduce_kernel_inplace<float, 16, 2>()", True),
+        ("_ZN5aiter26cross_device_reduce_1stageINS_8RankDataEEE", True),
+        (
+            "void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_twoshot_sync<1>()",
+            True,
+        ),
+        ("void vllm::rms_norm_kernel<deep_ep::Type>()", False),
+        ("triton_poi_fused_add_one_shot_all_reduce_4", False),
+    ],
+)
+def test_kernel_families(name, communicates):
+    (case,) = results("analyze", write("t.json", [kernel("gemm", 0, 9), kernel(name, 9, 1)]))[
+        "cases"
+    ]
+    assert (case["comm_ns"], case["doubtful_kernels"]) == (1000 * communicates, [])
+
+
+def test_an_unknown_kernel_with_a_stream_to_itself_puts_the_headline_in_doubt():
+    events = [kernel("gemm", 1000, 100), {**kernel("my::shuffle", 1050, 80), "tid": 9}]
+    for more in ([], [kernel("ncclKernel_AllReduce", 1000, 10)]):
+        headline = overlap("analyze", write("t.json", events + more)).stdout.splitlines()[0]
+        assert "80.0 us of unknown kernels may be communication" in headline
+
+
+def test_each_device_has_its_own_time_line_and_a_merged_copy_counts_once():
+    first = [kernel("gemm", 1000, 100), kernel("ncclKernel_AllReduce", 1100, 80)]
+    second = [kernel("gemm", 1000, 160), kernel("ncclKernel_AllReduce", 1160, 20)]
+    write("t/merged.json", first + [{**event, "pid": "[TP01] 1"} for event in second], rank=None)
+    (case,) = results("analyze", "t")["cases"]
+    assert (case["comm_ns"], case["compute_ns"], case["overlap_ns"]) == (100_000, 260_000, 0)
+    assert [(d["device"], d["kernels"], d["comm_ns"]) for d in case["devices"]] == [
+        (0, 2, 80_000),
+        (1, 2, 20_000),
+    ]
+    write("t/0.json", first)
+    write("t/1.json", second, rank=1)
+    assert [case["comm_ns"] for case in results("analyze", "t")["cases"]] == [80_000, 20_000]
+
+
+def test_a_size_comes_from_the_hosts_op_where_the_kernel_lacks_it():
+    sizes = {"In msg nelems": 250, "Out msg nelems": 1000, "Group size": 4, "dtype": "Float"}
+    host = {"ph": "X", "pid": 9, "tid": 9, "ts": 10, "dur": 5}
+    events = [
+        {
+            **host,
+            "cat": "cpu_op",
+            "name": "record_param_comms",
+            "args": {"Collective name": "_allgather_base", **sizes},
+        },
+        {**host, "cat": "cuda_runtime", "name": "cudaLaunchKernel", "args": {"correlation": 3}},
+        {**kernel("ncclDevKernel_Generic", 20, 1), "args": {"correlation": 3}},
+    ]
+    (row,) = results("analyze", write("t.json", events))["cases"][0]["collectives"]
+    assert (row["collective"], row["bytes"], row["busbw_GBps"]) == (
+        "all_gather_into_tensor",
+        4000,
+        3,
+    )
+
+
+@pytest.mark.parametrize("name", ['say "hi"', 'one " quote', '"a", "b"'])
+def test_quotes_that_pytorch_left_in_a_name_are_mended(name):
+    host = {"ph": "X", "cat": "cpu_op", "name": "@", "pid": 9, "tid": 9, "ts": 1, "dur": 1}
+    path = Path(write("t.json", [host, kernel("gemm", 1000, 100)] * 3))
+    path.write_text(path.read_text().replace("@", name))
+    assert results("analyze", path)["cases"][0]["kernels"] == 3
 
 
 def test_comm_pattern_is_suggested_and_then_counts():

@@ -102,7 +102,7 @@ TEST_CASE("faults that leave the structure certain change nothing") {
 
 TEST_CASE("any other invalid JSON is refused with its line") {
   const std::string bad =
-      GENERATE(as<std::string>(), R"({"a":,"b":1})", R"({"a":"x"y"z"})", R"({"a":"x"y"})",
+      GENERATE(as<std::string>(), R"({"a":1,,"b":1})", R"({"a":"x"y"z"})", R"({"a":"x"y"})",
                R"({"a":01})", R"({"a":1.})", R"({"a":tru})", R"({"a":[1,]})", R"({"a":{"b":1,}})",
                R"({"a":"b":"c"})", R"({"a":[1})", R"({"a":1 2})", "{a:1}", "");
   CHECK_THROWS_WITH(trace_in(forty_hidden(bad)), StartsWith("invalid JSON") && Contains("line 3"));

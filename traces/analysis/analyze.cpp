@@ -7,6 +7,7 @@
 #include <map>
 #include <thread>
 
+#include <set>
 #include "support/clock.h"
 #include "support/file_kinds.h"
 #include "support/input_files.h"
@@ -148,6 +149,30 @@ JobWaits job_waits(const JobFiles& files, const MatchedJob& job) {
   return result;
 }
 
+/// Frameworks write one trace of all their ranks beside those ranks' own.
+void drop_merged_copies(std::vector<FileAnalysis>& files, std::vector<std::string>& notices) {
+  const auto print_of = [](const DeviceTimes& device) {
+    return std::tuple(+device.kernels, +device.comm_ns, +device.compute_ns);
+  };
+  std::set<decltype(print_of({}))> own;
+  for (const FileAnalysis& file : files) {
+    if (file.result.devices.size() == 1) own.insert(print_of(file.result.devices[0]));
+  }
+  std::erase_if(files, [&](const FileAnalysis& file) {
+    const std::vector<DeviceTimes>& devices = file.result.devices;
+    const std::size_t known = std::ranges::count_if(
+        devices, [&](auto& device) { return own.contains(print_of(device)); });
+    if (devices.size() < 2 || known == 0) return false;
+    notices.push_back(known == devices.size()
+                          ? fmt::format("skipped {}: it is a merged copy of other files here",
+                                        printable(file.file))
+                          : fmt::format("{} holds {} that other files here hold too, and these "
+                                        "count twice. Give either it or them.",
+                                        printable(file.file), plural(known, "device")));
+    return known == devices.size();
+  });
+}
+
 /// A thousand ranks with the same thing to say get one line.
 void add_file_notices(const std::vector<FileAnalysis>& files, std::vector<std::string>& notices) {
   std::map<std::string, std::vector<std::string>> files_by_notice;
@@ -198,6 +223,7 @@ Analysis analyze(const AnalyzeRequest& request) {
   std::stable_sort(files.begin(), files.end(), [](auto& a, auto& b) {
     return std::pair(!a.rank, a.rank) < std::pair(!b.rank, b.rank);
   });
+  drop_merged_copies(files, notices);
   add_file_notices(files, notices);
 
   const FileAnalysis* straggler = nullptr;

@@ -1,6 +1,5 @@
 #include "traces/analysis/calls.h"
 
-#include <limits>
 #include <map>
 #include <tuple>
 
@@ -11,7 +10,7 @@ namespace {
 
 /// The metadata is surest. A kernel's own name is least so: NCCL runs all_to_all in "SendRecv".
 CallKind kind_of_call(const std::string& kernel, const Detail& detail) {
-  if (const auto& info = detail.collective) {
+  if (const auto& info = detail.collective; info && !is_peer_copy(kernel)) {
     const std::string name = collective_named_in(info->name);
     return {name.empty() ? info->name : name,
             info->bytes,
@@ -20,6 +19,7 @@ CallKind kind_of_call(const std::string& kernel, const Detail& detail) {
             info->group,
             info->bus_factor};
   }
+  if (is_peer_copy(kernel)) return {std::string(kPeerCopy), detail.bytes};
   std::string name = collective_named_in(detail.origin.call);
   if (name.empty() && KernelClassifier().is_communication(kernel)) {
     name = collective_named_in(kernel);
@@ -34,14 +34,10 @@ bool CallKind::operator<(const CallKind& other) const {
          std::tie(other.collective, other.bytes, other.dtype, other.group_size, other.group);
 }
 
-std::int64_t saturating_sum(std::int64_t a, std::int64_t b) {
-  std::int64_t sum = 0;
-  return __builtin_add_overflow(a, b, &sum) ? std::numeric_limits<std::int64_t>::max() : sum;
-}
-
-Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps& steps) {
-  Calls result;
+void add_calls(const Timeline& timeline, const Activity& activity, const Steps& steps,
+               Calls& result) {
   std::map<CallKind, std::int32_t> numbers;
+  for (const CallKind& kind : result.kinds) numbers.emplace(kind, numbers.size());
   std::map<std::pair<std::int32_t, std::int32_t>, std::int32_t> by_name_and_detail;
   std::map<std::int32_t, std::size_t> last_on_row;
   for (std::size_t i = 0; i < activity.work.size(); ++i) {
@@ -63,7 +59,8 @@ Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps
                     .span = static_cast<std::int32_t>(&span - timeline.spans.data())};
     // Each kernel of a split call carries the whole call's size, which must count once.
     const auto last = last_on_row.find(span.row);
-    if (last != last_on_row.end() && span.external_id != 0 && result.kinds[call.kind].bytes) {
+    if (last != last_on_row.end() && span.external_id != 0 && result.kinds[call.kind].bytes &&
+        result.kinds[call.kind].collective != kPeerCopy) {
       Call& open = result.calls[last->second];
       if (open.kind == call.kind && open.step == call.step && open.end_ns <= call.start_ns &&
           timeline.spans[open.span].external_id == span.external_id) {
@@ -76,7 +73,6 @@ Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps
     last_on_row[span.row] = result.calls.size();
     result.calls.push_back(call);
   }
-  return result;
 }
 
 }  // namespace overlap::traces

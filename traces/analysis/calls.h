@@ -11,6 +11,8 @@
 
 namespace overlap::traces {
 
+inline constexpr std::string_view kPeerCopy = "peer copy";
+
 /// A collective and its size. All but the name need NCCL's metadata.
 struct CallKind {
   std::string collective;
@@ -36,12 +38,11 @@ struct Call {
 
 struct Calls {
   std::vector<CallKind> kinds;
-  std::vector<Call> calls;  ///< in order of their starts
+  std::vector<Call> calls;  ///< each device's in order of their starts
 };
 
-Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps& steps);
-
-/// For totals over spans, which may lie on top of each other without end.
-std::int64_t saturating_sum(std::int64_t a, std::int64_t b);
+/// Adds one device's.
+void add_calls(const Timeline& timeline, const Activity& activity, const Steps& steps,
+               Calls& result);
 
 }  // namespace overlap::traces

@@ -6,8 +6,11 @@
 #include <set>
 
 #include "support/encoding.h"
+#include "support/input_files.h"
 #include "support/text.h"
+#include "traces/analysis/doubts.h"
 #include "traces/analysis/slowdown.h"
+#include "traces/chrome/json_text.h"
 
 namespace overlap::traces {
 namespace {
@@ -69,7 +72,7 @@ std::vector<CollectiveTotal> collective_totals(const Calls& calls) {
   return list;
 }
 
-std::vector<ExposedCall> most_exposed(const Timeline& timeline, const Activity& activity,
+std::vector<ExposedCall> most_exposed(const Timeline& timeline, std::int64_t first_ns,
                                       const Steps& steps, const Calls& calls) {
   const auto exposed = [](const Call& call) { return call.time_ns - call.hidden_ns; };
   std::vector<Call> longest(std::min(kListedExposedCalls, calls.calls.size()));
@@ -85,9 +88,8 @@ std::vector<ExposedCall> most_exposed(const Timeline& timeline, const Activity& 
     std::string issuer = detail.origin.op;
     if (issuer.empty()) issuer = detail.module.empty() ? detail.origin.call : detail.module;
     list.push_back({calls.kinds[call.kind].collective, calls.kinds[call.kind].bytes,
-                    call.step < 0 ? "" : steps.steps[call.step].name,
-                    call.start_ns - activity.first_ns, call.time_ns, exposed(call), issuer,
-                    detail.origin.annotation});
+                    call.step < 0 ? "" : steps.steps[call.step].name, call.start_ns - first_ns,
+                    call.time_ns, exposed(call), issuer, detail.origin.annotation});
   }
   return list;
 }
@@ -112,8 +114,14 @@ SlowedKernel slowed_kernel(const Timeline& timeline, const KernelSlowdown& kerne
   return result;
 }
 
-Interference interference_in(const Timeline& timeline, const Activity& activity) {
-  const std::vector<KernelSlowdown> kernels = kernel_slowdowns(timeline, activity);
+Interference interference_in(const Timeline& timeline, const std::vector<DeviceActivity>& devices) {
+  std::vector<KernelSlowdown> kernels;
+  for (const DeviceActivity& device : devices)
+    std::ranges::move(kernel_slowdowns(timeline, device), std::back_inserter(kernels));
+  std::ranges::stable_sort(kernels, std::greater(), [](const KernelSlowdown& kernel) {
+    const bool measured = kernel.verdict == KernelSlowdown::Verdict::measured;
+    return std::pair(measured, measured ? kernel.lost_ns() : kernel.beside_total_ns);
+  });
   double alone_ns = 0, lost_ns = 0, measured_ns = 0, beside_ns = 0;
   std::int64_t measured = 0;
   std::vector<SlowedKernel> listed;
@@ -134,21 +142,26 @@ Interference interference_in(const Timeline& timeline, const Activity& activity)
           std::move(listed)};
 }
 
-std::vector<std::string> suspected_collectives(const Timeline& timeline, const Activity& activity) {
-  std::vector<bool> computes(timeline.names.size());
-  for (const Span* span : activity.work) {
-    if (span->kind == SpanKind::compute) computes[span->name] = true;
-  }
-  std::set<std::string> found;
-  for (std::size_t name = 0; name < computes.size() && found.size() < 3; ++name) {
-    if (computes[name] && looks_like_collective(timeline.names[name])) {
-      found.insert(printable(shortened(function_name(timeline.names[name]), 80)));
-    }
-  }
-  return {found.begin(), found.end()};
+DeviceTimes device_times(const Timeline& timeline, const DeviceActivity& device) {
+  const auto is_kernel = [&](const Span* span) {
+    return span->kind != SpanKind::memory &&
+           !(span->kind == SpanKind::communication && is_peer_copy(timeline.names[span->name]));
+  };
+  // A merged trace has names such as "[TP01] 1".
+  return {{busy_times(device.times(), true)},
+          integer_in(device.name.substr(device.name.rfind(' ') + 1)),
+          std::ranges::count_if(device.work, is_kernel)};
 }
 
-std::vector<std::string> trace_notices(const ImportedTrace& trace, const Activity& activity) {
+/// The host's steps are the same for every device.
+void add_step_times(Steps& all, const Steps& own) {
+  for (std::size_t i = 0; i < own.steps.size(); ++i) {
+    all.steps[i].times += own.steps[i].times;
+    all.steps[i].has_work = all.steps[i].has_work || own.steps[i].has_work;
+  }
+}
+
+std::vector<std::string> trace_notices(const ImportedTrace& trace, const TraceCase& found) {
   std::vector<std::string> notices;
   if (!trace.foreign_categories.empty()) {
     const std::string names =
@@ -156,24 +169,23 @@ std::vector<std::string> trace_notices(const ImportedTrace& trace, const Activit
     notices.push_back(
         fmt::format("work of an accelerator that overlap does not know ({}) is not counted.",
                     printable(shortened(names, 120))));
-  } else if (activity.work.empty()) {
+  } else if (!found.has_work()) {
     notices.emplace_back(
         "no device work, so no overlap to measure. Profile a GPU job with ProfilerActivity.CUDA.");
   }
-  if (const auto names = suspected_collectives(trace.timeline, activity); !names.empty()) {
+  std::vector<std::string> names;
+  for (const DoubtfulKernel& doubtful : found.doubtful_kernels)
+    names.push_back(printable(shortened(doubtful.kernel, 80)));
+  std::ranges::sort(names);
+  if (!names.empty()) {
     notices.push_back(fmt::format(
         "kernels that look like collectives were counted as compute: {}. If they communicate, "
         "name them with --comm-pattern.",
-        join(names, ", ")));
+        some_of(names, 3)));
   }
   if (trace.unplaced > 0) {
     notices.push_back(fmt::format("left out {} whose times the profiler lost.",
                                   plural(trace.unplaced, "device record")));
-  }
-  if (trace.devices > 1) {
-    notices.push_back(fmt::format(
-        "{} devices share one time line, so compute on one hides communication on another.",
-        trace.devices));
   }
   return notices;
 }
@@ -193,49 +205,75 @@ Nullable<TimelineSample> sample_timeline(const Timeline& timeline, const Activit
 }
 
 Overall overall_of(const std::vector<TraceCase>& cases) {
-  double comm = 0, hidden = 0, span = 0, files = 0;
+  double comm = 0, hidden = 0, span = 0, files = 0, lost = NAN, doubtful = 0;
   for (const TraceCase& file : cases) {
+    for (const DoubtfulKernel& kernel : file.doubtful_kernels) doubtful += kernel.time_ns;
     if (!file.has_work() || !(file.comm_ns > 0)) continue;
     comm += file.comm_ns;
     hidden += file.overlap_ns;
     span += file.span_ns;
+    if (file.interference.lost_ns > 0) lost = std::fmax(lost, 0) + file.interference.lost_ns;
     ++files;
   }
-  return {files, ratio(hidden, comm), std::round(ratio(comm - hidden, files)),
-          ratio(comm - hidden, span)};
+  return {files,
+          ratio(hidden, comm),
+          std::round(ratio(comm - hidden, files)),
+          ratio(comm - hidden, span),
+          ratio(hidden - lost, comm),
+          std::round(ratio(doubtful, cases.size()))};
 }
 
 FileAnalysis analyse_trace(std::string file, const ImportedTrace& trace) {
   const Timeline& timeline = trace.timeline;
-  const Activity activity(timeline);
-  const Steps steps = find_steps(timeline, activity);
+  const std::vector<DeviceActivity> devices = by_device(timeline);
+  const bool has_work = !devices[0].work.empty();
   FileAnalysis analysis{.file = std::move(file),
-                        .notices = trace_notices(trace, activity),
                         .rank = timeline.rank,
                         .world_size = timeline.world_size,
                         .host = timeline.host,
                         .written_by_us = trace.written_by_us,
                         .base_time_ns = timeline.base_time_ns,
                         .first_ns = trace.first_ns,
-                        .last_ns = trace.last_ns,
-                        .calls = find_calls(timeline, activity, steps)};
-  for (const Step& step : steps.steps) analysis.step_names.push_back(step.name);
-
-  const char* absence = trace.foreign_categories.empty() ? "none" : "unknown accelerator";
+                        .last_ns = trace.last_ns};
   TraceCase& result = analysis.result;
-  result = {{busy_times(activity.times(), !activity.work.empty())},
+  const char* absence = trace.foreign_categories.empty() ? "none" : "unknown accelerator";
+  result = {{},
             analysis.file,
             timeline.rank,
             timeline.world_size,
             timeline.host,
-            activity.work.empty() ? absence : "counted",
+            has_work ? "counted" : absence,
             trace.kernels};
-  for (const Step& step : steps.steps)
+  OverlapTimes times;
+  Steps steps;
+  for (const DeviceActivity& device : devices) {
+    Steps own = find_steps(timeline, device);
+    add_calls(timeline, device, own, analysis.calls);
+    times += device.times();
+    if (has_work) result.devices.push_back(device_times(timeline, device));
+    if (&device != devices.data()) {
+      add_step_times(steps, own);
+      continue;
+    }
+    result.timeline = sample_timeline(timeline, device, own);
+    steps = std::move(own);
+  }
+  static_cast<BusyTimes&>(result) = busy_times(times, has_work);
+  for (const Step& step : steps.steps) {
+    analysis.step_names.push_back(step.name);
     result.steps.push_back({{busy_times(step.times, step.has_work)}, step.name, step.host_ns});
+  }
+  result.doubtful_kernels = doubtful_kernels(timeline, devices);
   result.collectives = collective_totals(analysis.calls);
-  result.most_exposed = most_exposed(timeline, activity, steps, analysis.calls);
-  result.interference = interference_in(timeline, activity);
-  result.timeline = sample_timeline(timeline, activity, steps);
+  result.most_exposed =
+      most_exposed(timeline, std::ranges::min_element(devices, {}, &Activity::first_ns)->first_ns,
+                   steps, analysis.calls);
+  result.interference = interference_in(timeline, devices);
+  analysis.notices = trace_notices(trace, result);
+  // Only a rank's own collectives have partners in other files.
+  std::erase_if(analysis.calls.calls, [&](const Call& call) {
+    return devices.size() > 1 || analysis.calls.kinds[call.kind].collective == kPeerCopy;
+  });
   return analysis;
 }
 

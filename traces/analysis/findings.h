@@ -73,20 +73,35 @@ struct TimelineSample {
   OVERLAP_KEYS(step, start_unix_ns, span_ns, compute_percent, comm_percent, clock_offset_ns)
 };
 
-/// One file.
+struct DeviceTimes : Parts<BusyTimes> {
+  Count device, kernels;
+  OVERLAP_KEYS(device, kernels)
+};
+
+/// A kernel that counts as compute, and may be communication.
+struct DoubtfulKernel {
+  std::string kernel;
+  Nanoseconds time_ns;
+  bool by_name = false;  ///< otherwise it has a stream to itself
+  OVERLAP_KEYS(kernel, time_ns, by_name)
+};
+
+/// One file. Its times are sums over its devices.
 struct TraceCase : Parts<BusyTimes> {
   std::string file;
   Count rank, world_size;
   Text host;
   std::string device_work;
   Count kernels;
+  std::vector<DeviceTimes> devices;
+  std::vector<DoubtfulKernel> doubtful_kernels;
   std::vector<StepTimes> steps;
   std::vector<CollectiveTotal> collectives;
   std::vector<ExposedCall> most_exposed;
   Interference interference;
   Nullable<TimelineSample> timeline;
-  OVERLAP_KEYS(file, rank, world_size, host, device_work, kernels, steps, collectives, most_exposed,
-               interference, timeline)
+  OVERLAP_KEYS(file, rank, world_size, host, device_work, kernels, devices, doubtful_kernels, steps,
+               collectives, most_exposed, interference, timeline)
 };
 
 struct MatchedRank {
@@ -119,9 +134,11 @@ struct RefusedFile {
 struct Overall {
   Count files;
   Share timeline_overlap;
-  Nanoseconds exposed_ns;  ///< a file
-  Share exposed_share;     ///< of the recorded time
-  OVERLAP_KEYS(files, timeline_overlap, exposed_ns, exposed_share)
+  Nanoseconds exposed_ns;   ///< a file
+  Share exposed_share;      ///< of the recorded time
+  Share net_overlap;        ///< less what compute is measured to have lost beside it
+  Nanoseconds doubtful_ns;  ///< in doubtful kernels, a file, over all files
+  OVERLAP_KEYS(files, timeline_overlap, exposed_ns, exposed_share, net_overlap, doubtful_ns)
 };
 
 Overall overall_of(const std::vector<TraceCase>& cases);

@@ -1,10 +1,16 @@
 #include "traces/analysis/overlap.h"
 
 #include <algorithm>
+#include <limits>
+#include <map>
 #include <utility>
+
+#include "support/error.h"
 
 namespace overlap::traces {
 namespace {
+
+constexpr std::size_t kMostDevices = 1024;
 
 std::vector<const Span*> work_in_order(const Timeline& timeline) {
   std::vector<const Span*> work;
@@ -70,6 +76,56 @@ OverlapTimes Activity::times() const {
           .span_ns = last_ns - first_ns};
 }
 
-OverlapTimes overlap_times(const Timeline& timeline) { return Activity(timeline).times(); }
+std::int64_t saturating_sum(std::int64_t a, std::int64_t b) {
+  std::int64_t sum = 0;
+  return __builtin_add_overflow(a, b, &sum) ? std::numeric_limits<std::int64_t>::max() : sum;
+}
+
+OverlapTimes& OverlapTimes::operator+=(const OverlapTimes& other) {
+  for (const auto part :
+       {&OverlapTimes::comm_ns, &OverlapTimes::compute_ns, &OverlapTimes::overlap_ns,
+        &OverlapTimes::busy_ns, &OverlapTimes::span_ns})
+    this->*part = saturating_sum(this->*part, other.*part);
+  return *this;
+}
+
+std::vector<DeviceActivity> by_device(const Timeline& timeline) {
+  std::vector<const Span*> all = work_in_order(timeline);
+  std::vector<bool> has_kernels(timeline.rows.size());
+  for (const Span* span : all) {
+    if (span->kind != SpanKind::memory && span->row < std::ssize(has_kernels))
+      has_kernels[span->row] = true;
+  }
+  // Shorter names first, so that numbers are in order.
+  std::map<std::pair<std::size_t, std::string>, std::vector<const Span*>> devices;
+  const auto key_of = [&](std::size_t row) {
+    return std::pair(timeline.rows[row].device.size(), timeline.rows[row].device);
+  };
+  for (std::size_t row = 0; row < has_kernels.size(); ++row) {
+    if (has_kernels[row]) devices[key_of(row)];
+  }
+  std::vector<DeviceActivity> result;
+  if (devices.size() < 2) {
+    result.push_back(
+        {Activity(std::move(all)), devices.empty() ? "" : devices.begin()->first.second});
+    return result;
+  }
+  if (devices.size() > kMostDevices)
+    throw bad_input("too large: it has over {} devices", kMostDevices);
+  std::vector<std::vector<const Span*>*> of_row;
+  for (std::size_t row = 0; row < has_kernels.size(); ++row) {
+    const auto own = devices.find(key_of(row));
+    of_row.push_back(&(own == devices.end() ? devices.begin() : own)->second);
+  }
+  for (const Span* span : all) of_row[span->row]->push_back(span);
+  for (auto& [key, work] : devices) result.push_back({Activity(std::move(work)), key.second});
+  return result;
+}
+
+OverlapTimes overlap_times(const Timeline& timeline) {
+  OverlapTimes all;
+  for (const DeviceActivity& device : by_device(timeline)) all += device.times();
+  return all;
+}
 
 }  // namespace overlap::traces

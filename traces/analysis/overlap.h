@@ -8,7 +8,7 @@
 
 namespace overlap::traces {
 
-/// Lengths of unions of spans, over all of a rank's streams.
+/// Lengths of unions of spans, over all of a device's streams.
 struct OverlapTimes {
   std::int64_t comm_ns = 0;
   std::int64_t compute_ns = 0;
@@ -21,8 +21,14 @@ struct OverlapTimes {
     if (comm_ns == 0) return std::nullopt;
     return static_cast<double>(overlap_ns) / comm_ns;
   }
+
+  OverlapTimes& operator+=(const OverlapTimes& other);
 };
 
+/// For totals over spans, which may lie on top of each other without end.
+std::int64_t saturating_sum(std::int64_t a, std::int64_t b);
+
+/// Summed over its devices.
 OverlapTimes overlap_times(const Timeline& timeline);
 
 /// A union of stretches of time.
@@ -62,5 +68,12 @@ struct Activity {
   Coverage comm, compute, busy;
   std::int64_t first_ns = 0, last_ns = 0;
 };
+
+struct DeviceActivity : Activity {
+  std::string name;
+};
+
+/// At least one. What a device without kernels copies counts with the first that has some.
+std::vector<DeviceActivity> by_device(const Timeline& timeline);
 
 }  // namespace overlap::traces

@@ -79,12 +79,6 @@ std::vector<KernelSlowdown> kernel_slowdowns(const Timeline& timeline, const Act
   for (auto& [key, runs] : kernels) {
     if (!runs.beside.empty()) result.push_back(judge_runs(runs, timeline.detail_of(*runs.example)));
   }
-  const auto weight = [](const KernelSlowdown& kernel) {
-    const bool measured = kernel.verdict == KernelSlowdown::Verdict::measured;
-    return std::pair(measured, measured ? kernel.lost_ns() : kernel.beside_total_ns);
-  };
-  std::stable_sort(result.begin(), result.end(),
-                   [&](auto& a, auto& b) { return weight(a) > weight(b); });
   return result;
 }
 

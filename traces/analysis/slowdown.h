@@ -29,7 +29,7 @@ struct KernelSlowdown {
   double lost_ns() const { return (beside_ns - alone_ns) * beside_count; }
 };
 
-/// Every kernel that ran beside a collective: the measured ones first, by the time that they lost.
+/// Every kernel that ran beside a collective.
 std::vector<KernelSlowdown> kernel_slowdowns(const Timeline& timeline, const Activity& activity);
 
 }  // namespace overlap::traces

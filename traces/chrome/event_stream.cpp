@@ -227,6 +227,12 @@ class TraceWalker {
     return parsed.get();
   }
 
+  void mend_next_name() {
+    constexpr std::size_t longest = 16 * kKiB;
+    while (rest().size() < longest && read_more()) continue;
+    mend_quoted_name(std::span(buffer_).subspan(at_, std::min(rest().size(), longest)));
+  }
+
   void walk_events() {
     if (accept(']')) return;
     std::int64_t one_by_one_until = 0;
@@ -240,6 +246,7 @@ class TraceWalker {
         one_by_one_until = offset() + (length > 0 ? length : ahead.size());
         if (length > 0 && !parse_batch(length)) length = 0;
       }
+      if (length == 0) mend_next_name();
       hold_parsed(length > 0 ? length : parse_one_value());
     } while (goes_on(']'));
     deliver_held();

@@ -32,6 +32,11 @@ void HostCalls::add_range(std::int32_t row, std::int64_t start_ns, std::int64_t 
       {start_ns, end_ns, texts_(name), input_dims.empty() ? -1 : texts_(input_dims), annotation});
 }
 
+void HostCalls::add_described_call(std::int32_t row, std::int64_t start_ns, std::int64_t end_ns,
+                                   std::int32_t description) {
+  thread(row).ranges.push_back({start_ns, end_ns, -1, description, false});
+}
+
 void HostCalls::add_launch(std::int32_t row, std::int64_t start_ns, std::int64_t correlation) {
   thread(row).launches.push_back({correlation, start_ns, row});
 }
@@ -41,6 +46,10 @@ HostCalls::Origin HostCalls::origin_within(const std::vector<Range>& open,
   Origin origin;
   for (const Range& range : open) {
     if (range.end_ns <= time_ns) continue;
+    if (range.name < 0) {
+      origin.described = range.input_dims;
+      continue;
+    }
     const std::string& name = texts_[range.name];
     if (name.starts_with("nccl:")) origin.call = range.name;
     if (is_communication_plumbing(name)) continue;

@@ -4,7 +4,6 @@
 #include <deque>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 #include "traces/chrome/interner.h"
@@ -21,10 +20,8 @@ class HostCalls {
     std::int32_t input_dims = -1;  ///< that op's
     std::int32_t annotation = -1;  ///< the innermost annotation that is the user's
     std::int32_t call = -1;        ///< PyTorch's mark around a collective, as "nccl:all_reduce"
-    bool operator<(const Origin& other) const {
-      return std::tie(op, input_dims, annotation, call) <
-             std::tie(other.op, other.input_dims, other.annotation, other.call);
-    }
+    std::int32_t described = -1;   ///< no text: what `add_described_call` was given
+    auto operator<=>(const Origin&) const = default;
   };
 
   struct Launch {
@@ -36,6 +33,9 @@ class HostCalls {
 
   void add_range(std::int32_t row, std::int64_t start_ns, std::int64_t end_ns,
                  std::string_view name, std::string_view input_dims, bool annotation);
+  /// An op that describes the collective that is launched within it.
+  void add_described_call(std::int32_t row, std::int64_t start_ns, std::int64_t end_ns,
+                          std::int32_t description);
   void add_launch(std::int32_t row, std::int64_t start_ns, std::int64_t correlation);
 
   /// Finds every launch's origin and lets go of the ranges. Call it once all are added.
@@ -49,7 +49,7 @@ class HostCalls {
  private:
   struct Range {
     std::int64_t start_ns, end_ns;
-    std::int32_t name;
+    std::int32_t name;  // -1 for a described call, whose `input_dims` is its description
     std::int32_t input_dims : 31;
     std::uint32_t annotation : 1;
   };

@@ -147,12 +147,32 @@ void append_mended(std::string& out, std::string_view text) {
       length = mend_string(out, text);
     } else if (ends_scalar(text[0])) {
       out += text[0];
+      const auto next = text[0] == ':' ? text.find_first_not_of(" \t\r\n", 1) : text.npos;
+      if (next != text.npos && (text[next] == ',' || text[next] == '}')) out += "null";
     } else {
       while (length < text.size() && !ends_scalar(text[length])) ++length;
       const std::string_view word = text.substr(0, length);
       out += is_bare_non_number(word) ? "null" : word;
     }
     text.remove_prefix(length);
+  }
+}
+
+void mend_quoted_name(std::span<char> event) {
+  constexpr std::string_view opening = R"("name": ")", closing = R"(", "pid":)";
+  const std::string_view text(event.data(), event.size());
+  const std::size_t key = text.substr(0, 200).find(opening);
+  if (key == text.npos || text.substr(0, key).find_first_of("{[", 1) != text.npos) return;
+  const std::size_t start = key + opening.size();
+  // In valid JSON, a quote before "pid" would be that of another key.
+  std::size_t end = start;
+  for (; end < text.size() && !text.substr(end).starts_with(closing); ++end) {
+    if (text[end] == '\n' || (text[end] == '"' && trim(text.substr(end + 1, 16)).starts_with(':')))
+      return;
+  }
+  for (std::size_t at = start; at < end && end < text.size(); ++at) {
+    if (text[at] == '"') event[at] = '\'';
+    if (text[at] == '\\') ++at;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,8 +29,12 @@ class ValueScanner {
 
 /// Appends `text` with the faults mended that leave its structure certain. In strings: bytes that
 /// are not UTF-8, raw control characters, stray backslashes, half a surrogate pair. Outside them:
-/// a bare inf or nan, which becomes null.
+/// a bare inf or nan, or a key with no value, each of which becomes null.
 void append_mended(std::string& out, std::string_view text);
+
+/// PyTorch leaves the quotes in an event's name as they are. Where `event` starts with such a one,
+/// they become apostrophes. The key that follows the name on its line shows where that ends.
+void mend_quoted_name(std::span<char> event);
 
 /// A decimal number of microseconds as whole nanoseconds, rounded exactly, ties to even. What does
 /// not fit becomes the largest value of its sign. Empty where `text` is not a finite number.

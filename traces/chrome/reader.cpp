@@ -162,15 +162,16 @@ class TimelineBuilder {
     host_.resolve();
     Timeline& timeline = trace_.timeline;
     const std::int32_t launch_name = timeline.intern("launch");
-    std::map<std::pair<std::int32_t, std::int32_t>, std::int32_t> combined;
+    std::map<std::tuple<std::int32_t, std::int32_t, SpanKind>, std::int32_t> combined;
     timeline.spans.reserve(timeline.spans.size() + 2 * work_.size());
     std::int64_t last_launched = 0;
     for (; !work_.empty(); work_.pop_front()) {
       Span span = work_.front();
       const HostCalls::Launch* launch = host_.find_launch(span.correlation);
       const std::int32_t origin = launch != nullptr ? launch->origin : -1;
-      const auto [entry, added] = combined.try_emplace({span.detail, origin}, combined.size());
-      if (added) timeline.details.push_back(with_origin(own_details_[span.detail], origin));
+      const auto [entry, added] =
+          combined.try_emplace({span.detail, origin, span.kind}, combined.size());
+      if (added) timeline.details.push_back(with_origin(span, origin));
       span.detail = entry->second;
       timeline.spans.push_back(span);
       // A CUDA graph launches many kernels at once.
@@ -184,7 +185,6 @@ class TimelineBuilder {
                                 .row = launch->row,
                                 .kind = SpanKind::launch});
     }
-    trace_.devices = device_pids_.size();
     return std::move(trace_);
   }
 
@@ -202,19 +202,13 @@ class TimelineBuilder {
     if (row >= kMaxRows) {
       throw bad_input("too large: it has over {} threads and streams", kMaxRows);
     }
-    trace_.timeline.rows.push_back(
-        {std::string(unquoted(event.tid)), on_device, integer_in(event.tid).value_or(row)});
-    if (on_device) device_pids_.emplace(unquoted(event.pid));
+    trace_.timeline.rows.push_back({std::string(unquoted(event.tid)), on_device,
+                                    integer_in(event.tid).value_or(row),
+                                    on_device ? std::string(unquoted(event.pid)) : ""});
     return row;
   }
 
-  void add_work(const Event& event, Category category, std::int64_t start, std::int64_t end) {
-    const std::size_t number = work_names_(event.name);
-    if (number == named_work_.size()) {
-      named_work_.push_back(
-          {trace_.timeline.intern(event.name), classifier_.is_communication(event.name)});
-    }
-    const auto [name, communicates] = named_work_[number];
+  std::int32_t detail_of(const Event& event) {
     key_.clear();
     for (const std::string_view part :
          {event.grid, event.block, event.flops, event.bytes, event.module, event.collective,
@@ -223,7 +217,20 @@ class TimelineBuilder {
     }
     const std::int32_t detail = detail_numbers_(key_);
     if (detail == std::ssize(own_details_)) own_details_.push_back(detail_in(event));
-    const SpanKind kernel_kind = communicates ? SpanKind::communication : SpanKind::compute;
+    return detail;
+  }
+
+  void add_work(const Event& event, Category category, std::int64_t start, std::int64_t end) {
+    const std::size_t number = work_names_(event.name);
+    if (number == named_work_.size()) {
+      const bool is_copy = category == Category::memory;
+      named_work_.push_back(
+          {trace_.timeline.intern(event.name),
+           is_copy ? is_peer_copy(event.name) : classifier_.is_communication(event.name)});
+    }
+    const auto [name, communicates] = named_work_[number];
+    const std::int32_t detail = detail_of(event);
+    const SpanKind otherwise = category == Category::memory ? SpanKind::memory : SpanKind::compute;
     work_.push_back({.start_ns = start,
                      .end_ns = end,
                      .correlation = integer_in(event.correlation).value_or(0),
@@ -231,7 +238,7 @@ class TimelineBuilder {
                      .name = name,
                      .row = row_of(event, true),
                      .detail = detail,
-                     .kind = category == Category::memory ? SpanKind::memory : kernel_kind});
+                     .kind = communicates ? SpanKind::communication : otherwise});
   }
 
   void add_host_call(const Event& event, Category category, std::int64_t start, std::int64_t end) {
@@ -245,15 +252,20 @@ class TimelineBuilder {
                                        .name = trace_.timeline.intern(event.name),
                                        .row = row,
                                        .kind = SpanKind::host_annotation});
+    } else if (!event.collective.empty()) {
+      host_.add_described_call(row, start, end, detail_of(event));
     } else {
       host_.add_range(row, start, end, event.name, event.input_dims,
                       category == Category::annotation);
     }
   }
 
-  Detail with_origin(Detail detail, std::int32_t number) const {
+  Detail with_origin(const Span& work, std::int32_t number) const {
+    Detail detail = own_details_[work.detail];
     if (number < 0) return detail;
     const HostCalls::Origin& origin = host_.origin(number);
+    if (work.kind == SpanKind::communication && !detail.collective && origin.described >= 0)
+      detail.collective = own_details_[origin.described].collective;
     detail.origin = {host_.text(origin.op), host_.text(origin.input_dims),
                      host_.text(origin.annotation), host_.text(origin.call)};
     return detail;
@@ -265,7 +277,6 @@ class TimelineBuilder {
   std::deque<Span> work_;  // a vector would hold two copies as it grows
   std::string key_;
   std::string other_profiler_;
-  std::set<std::string> device_pids_;
   // Each Interner numbers the entries of the container after it.
   Interner category_numbers_;
   std::vector<Category> categories_;

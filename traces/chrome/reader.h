@@ -27,7 +27,6 @@ struct ImportedTrace {
   std::int64_t events = 0;    ///< objects with a phase
   std::int64_t kernels = 0;   ///< with a place in time or without
   std::int64_t unplaced = 0;  ///< device work whose times were lost
-  std::size_t devices = 0;
   /// Over host and device. Empty where nothing has a place in time.
   std::optional<std::int64_t> first_ns, last_ns;
   /// Categories that we do not know, of events on a device's stream.
