@@ -10,7 +10,8 @@ dependencies:
   - ninja
   - make
   - pkg-config
-  - openmpi
+  - openmpi>=5
+  - libpmix-devel
   - onednn
   - openblas
   - libhwloc

@@ -22,6 +22,8 @@ LARGEST_MIB = 56
 def stage(root: Path, build: Path, others: list[Path]) -> None:
     elf.output("cmake", "--install", build, "--prefix", root)
     elf.output("cmake", "--install", build, "--prefix", root, "--component", "tests")
+    if not (root / "lib" / "overlap" / "pmix-server").exists():
+        raise SystemExit("package: this build lacks OpenPMIx, so torchrun could not start it")
     for other in others:
         for module in other.glob("lib/overlap/liboverlap_cud*[0-9].so"):
             shutil.copy(module, root / "lib" / "overlap")
