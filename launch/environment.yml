@@ -11,7 +11,6 @@ dependencies:
   - make
   - pkg-config
   - openmpi>=5
-  - libpmix-devel
   - onednn
   - openblas
   - libhwloc

@@ -11,6 +11,8 @@ namespace {
 
 constexpr double kFalseAlarms = 0.05;
 constexpr std::size_t kMostLaunches = 1000;
+/// What a baseline of fewer launches says of the noise is itself unsure.
+constexpr std::size_t kEnoughLaunches = 5;
 
 /// A candidate whose every launch is this many times the baseline's slowest needs no more proof.
 constexpr double kGross = 5.0 / 3;
@@ -72,9 +74,9 @@ class CriticalValues {
  public:
   explicit CriticalValues(std::size_t cases) : cases_(cases) {}
 
-  /// What a baseline of few launches lends is itself unsure, so half the risk is held back.
+  /// With a small baseline, half the risk is held back.
   double at(int degrees, std::size_t baseline) {
-    const bool wary = cases_ >= 3 && baseline < 5;
+    const bool wary = cases_ >= 3 && baseline < kEnoughLaunches;
     const auto [t, added] = known_.try_emplace({std::min(degrees, 200), wary});
     if (added)
       t->second = quantile(complement(boost::math::students_t(t->first.first),
@@ -122,7 +124,8 @@ class Test {
     const auto added = static_cast<int>(before + after - logs_.baseline.size() - candidate.size());
     // Each of such a candidate's ratios holds the baseline's noise already.
     const double share = (once_a_level() ? 0 : 1.0 / before) + 1.0 / after;
-    return t_.at(degrees_ + borrowed_ + added, before) * std::sqrt(std::max(own, blended) * share);
+    const double used = logs_.baseline.size() < kEnoughLaunches ? std::max(own, blended) : blended;
+    return t_.at(degrees_ + borrowed_ + added, before) * std::sqrt(used * share);
   }
 
   /// By how much, at least, the candidate is slower (or with a `sign` of -1 faster), if it is
