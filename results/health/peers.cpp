@@ -10,7 +10,7 @@ namespace {
 // however much the others spread.
 constexpr double kSlow = 0.1, kSlowOfTwo = 0.2, kAlwaysSlow = 0.3;
 /// How often noise alone may make one of a night's sets slow.
-constexpr double kFalseNights = 0.005;
+constexpr double kFalseNights = 0.002;
 constexpr double kMuchFaster = 0.25;
 constexpr double kTier = 0.125;
 /// What a whole cluster may lose from one night to the next, for no cause worth a verdict.
