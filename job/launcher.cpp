@@ -1,11 +1,12 @@
 #include "job/launcher.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <pwd.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <poll.h>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -141,6 +142,9 @@ void prefer_own_mpi() {
   if (access(own_mpirun().c_str(), X_OK) != 0) return;
   for (const char* name : {"OPAL_PREFIX", "PMIX_INSTALL_PREFIX", "PMIX_PREFIX", "PRTE_PREFIX"})
     unsetenv(name);
+  // Open MPI 5 does not start without a home, and containers and services often have none.
+  const passwd* user = getpwuid(getuid());
+  setenv("HOME", user != nullptr ? user->pw_dir : "/", /*replace=*/0);
 }
 
 bool on_terminal() {

@@ -22,6 +22,9 @@ MPI_ENV = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+if SANITIZED:
+    # MPI and the vendors' libraries keep memory until the end. The C++ tests look for leaks.
+    MPI_ENV["ASAN_OPTIONS"] = "detect_leaks=0:allocator_may_return_null=1"
 
 
 def shared(path):
