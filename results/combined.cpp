@@ -14,7 +14,10 @@ void write_combined_document(const Loaded& loaded, const Health& health,
       std::ranges::all_of(launches, [](const Json& launch) { return launch["complete"] == true; });
   document["notices"] = loaded.notices;
   document["launches"] = Json::array();
-  Json& shared = document["environment"] = unfolded(launches[0])["environment"];
+  const auto header_of = [](const Json& launch) {
+    return without_cases(unfolded(without_cases(launch)));
+  };
+  Json& shared = document["environment"] = header_of(launches[0])["environment"];
   std::size_t cases = 0;
   for (const Json& launch : launches) {
     std::vector<std::string> differing;
@@ -32,10 +35,7 @@ void write_combined_document(const Loaded& loaded, const Health& health,
   const auto is_folded = [](const Json& launch) {
     return count_cases(launch) != launch["cases"].size();
   };
-  const auto next_launch = [&] {
-    Json header = without_cases(launches[described++]);
-    return without_cases(unfolded(std::move(header)));
-  };
+  const auto next_launch = [&] { return header_of(launches[described++]); };
   const auto next_case = [&] {
     for (; open == nullptr || position == open->size(); position = 0) {
       const Json& launch = launches[opened++];
