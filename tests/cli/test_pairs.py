@@ -27,8 +27,7 @@ def test_every_pair_is_measured_once_in_rounds_of_disjoint_pairs():
     )
     assert [case["round"] for case in cases] == [1, 1, 2, 2, 3, 3]
     for link in document["health"]["links"]:
-        # MPI may send both ways at once, or in turn.
-        assert 0.4 < link["busbw_GBps"] / (20e6 / 8 / 1e9) < 1.05
+        assert 0.7 < link["busbw_GBps"] / (20e6 / 8 / 1e9) < 1.05
 
 
 def test_a_slow_host_is_named_and_not_its_partners():
