@@ -22,5 +22,6 @@ dependencies:
   - utfcpp
   - libboost-headers
   - pcre2
+  - libsqlite
   - catch2=2
   - python>=3.10

@@ -8,20 +8,24 @@ namespace overlap::launch {
 void OverlapFlags::declare(Flags& flags, const std::string& time_help) {
   flags.add(
       "-c,--collective", "NAME", "Collectives, or `all` (all_reduce); see `overlap list`",
-      [this](const std::string& name) { collectives_.push_back(name); }, Flag::Takes::list);
+      [this](const std::string& name) { chosen_.collectives.push_back(name); }, Flag::Takes::list);
   flags.add(
       "--comms-numel", "N", "Elements in the largest tensor (GPU 2^30, CPU 2^23)",
       [this](const std::string& text) {
-        counts_.push_back(Flags::parse_integer(text, "--comms-numel", 1, kMaxSize));
+        chosen_.counts.push_back(Flags::parse_integer(text, "--comms-numel", 1, kMaxSize));
       },
       Flag::Takes::list);
-  flags.integer("--seq-len", "Rows of each GEMM (GPU 8192, CPU 256)", seq_len_, 1, INT32_MAX);
-  flags.integer("--d-model", "Width of each layer (GPU 16384, CPU 1024)", d_model_, 1, INT32_MAX);
-  flags.integer("--layers", "Linear layers (3)", layers_, 1, 4096);
-  declare_dtype(flags, dtype_, "bf16");
+  flags.integer("--seq-len", "Rows of each GEMM (GPU 8192, CPU 256)", chosen_.seq_len, 1,
+                INT32_MAX);
+  flags.integer("--d-model", "Width of each layer (GPU 16384, CPU 1024)", chosen_.d_model, 1,
+                INT32_MAX);
+  flags.integer("--layers", "Linear layers (3)", chosen_.layers, 1, 4096);
+  declare_dtype(flags, chosen_.dtype, "bf16");
   groups_.declare(flags);
   flags.toggle("--loopback", "One rank sends to itself: what that costs GEMMs, with no link",
                loopback_);
+  flags.text("--from-trace", "PATH",
+             "Take what no flag gives from the costliest window of these traces", trace_);
   flags.group = "Measuring";
   flags.integer("--warmup", "Iterations before any is timed (3)", options.warmup, 0, 100'000);
   flags.integer("--active", "Traced iterations; 0 for no trace (2)", options.active, 0, 1000);
@@ -42,31 +46,36 @@ void OverlapFlags::settle_ranks(const Job& job) {
   if (job.size > 1)
     throw bad_input("--loopback is for one rank, and this job has {}. Leave one of them out.",
                     job.size);
-  for (const std::string& name : collectives_) {
+  for (const std::string& name : chosen_.collectives) {
     if (name == "all" || collectives::find(name).name != "sendrecv")
       throw bad_input("--loopback measures sendrecv. On one rank, {} is only a copy.",
                       name == "all" ? "any other collective" : printable(name));
   }
-  collectives_ = {"sendrecv"};
+  chosen_.collectives = {"sendrecv"};
 }
 
 void OverlapFlags::plan(Session& session, int copies) {
   settle_ranks(session.job);
+  chosen_.gemm_dtype = chosen_.dtype;
+  chosen_.group_size = groups_.size;
+  if (!trace_.empty()) profiler::choose_from_trace(session, trace_, chosen_);
+  groups_.size = chosen_.group_size;
   backends::Device& device = *session.device;
   const bool small = device.info().is_host;
   agree(session.job, [&] { profiler::require_effective(settings, device.info()); });
   group = groups_.resolve(session);
-  const workloads::GemmShape shape{dtype_.value_or(DType::bf16),
-                                   seq_len_.value_or(small ? 256 : 8192),
-                                   d_model_.value_or(small ? 1024 : 16384), layers_};
-  if (counts_.empty()) counts_ = {small ? 8 * kMiB : kGiB};
-  if (collectives_.empty()) collectives_ = {"all_reduce"};
-  if (collectives_ == std::vector<std::string>{"all"})
-    collectives_ = collectives::registry().names();
+  const DType dtype = chosen_.dtype.value_or(DType::bf16);
+  const workloads::GemmShape shape{
+      chosen_.gemm_dtype.value_or(dtype), chosen_.seq_len.value_or(small ? 256 : 8192),
+      chosen_.d_model.value_or(small ? 1024 : 16384), chosen_.layers.value_or(3), chosen_.d_out};
+  if (chosen_.counts.empty()) chosen_.counts = {small ? 8 * kMiB : kGiB};
+  if (chosen_.collectives.empty()) chosen_.collectives = {"all_reduce"};
+  if (chosen_.collectives == std::vector<std::string>{"all"})
+    chosen_.collectives = collectives::registry().names();
 
-  for (const std::string& name : collectives_) {
+  for (const std::string& name : chosen_.collectives) {
     const collectives::Collective& collective = find_collective(name, device);
-    for (const std::int64_t asked : counts_) {
+    for (const std::int64_t asked : chosen_.counts) {
       const std::int64_t count = collective.fit(asked, group.size);
       if (count == 0) {
         throw bad_input("{} on {} needs a --comms-numel of at least {}.", collective.name,
@@ -77,7 +86,7 @@ void OverlapFlags::plan(Session& session, int copies) {
             fmt::format("--comms-numel {} is rounded down to {} where {} ranks must share it.",
                         asked, count, group.size));
       }
-      cases.push_back({shape, &collective, profiler::message_for(group, shape.dtype, count)});
+      cases.push_back({shape, &collective, profiler::message_for(group, dtype, count)});
       profiler::require_memory(
           session.job, device,
           copies * profiler::reserved_bytes(cases.back().program(settings), device.info()),

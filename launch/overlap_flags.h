@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launch/shared_flags.h"
+#include "profiler/from_trace.h"
 #include "profiler/overlap.h"
 #include "workloads/gemm_stack.h"
 
@@ -24,11 +25,8 @@ class OverlapFlags {
   void settle_ranks(const Job& job);
 
   bool loopback_ = false;
-  std::vector<std::string> collectives_;
-  std::vector<std::int64_t> counts_;
-  std::optional<DType> dtype_;
-  std::optional<std::int64_t> seq_len_, d_model_;
-  int layers_ = 3;
+  std::string trace_;
+  profiler::CaseChoices chosen_;
   GroupFlags groups_;
 };
 

@@ -11,6 +11,10 @@ void ReportFlags::declare(Flags& flags) {
   flags.real("--min-busbw", "GBPS",
              "Hosts and links under this, in GB/s at the largest size, are slow", least_busbw_GBps,
              0, 1e6);
+  OutputFlags::declare(flags);
+}
+
+void OutputFlags::declare(Flags& flags) {
   flags.group = "Files";
   flags.text("--html", "FILE", "Write a page with charts, which works offline", files.html);
   flags.text("--markdown", "FILE", "Write Markdown, as for a pull request", files.markdown);
@@ -18,7 +22,7 @@ void ReportFlags::declare(Flags& flags) {
   flags.text("--xlsx", "FILE", "Write a workbook", files.xlsx);
 }
 
-void ReportFlags::deliver(Console& console, const std::vector<std::string>& notices,
+void OutputFlags::deliver(Console& console, const std::vector<std::string>& notices,
                           const std::vector<Json>& documents,
                           const std::function<reports::Report()>& make_report) const {
   const bool verbose = console.options.verbose;

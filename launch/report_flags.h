@@ -8,10 +8,8 @@
 
 namespace overlap::launch {
 
-/// What `report` and `compare` share.
-struct ReportFlags {
-  std::string collective;
-  Rate least_busbw_GBps;
+/// The files of the commands that read files.
+struct OutputFlags {
   reports::ReportFiles files;
 
   void declare(Flags& flags);
@@ -20,6 +18,14 @@ struct ReportFlags {
   void deliver(Console& console, const std::vector<std::string>& notices,
                const std::vector<Json>& documents,
                const std::function<reports::Report()>& make_report) const;
+};
+
+/// What `report` and `compare` share.
+struct ReportFlags : OutputFlags {
+  std::string collective;
+  Rate least_busbw_GBps;
+
+  void declare(Flags& flags);
 };
 
 }  // namespace overlap::launch

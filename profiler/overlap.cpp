@@ -22,7 +22,7 @@ Program OverlapCase::program(const Settings& settings) const {
 results::OverlapSubject OverlapCase::subject(const Settings& settings,
                                              const backends::Device& device) const {
   return {.collective = collective->name,
-          .dtype = name_of(shape.dtype),
+          .dtype = name_of(message.dtype),
           .count = message.count,
           .bytes = message.count * size_of(message.dtype),
           .group_size = message.ranks,
@@ -30,7 +30,9 @@ results::OverlapSubject OverlapCase::subject(const Settings& settings,
           .seq_len = shape.seq_len,
           .d_model = shape.d_model,
           .layers = shape.layers,
-
+          .d_out = shape.d_out ? std::optional<Count>(*shape.d_out) : std::nullopt,
+          .gemm_dtype =
+              shape.dtype == message.dtype ? std::nullopt : std::optional(name_of(shape.dtype)),
           .gemm_method = device.gemm_method(shape.dtype),
           .settings = describe(settings, device.info().backend)};
 }

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include <utility>
 #include "reports/formats/ticks.h"
 #include "results/bandwidth_case.h"
 #include "results/document.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <utility>
 #include "support/text.h"
 
 namespace overlap::reports {

@@ -98,10 +98,12 @@ struct OverlapSubject {
   Count group_size;
   bool loopback = false;
   Count seq_len, d_model, layers;
+  std::optional<Count> d_out;             ///< where it is not `d_model`
+  std::optional<std::string> gemm_dtype;  ///< where it is not the message's
   std::string gemm_method;
   Json settings;
   OVERLAP_KEYS(collective, dtype, count, bytes, group_size, loopback, seq_len, d_model, layers,
-               gemm_method, settings)
+               d_out, gemm_dtype, gemm_method, settings)
 };
 
 struct RunCase : Parts<OverlapSubject, ThreeWay, ByRank, Traced> {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "support/text.h"
 
 namespace overlap {
 namespace {
 
+constexpr std::string_view kSqliteMagic = "SQLite format 3";
 constexpr std::string_view kRecordInstead =
     "Record the job with torch.profiler, and save it with export_chrome_trace";
 
@@ -47,15 +49,21 @@ std::string archive_format(std::string_view head) {
   return {};
 }
 
-std::string binary_format(std::string_view head, const std::string& name) {
-  if (head.starts_with("SQLite format 3")) {
+std::string binary_format(std::string_view head, const std::filesystem::path& path) {
+  const std::string name = lowercase(path.filename().string());
+  if (head.starts_with(kSqliteMagic)) {
     if (holds_any(head, {"rocpd_"})) return from_rocprof("database");
-    return not_read(holds_any(head, {"CUPTI_ACTIVITY_KIND", "StringIds"})
-                        ? "an Nsight Systems export"
-                        : "an SQLite database");
+    if (!holds_any(head, {"CUPTI_ACTIVITY_KIND", "StringIds"}))
+      return not_read("an SQLite database");
+    return name.ends_with(".gz") ? "it is a packed Nsight Systems export. Unpack it first"
+                                 : "it is an Nsight Systems export. Use overlap analyze";
   }
-  if (holds_any(name, {".nsys-rep", ".qdrep", ".qdstrm"}))
-    return not_read("an Nsight Systems report");
+  if (holds_any(name, {".nsys-rep", ".qdrep", ".qdstrm"})) {
+    return not_read(
+        "an Nsight Systems report",
+        fmt::format("Give overlap analyze what this writes: nsys export --type sqlite {}",
+                    printable(shell_word(path.string()))));
+  }
   if (holds_any(name, {".ncu-rep"})) return not_read("an Nsight Compute report");
   if (holds_any(name, {".pftrace", ".perfetto-trace"}))
     return not_read("a Perfetto trace, as rocprofv3 writes");
@@ -77,6 +85,14 @@ bool is_chrome_trace(std::string_view head) {
   // A large job's groups may come before the events, and fill the head.
   return head.starts_with('{') &&
          holds_any(head, {"\"traceEvents\"", "\"deviceProperties\"", "\"distributedInfo\""});
+}
+
+bool is_sqlite_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  std::string head(kSqliteMagic.size(), ' ');
+  std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head));
+  return head == kSqliteMagic;
 }
 
 bool is_merged_trace(std::string_view head) {
@@ -115,7 +131,7 @@ std::string unread_format(std::string_view head, const std::filesystem::path& na
   if (holds_any(line, {","}) &&
       holds_any(line, {"KernelName", "Kernel_Name", "TotalDurationNs", "Correlation_Id"}))
     return from_rocprof("CSV");
-  return binary_format(head, lowercase(name.filename().string()));
+  return binary_format(head, name);
 }
 
 }  // namespace overlap

@@ -7,6 +7,7 @@
 #include "collectives/collective.h"
 #include "program/dtype.h"
 #include "support/error.h"
+#include "support/json.h"
 #include "support/text.h"
 #include "support/units.h"
 #include "traces/kernel_families.h"
@@ -169,6 +170,69 @@ void derive_sizes(CollectiveInfo& call) {
 bool is_step_name(std::string_view name) {
   return (take_prefix(name, "ProfilerStep#") || take_prefix(name, "iteration ")) &&
          take_all(name, kDecimalDigits) && name.empty();
+}
+
+bool is_input_name(std::string_view name) {
+  constexpr std::array<std::string_view, 7> signs{"dataload",  "loadbatch",    "getbatch",
+                                                  "nextbatch", "waitforbatch", "batch-generator",
+                                                  "loaddata"};
+  return holds_any_of(letters_of(name.substr(0, 64)), signs);
+}
+
+StepPhase phase_named_in(std::string_view name) {
+  const std::string letters = letters_of(name.substr(0, 128));
+  const auto holds = [&](const char* sign) { return letters.find(sign) != letters.npos; };
+  if (name.starts_with("autograd::")) return StepPhase::backward;
+  // These run in the forward pass, or around both.
+  if (holds("registerpostbackward") || holds("backwardhookfunction") ||
+      (holds("forward") && holds("backward")))
+    return StepPhase::other;
+  if (holds("backward")) return StepPhase::backward;
+  if ((holds("optimizer") && !holds("zerograd")) || holds("clipgrad")) return StepPhase::optimizer;
+  return holds("forward") ? StepPhase::forward : StepPhase::other;
+}
+
+bool is_gemm_op(std::string_view op) {
+  return op.ends_with("mm") && (op == "aten::mm" || op == "aten::addmm" || op == "aten::bmm" ||
+                                op == "aten::baddbmm" || op == "aten::_scaled_mm");
+}
+
+std::optional<GemmSize> gemm_size(std::string_view op, std::string_view dims,
+                                  std::string_view types) {
+  if (!is_gemm_op(op) || dims.size() + types.size() > 1024) return std::nullopt;
+  const std::size_t first = op.find("add") == op.npos ? 0 : 1;  // after the bias
+  const auto item = [](const Json& list, std::size_t index) {
+    return list.is_array() && index < list.size() ? list[index] : Json();
+  };
+  const Json shapes = Json::parse(dims, nullptr, /*allow_exceptions=*/false);
+  const Json a = item(shapes, first);
+  const Json b = item(shapes, first + 1);
+  const auto is_shape = [](const Json& shape) {
+    return shape.is_array() && (shape.size() == 2 || shape.size() == 3) &&
+           std::ranges::all_of(shape, [](const Json& size) {
+             return size.is_number_integer() && size > 0 && size <= INT32_MAX;
+           });
+  };
+  if (!is_shape(a) || !is_shape(b) || a.back() != b[b.size() - 2]) return std::nullopt;
+  GemmSize size{a[0], b.back(), a.back()};
+  if (a.size() == 3) size.m *= a[1].get<std::int64_t>();
+  const Json type = item(Json::parse(types, nullptr, /*allow_exceptions=*/false), first);
+  if (type.is_string()) size.dtype = type;
+  if (size.dtype.starts_with("c10::")) size.dtype.erase(0, 5);
+  if (!size.dtype.empty()) size.dtype[0] = static_cast<char>(std::toupper(size.dtype[0]));
+  return size;
+}
+
+CallEffect effect_of_call(std::string_view name) {
+  const auto holds = [&](const char* sign) { return name.find(sign) != name.npos; };
+  if (holds("StreamWaitEvent")) return CallEffect::stream_waits;
+  if (holds("EventSynchronize")) return CallEffect::for_event;
+  if (holds("StreamSynchronize")) return CallEffect::for_stream;
+  if (holds("Synchronize") || name == "cudaFree" || name == "hipFree")
+    return CallEffect::for_device;
+  constexpr std::array<std::string_view, 7> idle{"Query",     "Get",  "Attribute",  "IsCapturing",
+                                                 "Occupancy", "Peek", "EventRecord"};
+  return holds_any_of(name, idle) ? CallEffect::none : CallEffect::may_launch;
 }
 
 bool is_communication_plumbing(std::string_view name) {

@@ -44,6 +44,29 @@ void derive_sizes(CollectiveInfo& call);
 /// "ProfilerStep#12", or our own "iteration 12".
 bool is_step_name(std::string_view name);
 
+/// A range in which the host fetches a batch.
+bool is_input_name(std::string_view name);
+
+/// What a host range's name says of the work that is launched within it.
+StepPhase phase_named_in(std::string_view name);
+
+bool is_gemm_op(std::string_view op);
+/// From such an op's "Input Dims" and "Input type".
+std::optional<GemmSize> gemm_size(std::string_view op, std::string_view dims,
+                                  std::string_view types);
+
+/// What a call of CUDA's or HIP's runtime does to the order of work.
+enum class CallEffect : std::uint8_t {
+  none,
+  may_launch,
+  stream_waits,  ///< for an event
+  // The host waits.
+  for_event,
+  for_stream,
+  for_device,
+};
+CallEffect effect_of_call(std::string_view name);
+
 /// The layers between a user's call and a collective's kernel, such as "c10d::allreduce_".
 bool is_communication_plumbing(std::string_view name);
 

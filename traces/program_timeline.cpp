@@ -4,7 +4,9 @@
 #include <array>
 #include <map>
 
+#include <utility>
 #include "collectives/collective.h"
+#include "program/order.h"
 #include "support/text.h"
 
 namespace overlap::traces {
@@ -48,6 +50,8 @@ Detail detail_of(const Program& program, const OpSlice& slice, const SliceContex
   }
   if (op.flops() > 0) detail.flops = op.flops();
   detail.bytes = op.bytes();
+  if (const auto* gemm = std::get_if<op::Gemm>(&op.work))
+    detail.gemm = {gemm->m, gemm->n, gemm->k, pytorch_name(gemm->a.dtype)};
   return detail;
 }
 
@@ -70,6 +74,29 @@ std::string slice_name(const OpSlice& slice, const SliceContext& context) {
 void widen_to(Span& range, std::int64_t start_ns, std::int64_t end_ns) {
   range.start_ns = range.start_ns == 0 ? start_ns : std::min(range.start_ns, start_ns);
   range.end_ns = std::max(range.end_ns, end_ns);
+}
+
+StepPhase phase_of(Pass pass) {
+  if (pass == Pass::forward) return StepPhase::forward;
+  return pass == Pass::optimizer ? StepPhase::optimizer : StepPhase::backward;
+}
+
+/// `work` has the span of each slice.
+void add_program_waits(Timeline& timeline, const Program& program,
+                       const std::vector<OpSlice>& slices, const std::vector<Span>& work) {
+  const Waits waits = Order(program).waits();
+  std::map<std::pair<int, std::ptrdiff_t>, std::int64_t> last_slice;  // by iteration and op
+  for (std::size_t i = 0; i < slices.size(); ++i) {
+    const std::ptrdiff_t op = slices[i].op - program.ops.data();
+    const bool is_first =
+        last_slice.insert_or_assign({slices[i].iteration, op}, work[i].correlation).second;
+    if (!is_first) continue;
+    for (const int earlier : waits[op]) {
+      const auto awaited = last_slice.find({slices[i].iteration, earlier});
+      if (awaited != last_slice.end())
+        timeline.waits.push_back({work[i].correlation, awaited->second, work[i].row});
+    }
+  }
 }
 
 /// A range for each run of neighbouring compute slices that share a pass and a module prefix.
@@ -118,7 +145,9 @@ void add_slices(Timeline& timeline, const Program& program, std::vector<OpSlice>
 
   std::map<int, Span> iterations;
   std::map<std::int64_t, Span> host_ops;
-  std::vector<Span> spans;
+  std::vector<Span> spans, work_spans;
+  const bool trains =
+      std::ranges::any_of(program.ops, [](const Op& op) { return op.pass == Pass::backward; });
   std::int64_t correlation = 0;
   for (const OpSlice& slice : slices) {
     const Span ids{.correlation = ++correlation, .external_id = slice.id};
@@ -130,6 +159,8 @@ void add_slices(Timeline& timeline, const Program& program, std::vector<OpSlice>
     work.detail = static_cast<std::int32_t>(timeline.details.size());
     timeline.details.push_back(
         detail_of(program, slice, context, kernels_of[slice.id] == (slice.is_copy ? 0 : 1)));
+    if (trains) timeline.details.back().phase = phase_of(slice.op->pass);
+    work_spans.push_back(work);
     widen_to(iterations[slice.iteration], slice.start_ns, slice.end_ns);
     if (slice.launch_name.empty()) continue;
 
@@ -156,6 +187,7 @@ void add_slices(Timeline& timeline, const Program& program, std::vector<OpSlice>
   }
   for (const auto& [id, host_op] : host_ops) timeline.spans.push_back(host_op);
   timeline.spans.insert(timeline.spans.end(), spans.begin(), spans.end());
+  add_program_waits(timeline, program, slices, work_spans);
   add_module_ranges(timeline, slices);
 }
 

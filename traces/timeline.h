@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -19,6 +20,18 @@ enum class SpanKind : std::uint8_t {
   host_op,
   launch,  ///< the runtime call that started device work
   host_annotation,
+  waiting_call,  ///< a runtime call that makes the host or a stream wait
+};
+
+/// The part of a training step that launched some work.
+enum class StepPhase : std::uint8_t { other, forward, backward, optimizer };
+inline constexpr std::array kPhaseNames{"other", "forward", "backward", "optimizer"};
+
+/// c[m,n] = a[m,k] b[k,n]
+struct GemmSize {
+  std::int64_t m = 0, n = 0, k = 0;
+  std::string dtype;  ///< as CollectiveInfo's; empty where it was not recorded
+  auto operator<=>(const GemmSize&) const = default;
 };
 
 /// A collective call as PyTorch describes it: element counts of this rank's input and output.
@@ -29,6 +42,7 @@ struct CollectiveInfo {
   std::int64_t out_count = 0;
   int group_size = 0;
   std::string group;
+  std::string group_description;  ///< "mesh_tp", the same on ranks whose groups differ
   // By nccl-tests' conventions, where they are known.
   std::optional<std::int64_t> bytes;
   std::optional<double> bus_factor;
@@ -50,6 +64,8 @@ struct Detail {
   std::vector<std::int64_t> grid, block;
   std::optional<CollectiveInfo> collective;
   Origin origin;
+  StepPhase phase = StepPhase::other;
+  std::optional<GemmSize> gemm;
 };
 
 struct Span {
@@ -74,6 +90,14 @@ struct Row {
   std::string device;   ///< as an imported trace names it
 };
 
+/// A recorded wait: the first work on `row` from `correlation` on starts after the last work on
+/// `on_row` up to `on_correlation` has ended.
+struct StreamWait {
+  std::int64_t correlation = 0, on_correlation = 0;
+  std::int32_t row = 0;
+  std::int32_t on_row = -1;  ///< -1 where `on_correlation` is that work's own
+};
+
 /// One rank's activity: measured, predicted or imported.
 struct Timeline {
   std::optional<int> rank;
@@ -88,6 +112,7 @@ struct Timeline {
   std::vector<Row> rows;
   std::vector<Detail> details;
   std::vector<Span> spans;
+  std::vector<StreamWait> waits;
 
   /// An empty one for a span that has none.
   const Detail& detail_of(const Span& span) const;

@@ -9,6 +9,8 @@ struct GemmShape {
   std::int64_t seq_len = 0;
   std::int64_t d_model = 0;
   int layers = 0;
+  /// Where it is not `d_model`. Each layer then reads the same input.
+  std::optional<std::int64_t> d_out;
 };
 
 /// How the work is put on the streams.

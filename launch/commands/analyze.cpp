@@ -1,6 +1,7 @@
 #include "traces/analysis/analyze.h"
 
-#include "launch/command.h"
+#include "launch/report_flags.h"
+#include "reports/launches.h"
 #include "results/document.h"
 #include "results/outputs.h"
 #include "support/units.h"
@@ -10,7 +11,8 @@ namespace {
 
 class Analyze final : public Command {
   void declare(Flags& flags) override {
-    flags.texts("PATH", "", "PyTorch profiler traces or ours, or folders of them", request_.paths);
+    flags.texts("PATH", "", "PyTorch's traces, ours or Nsight exports, or folders of them",
+                request_.paths);
     flags.text("--merge", "FILE", "Write one trace of all ranks on one clock (.json or .json.gz)",
                request_.merge_into);
     flags.add(
@@ -19,26 +21,35 @@ class Analyze final : public Command {
         Flag::Takes::repeated);
     flags.integer("--max-size", "Refuse a trace that unpacks to more bytes (default 64G)",
                   request_.reading.stream.max_bytes, 1, kMaxSize);
+    flags.add("--comm-scale", "F", "Predict the step if transfers took F times as long",
+              [this](const std::string& text) {
+                request_.comm_scale = Flags::parse_real(text, "--comm-scale", 0, 1e6);
+              });
+    output_.declare(flags);
   }
 
   Exit run(const Invocation& invocation) override {
     Console& console = invocation.console;
     results::require_replaceable(request_.merge_into, results::Output::merge);
+    output_.files.check();
     request_.progress = [&](std::string_view text) { console.progress(text); };
-    Json document = results::new_document("analyze");
+    std::vector<Json> documents(1, results::new_document("analyze"));
     const traces::Analysis analysis = traces::analyze(request_);
-    results::put(document, analysis);
-    for (const std::string& notice : analysis.notices) console.notice(notice);
-    console.answer(document);
+    results::put(documents[0], analysis);
+    output_.deliver(console, analysis.notices, documents, [&] {
+      return reports::report_of(results::Launch(documents[0]), console.options);
+    });
+    if (console.json) console.answer(documents[0]);
     return analysis.complete ? Exit::done : Exit::bad_input;
   }
 
   traces::AnalyzeRequest request_;
+  OutputFlags output_;
 };
 
 const bool kAnalyze =
-    add_command<Analyze>("analyze", 30, "Find the overlap in a training job's traces",
-                         "overlap analyze traces/ --merge all-ranks.json.gz");
+    add_command<Analyze>("analyze", 30, "Find what to fix in a training job, from its traces",
+                         "overlap analyze traces/ --comm-scale 0.5 --html job.html");
 
 }  // namespace
 }  // namespace overlap::launch

@@ -2,6 +2,7 @@
 
 #include "launch/report_flags.h"
 #include "reports/launches.h"
+#include "results/compare/of_traces.h"
 #include "results/logs/twins.h"
 
 namespace overlap::launch {
@@ -9,7 +10,7 @@ namespace {
 
 class Compare final : public Command {
   void declare(Flags& flags) override {
-    flags.text("BASELINE", "", "A Results file or nccl-tests log, or a folder of launches",
+    flags.text("BASELINE", "", "A Results file, nccl-tests log or trace, or a folder of them",
                baseline_);
     flags.text("CANDIDATE", "", "Likewise", candidate_);
     flags.add("--threshold", "PERCENT", "The smallest change that matters (default 5)",
@@ -23,12 +24,14 @@ class Compare final : public Command {
 
   Exit run(const Invocation& invocation) override {
     flags_.files.check();
-    results::Loaded baseline = results::load_results({baseline_}, flags_.collective);
-    results::Loaded candidate = results::load_results({candidate_}, flags_.collective);
+    results::Loaded baseline = results::load_side(baseline_, flags_.collective);
+    results::Loaded candidate = results::load_side(candidate_, flags_.collective);
     std::vector<Json> comparison;
-    comparison.push_back(results::compare(results::without_copies(std::move(baseline)),
-                                          results::without_copies(std::move(candidate)),
-                                          percent_ / 100, flags_.least_busbw_GBps));
+    comparison.push_back(results::is_analysis(baseline) || results::is_analysis(candidate)
+                             ? results::compare_traces(baseline, candidate, percent_ / 100)
+                             : results::compare(results::without_copies(std::move(baseline)),
+                                                results::without_copies(std::move(candidate)),
+                                                percent_ / 100, flags_.least_busbw_GBps));
     const results::Launch launch(comparison[0]);
     flags_.deliver(invocation.console, launch.notices, comparison,
                    [&] { return reports::report_of(launch, invocation.console.options); });
@@ -43,9 +46,9 @@ class Compare final : public Command {
   ReportFlags flags_;
 };
 
-const bool kCompare =
-    add_command<Compare>("compare", 31, "Judge launches against a baseline; a regression exits 1",
-                         "overlap compare last-week/ tonight/ --markdown summary.md");
+const bool kCompare = add_command<Compare>(
+    "compare", 31, "Judge launches or traces by a baseline; a regression exits 1",
+    "overlap compare last-week/ tonight/ --markdown summary.md");
 
 }  // namespace
 }  // namespace overlap::launch

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "reports/commands/findings.h"
 #include "support/encoding.h"
 #include "support/text.h"
 
@@ -55,7 +56,7 @@ Report analysis_answer(const traces::Analysis& analysis, bool any_work) {
                           format_share(all.net_overlap, 1))
             : "Compute is measured to lose more time beside it than is overlapped.");
   }
-  if (analysis.jobs.size() == 1 && analysis.jobs[0].straggler.known())
+  if (analysis.replays.empty() && analysis.jobs.size() == 1 && analysis.jobs[0].straggler.known())
     report.answer.emplace_back(
         fmt::format("The other ranks wait for rank {}.", show(analysis.jobs[0].straggler)));
   return report;
@@ -165,11 +166,19 @@ Report report_analysis(const results::Launch& launch, const Options& options) {
                        [](auto& file) { return file.found->has_work(); });
   Report report = analysis_answer(analysis, !working.empty());
   report.title = "Overlap in " + plural(files.size(), "trace");
-  report.sections = {ranks_section(files),           analyzed_timeline_section(working),
-                     steps_section(working),         collectives_section(working, options.unit),
-                     exposed_calls_section(working), slowdown_section(working)};
+  report.sections = {ranks_section(files),
+                     analyzed_timeline_section(working),
+                     steps_section(working),
+                     parts_section(working, "Process groups", "group", &TraceCase::groups),
+                     parts_section(working, "Phases", "phase", &TraceCase::phases),
+                     idle_section(working),
+                     collectives_section(working, options.unit),
+                     exposed_calls_section(working),
+                     slowdown_section(working)};
   for (const traces::JobWaits& job : analysis.jobs)
     report.sections.push_back(job_section(job, analysis.jobs.size() > 1));
+  // Doubt about what counts as communication comes before all that follows from it.
+  add_diagnosis(report, analysis, analysis.overall && analysis.overall->doubtful_ns > 0);
   if (!analysis.refused.empty() && !files.empty())
     report.answer.emplace_back(fmt::format("This leaves out {} that could not be read.",
                                            plural(analysis.refused.size(), "file")));

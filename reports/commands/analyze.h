@@ -14,6 +14,9 @@ struct AnalyzedFile {
 
 /// Each of these sums over the files.
 Section steps_section(const std::vector<AnalyzedFile>& files);
+Section parts_section(const std::vector<AnalyzedFile>& files, const char* title, const char* part,
+                      std::vector<traces::PartTimes> traces::TraceCase::*parts);
+Section idle_section(const std::vector<AnalyzedFile>& files);
 Section collectives_section(const std::vector<AnalyzedFile>& files, const BandwidthUnit& unit);
 Section exposed_calls_section(const std::vector<AnalyzedFile>& files);
 Section slowdown_section(const std::vector<AnalyzedFile>& files);

@@ -60,12 +60,48 @@ Section steps_section(const std::vector<AnalyzedFile>& files) {
           kShownRows};
 }
 
+Section parts_section(const std::vector<AnalyzedFile>& files, const char* title, const char* part,
+                      std::vector<traces::PartTimes> TraceCase::*parts) {
+  std::vector<std::string> order;
+  std::map<std::string, std::array<double, 3>> totals;
+  for (const AnalyzedFile& file : files) {
+    for (const traces::PartTimes& times : file.found->*parts) {
+      const auto [entry, added] = totals.try_emplace(times.name);
+      if (added) order.push_back(times.name);
+      entry->second[0] += times.compute_ns.value_or(Nanoseconds());
+      entry->second[1] += times.comm_ns;
+      entry->second[2] += times.exposed_ns;
+    }
+  }
+  Table table{{left(part), right("compute"), right("comm"), right("exposed")}};
+  for (const std::string& name : order) {
+    if (order == std::vector<std::string>{"other"}) break;
+    auto& row = table.rows.emplace_back(1, shortened(name, 40));
+    for (const double total : totals[name])
+      row.push_back(show(Unit::nanoseconds, total / files.size()));
+  }
+  return {title + std::string(files.size() > 1 ? " (a file)" : ""), {}, table, {}, kShownRows};
+}
+
+Section idle_section(const std::vector<AnalyzedFile>& files) {
+  Table table{
+      {left("rank"), right("input"), right("after a sync"), right("launches"), right("other")}};
+  for (const AnalyzedFile& file : files) {
+    const traces::IdleReasons& idle = file.found->idle;
+    if (idle.other_ns.known())
+      table.rows.push_back({file.label, show(idle.input_ns), show(idle.sync_ns),
+                            show(idle.launch_ns), show(idle.other_ns)});
+  }
+  return {"Why the device is idle", {}, table, {}, 0};
+}
+
 Section collectives_section(const std::vector<AnalyzedFile>& files, const BandwidthUnit& unit) {
   struct Total {
     std::vector<std::string> kind;
-    double count = 0, time_ns = 0, exposed_ns = 0, bytes = 0, bus_bytes = 0;
+    double count = 0, time_ns = 0, moving_ns = 0, exposed_ns = 0, bytes = 0, bus_bytes = 0;
   };
   std::map<std::pair<std::vector<std::string>, double>, Total> totals;
+  bool matched = false;
   for (const AnalyzedFile& file : files) {
     for (const traces::CollectiveTotal& item : file.found->collectives) {
       const std::vector<std::string> kind{shortened(item.collective, 40), show(item.bytes),
@@ -74,8 +110,11 @@ Section collectives_section(const std::vector<AnalyzedFile>& files, const Bandwi
       total.count += item.count;
       total.time_ns += item.time_ns.or_else(0);
       total.exposed_ns += item.exposed_ns;
-      total.bytes += item.algbw_GBps * item.time_ns;
-      total.bus_bytes += item.busbw_GBps * item.time_ns;
+      const double moving_ns = item.time_ns - item.waiting_ns.or_else(0);
+      matched = matched || item.waiting_ns.known();
+      total.moving_ns += moving_ns;
+      total.bytes += item.algbw_GBps * moving_ns;
+      total.bus_bytes += item.busbw_GBps * moving_ns;
     }
   }
   std::vector<Total> longest;
@@ -94,13 +133,15 @@ Section collectives_section(const std::vector<AnalyzedFile>& files, const Bandwi
     auto& row = section.table.rows.emplace_back(total.kind);
     row.insert(row.end(), {show(Unit::count, total.count), show(Unit::nanoseconds, total.time_ns),
                            format_share(1 - total.exposed_ns / total.time_ns, 1),
-                           unit.format(total.bytes / total.time_ns),
-                           unit.format(total.bus_bytes / total.time_ns)});
+                           unit.format(total.bytes / total.moving_ns),
+                           unit.format(total.bus_bytes / total.moving_ns)});
   }
   if (!longest.empty()) {
     section.lines.emplace_back(
         std::ranges::any_of(longest, [](const Total& total) { return total.bytes > 0; })
-            ? "A kernel's time includes waiting for other ranks, so the link can do at least this."
+            ? (matched ? "Bandwidth is net of waiting for the ranks that are here."
+                       : "A kernel's time includes waiting for other ranks, so the link can do at "
+                         "least this.")
             : "No sizes or bandwidth: the kernels carry no NCCL metadata, which newer PyTorch "
               "adds.");
   }

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "reports/commands/findings.h"
 #include "reports/health/health.h"
 #include "reports/report.h"
+#include "results/compare/of_traces.h"
 #include "support/encoding.h"
 #include "support/input_files.h"
 #include "support/text.h"
@@ -212,6 +214,8 @@ Section differences_section(const std::vector<results::Difference>& differences)
 }
 
 Report report_comparison(const results::Launch& launch, const Options& options) {
+  if (launch.document->contains(key_of(&results::StepChange::findings)) && !launch.cases->empty())
+    return report_step_change(launch);
   const auto whole = read<Comparison>(*launch.document);
   const auto cases = launch.cases_as<ComparedCase>();
   const results::Health health = read<results::WithHealth>(*launch.document).health;

@@ -17,8 +17,9 @@ using results::Remedy;
 using results::RunCase;
 
 std::string gemm_words(const RunCase& run) {
-  return fmt::format("{0} x GEMM {1}x{2}x{2} {3}", show(run.layers), show(run.seq_len),
-                     show(run.d_model), run.dtype);
+  return fmt::format("{} x GEMM {}x{}x{} {}", show(run.layers), show(run.seq_len),
+                     show(run.d_out.value_or(run.d_model)), show(run.d_model),
+                     run.gemm_dtype.value_or(run.dtype));
 }
 
 Table three_way_table(const RunCase& f, const BandwidthUnit& unit) {

@@ -5,6 +5,7 @@
 #include "reports/commands/run.h"
 #include "results/compare/case_rules.h"
 #include "traces/analysis/file_analysis.h"
+#include "traces/chrome/reader.h"
 
 namespace overlap::reports {
 namespace {

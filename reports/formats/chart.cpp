@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include <utility>
 #include "reports/formats/canvas.h"
 #include "reports/formats/ticks.h"
 #include "support/encoding.h"

@@ -1,5 +1,6 @@
 #include "reports/formats/page.h"
 
+#include <utility>
 #include "reports/formats/escape.h"
 #include "support/encoding.h"
 #include "support/text.h"

@@ -1,5 +1,6 @@
 #include "reports/formats/terminal.h"
 
+#include <utility>
 #include "support/text.h"
 
 namespace overlap::reports {

@@ -58,8 +58,9 @@ const CaseRule* listed_rule(const std::string& command) {
   using R = RunCase;
   using S = StepCase;
   using O = OptimizerCase;
-  static const auto gemms = keys_of(&R::collective, &R::bytes, &R::dtype, &R::group_size,
-                                    &R::seq_len, &R::d_model, &R::layers);
+  static const auto gemms =
+      keys_of(&R::collective, &R::bytes, &R::dtype, &R::group_size, &R::seq_len, &R::d_model,
+              &R::layers, &R::d_out, &R::gemm_dtype);
   static const auto model = keys_of(&S::model, &S::parameters, &S::matmul_flops, &S::dtype,
                                     &S::seq_len, &S::batch_size, &S::accumulate, &S::optimizer,
                                     &S::parallel, &S::dropout, &S::bucket_bytes, &S::budget_bytes);

@@ -26,7 +26,7 @@ foreach(folder support program collectives traces results reports)
   add_subdirectory(${PROJECT_SOURCE_DIR}/${folder} ${folder})
 endforeach()
 
-foreach(reader traces results)
+foreach(reader traces nsight results)
   add_executable(fuzz_${reader} ${reader}.cpp)
   # Whole, or the files that only register themselves would be dropped.
   target_link_libraries(fuzz_${reader} PRIVATE overlap_reports)

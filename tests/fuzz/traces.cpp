@@ -3,6 +3,8 @@
 
 #include "traces/analysis/file_analysis.h"
 #include "traces/analysis/matching.h"
+#include "traces/chrome/reader.h"
+#include "traces/diagnosis/diagnose.h"
 
 using namespace overlap;
 using namespace overlap::traces;
@@ -14,8 +16,11 @@ std::string outcome(std::string_view text, const StreamOptions& stream) {
   try {
     FileAnalysis one = analyse_trace("", read_trace(memory_source(text), {stream}));
     FileAnalysis other = one;
-    match_collectives({&one, &other});
-    return compact_json(one.result);
+    const JobRanks job{one.devices.data(), other.devices.data()};
+    const MatchedJob matched = match_collectives(job);
+    std::vector<std::string> notices;
+    if (one.result.has_work()) diagnose({{job, matched.straggler}}, 2, notices);
+    return compact_json(encode(one.result));
   } catch (const Error&) {
     return "refused";
   }

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "tests/traces/trace_text.h"
+#include "traces/analysis/jobs.h"
 #include "traces/analysis/matching.h"
 
 using namespace overlap;
@@ -25,9 +26,23 @@ Events contended(int alone, int beside, const char* args = R"("grid":[8,1,1])") 
 
 MatchedJob match_all(std::vector<FileAnalysis>& files) {
   std::vector<std::string> notices;
-  const std::vector<JobFiles> jobs = group_into_jobs(files, notices);
+  const std::vector<JobRanks> jobs = group_into_jobs(files, notices);
   REQUIRE(jobs.size() == 1);
   return match_collectives(jobs[0]);
+}
+
+using FileNumbers = std::vector<std::vector<std::ptrdiff_t>>;
+
+FileNumbers files_by_job(std::vector<FileAnalysis>& files, std::vector<std::string>& notices) {
+  FileNumbers jobs;
+  for (const JobRanks& job : group_into_jobs(files, notices)) {
+    auto& numbers = jobs.emplace_back();
+    for (const RankRecord* rank : job) {
+      const auto holds_it = [&](const FileAnalysis& file) { return file.devices.data() == rank; };
+      numbers.push_back(std::ranges::find_if(files, holds_it) - files.begin());
+    }
+  }
+  return jobs;
 }
 
 }  // namespace
@@ -177,7 +192,7 @@ TEST_CASE("the late rank and each clock's error are found, though calls are miss
     REQUIRE(job.unmatched == 2);
     REQUIRE(job.straggler == static_cast<std::size_t>(late));
     for (int rank = 0; rank < ranks; ++rank) {
-      REQUIRE(files[rank].clock_offset_ns == -1000 * errors[rank]);
+      REQUIRE(files[rank].recording().clock_offset_ns == -1000 * errors[rank]);
       REQUIRE(job.ranks[rank].waiting_ns == (rank == late ? 0 : 38 * 600'000));
       REQUIRE(job.ranks[rank].transfer_ns == 38 * 400'000);
     }
@@ -206,10 +221,9 @@ TEST_CASE("two recordings of the same ranks are told apart by time, or not match
   std::vector files{analysed({nccl(100, 50)}, 0), analysed({nccl(900, 50)}, 0),
                     analysed({nccl(100, 50)}, 1), analysed({nccl(900, 50)}, 1)};
   std::vector<std::string> notices;
-  CHECK(group_into_jobs(files, notices) ==
-        std::vector<JobFiles>{{&files[0], &files[2]}, {&files[1], &files[3]}});
+  CHECK(files_by_job(files, notices) == FileNumbers{{0, 2}, {1, 3}});
   files[1] = files[0];
-  CHECK(group_into_jobs(files, notices).empty());
+  CHECK(files_by_job(files, notices).size() == files.size());
   CHECK_THAT(notices.at(0), Catch::Contains("both hold rank 0"));
 }
 
@@ -217,11 +231,10 @@ TEST_CASE("recordings on clocks that are far apart are paired in their order") {
   std::vector files{analysed({nccl(100, 50)}, 0), analysed({nccl(900, 50)}, 0),
                     analysed({nccl(5e6 + 100, 50)}, 1), analysed({nccl(5e6 + 900, 50)}, 1)};
   std::vector<std::string> notices;
-  CHECK(group_into_jobs(files, notices) ==
-        std::vector<JobFiles>{{&files[0], &files[2]}, {&files[1], &files[3]}});
+  CHECK(files_by_job(files, notices) == FileNumbers{{0, 2}, {1, 3}});
   CHECK(notices.empty());
   files.pop_back();
-  CHECK(group_into_jobs(files, notices).empty());
+  CHECK(files_by_job(files, notices).size() == files.size());
   CHECK_THAT(notices.at(0), Catch::Contains("was not matched"));
 }
 
@@ -231,7 +244,7 @@ TEST_CASE("regular calls do not make partners of ranks that cannot be") {
     for (int i = 1; i <= 10; ++i)
       events.push_back(nccl(start + 10'000 * i, length, metadata("allreduce", 8, 8, 2, "")));
     FileAnalysis file = analysed(events, rank);
-    file.host = "one";
+    file.devices[0].host = "one";
     return file;
   };
   std::vector apart{regular(0, 0, 1000), regular(1, 30e6, 400)};
@@ -240,7 +253,7 @@ TEST_CASE("regular calls do not make partners of ranks that cannot be") {
                         regular(3, 2500, 800)};
   const MatchedJob job = match_all(two_pairs);
   CHECK(job.matched == 20);
-  CHECK(two_pairs[2].clock_offset_ns == 0);
+  CHECK(two_pairs[2].recording().clock_offset_ns == 0);
   CHECK_FALSE(job.straggler);
 }
 

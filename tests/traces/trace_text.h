@@ -47,7 +47,10 @@ inline ImportedTrace trace_in(std::string_view text, std::size_t batch_bytes = 1
 
 inline FileAnalysis analysed(const Events& events, int rank = 0) {
   const std::string head = fmt::format(R"("distributedInfo":{{"rank":{}}},)", rank);
-  return analyse_trace(fmt::format("rank{}.json", rank), trace_in(trace_text(events, head)));
+  FileAnalysis file =
+      analyse_trace(fmt::format("rank{}.json", rank), trace_in(trace_text(events, head)));
+  file.result.collectives = collective_totals(file.devices);
+  return file;
 }
 
 }  // namespace overlap::traces::testing

@@ -5,16 +5,19 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <set>
 #include <thread>
 
-#include <set>
 #include "support/clock.h"
 #include "support/file_kinds.h"
 #include "support/input_files.h"
 #include "support/text.h"
 #include "traces/analysis/file_analysis.h"
+#include "traces/analysis/jobs.h"
 #include "traces/analysis/matching.h"
 #include "traces/chrome/merge.h"
+#include "traces/diagnosis/diagnose.h"
+#include "traces/nsight/reader.h"
 
 namespace overlap::traces {
 namespace {
@@ -85,22 +88,26 @@ FileOutcome analyse_file(const InputFile& file, const ReadOptions& options,
   const std::string name = lowercase(file.path.filename().string());
   const bool expected = file.named || name.ends_with(".json") || name.ends_with(".json.gz") ||
                         name.find(".trace.") != std::string::npos;
+  const bool is_database = is_sqlite_file(file.path);
   try {
     if (ReadProgress::stored_size(file.path) > options.stream.max_bytes) {
       throw bad_input("too large: it is over the limit of {}. Raise --max-size.",
                       format_bytes(options.stream.max_bytes));
     }
-    const ImportedTrace trace = read_trace(progress.counting(file_source(file.path)), options);
+    const ImportedTrace trace =
+        is_database ? read_nsight_export(file.path, options.kernels)
+                    : read_trace(progress.counting(file_source(file.path)), options);
     if (trace.events == 0 && !file.named) throw NotATrace("it holds no events");
     return {analyse_trace(file.path.string(), trace)};
   } catch (const std::exception& error) {
     if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
         dynamic_cast<const std::system_error*>(&error) != nullptr)
       return {.problem = as_error(error).what(), .failed = true};
-    if (const std::string kind = what_else(file.path); !kind.empty())
+    const bool is_other = dynamic_cast<const NotATrace*>(&error) != nullptr;
+    if (const std::string kind = is_other || !is_database ? what_else(file.path) : "";
+        !kind.empty())
       return {.problem = NotATrace(kind).what(), .skipped = !file.named};
-    if (dynamic_cast<const NotATrace*>(&error) != nullptr)
-      return {.problem = error.what(), .skipped = !file.named};
+    if (is_other) return {.problem = error.what(), .skipped = !file.named};
     // Whatever its name, a file that starts well and then breaks is a damaged trace.
     const std::string problem = error.what();
     const bool damaged = problem.starts_with("truncated") || problem.starts_with("corrupt") ||
@@ -133,7 +140,7 @@ std::vector<FileOutcome> analyse_files(const std::vector<InputFile>& files,
   return outcomes;
 }
 
-JobWaits job_waits(const JobFiles& files, const MatchedJob& job) {
+JobWaits job_waits(const JobRanks& files, const MatchedJob& job) {
   JobWaits result{files[0]->world_size, job.matched, job.unmatched, job.groups_known};
   if (job.straggler) result.straggler = files[*job.straggler]->rank;
   for (std::size_t i = 0; i < files.size(); ++i) {
@@ -165,10 +172,10 @@ void drop_merged_copies(std::vector<FileAnalysis>& files, std::vector<std::strin
     if (devices.size() < 2 || known == 0) return false;
     notices.push_back(known == devices.size()
                           ? fmt::format("skipped {}: it is a merged copy of other files here",
-                                        printable(file.file))
+                                        printable(file.result.file))
                           : fmt::format("{} holds {} that other files here hold too, and these "
                                         "count twice. Give either it or them.",
-                                        printable(file.file), plural(known, "device")));
+                                        printable(file.result.file), plural(known, "device")));
     return known == devices.size();
   });
 }
@@ -178,12 +185,37 @@ void add_file_notices(const std::vector<FileAnalysis>& files, std::vector<std::s
   std::map<std::string, std::vector<std::string>> files_by_notice;
   for (const FileAnalysis& file : files) {
     for (const std::string& notice : file.notices) {
-      files_by_notice[notice].push_back(printable(file.file));
+      files_by_notice[notice].push_back(printable(file.result.file));
     }
   }
   for (const auto& [notice, names] : files_by_notice) {
     notices.push_back(fmt::format("{}: {}", some_of(names, 2), notice));
   }
+}
+
+void merge(const std::vector<FileAnalysis>& files, const AnalyzeRequest& request) {
+  std::vector<Recording> recordings;
+  for (const FileAnalysis& file : files) {
+    if (!file.is_chrome) {
+      throw bad_input(
+          "--merge joins Chrome traces, and {} is an Nsight Systems export. Open its report in "
+          "nsys-ui.",
+          printable(file.result.file));
+    }
+    recordings.push_back(file.recording());
+    const Count rank = file.result.rank;  // a device's record has its own number there
+    recordings.back().rank = rank.known() ? std::optional(static_cast<int>(rank)) : std::nullopt;
+  }
+  if (request.progress) request.progress("merging " + plural(files.size(), "file"));
+  write_merged_trace(recordings, request.merge_into, request.reading.stream);
+}
+
+std::string next_command(const AnalyzeRequest& request, const Analysis& analysis) {
+  const bool one_job = request.paths.size() == 1 && analysis.replays.size() == 1;
+  const double ranks =
+      analysis.window->group_size.or_else(analysis.replays[0].world_size.or_else(2));
+  return fmt::format("mpirun -n {:.0f} overlap tune --from-trace {}", std::max(ranks, 2.0),
+                     shell_word(one_job ? request.paths[0] : analysis.window->file));
 }
 
 }  // namespace
@@ -221,28 +253,34 @@ Analysis analyze(const AnalyzeRequest& request) {
   }
   if (traces.empty()) notices.push_back("found no trace in " + printable(some_of(request.paths)));
   std::stable_sort(files.begin(), files.end(), [](auto& a, auto& b) {
-    return std::pair(!a.rank, a.rank) < std::pair(!b.rank, b.rank);
+    return a.result.rank.or_else(INFINITY) < b.result.rank.or_else(INFINITY);
   });
   drop_merged_copies(files, notices);
   add_file_notices(files, notices);
 
-  const FileAnalysis* straggler = nullptr;
-  for (const JobFiles& job : group_into_jobs(files, notices)) {
+  const Recording* straggler = nullptr;
+  std::vector<JobToDiagnose> jobs;
+  for (const JobRanks& job : group_into_jobs(files, notices)) {
+    jobs.push_back({job});
+    if (job.size() == 1) continue;
     const MatchedJob matched = match_collectives(job);
+    jobs.back().straggler = matched.straggler;
     if (matched.straggler && straggler == nullptr) straggler = job[*matched.straggler];
-    analysis.jobs.push_back(job_waits(job, matched));
+    if (!job[0]->is_device) analysis.jobs.push_back(job_waits(job, matched));
   }
+  static_cast<Diagnosis&>(analysis) = diagnose(std::move(jobs), request.comm_scale, notices);
+  if (analysis.window) analysis.next_command = next_command(request, analysis);
   if (!request.merge_into.empty() && !files.empty()) {
-    if (request.progress) request.progress("merging " + plural(files.size(), "file"));
-    write_merged_trace(files, request.merge_into, request.reading.stream);
+    merge(files, request);
     analysis.merged = request.merge_into;
   }
   analysis.complete = analysis.refused.empty() && !files.empty();
   std::size_t strips = 0;
   for (FileAnalysis& file : files) {
     Nullable<TimelineSample>& strip = file.result.timeline;
-    if (strip && ++strips > kMostStrips && &file != straggler) strip.reset();
-    if (strip) strip->clock_offset_ns = file.clock_offset_ns;
+    if (strip && ++strips > kMostStrips && &file.recording() != straggler) strip.reset();
+    if (strip) strip->clock_offset_ns = file.recording().clock_offset_ns;
+    file.result.collectives = collective_totals(file.devices);
     analysis.cases.push_back(std::move(file.result));
   }
   analysis.overall = overall_of(analysis.cases);

@@ -14,6 +14,7 @@ struct AnalyzeRequest {
   std::vector<std::string> paths;  ///< files and folders
   ReadOptions reading;
   std::string merge_into;  ///< empty for no merged trace; whatever is there is replaced
+  std::optional<double> comm_scale;
   /// Called from any thread.
   std::function<void(std::string_view)> progress;
 };

@@ -17,7 +17,8 @@ CallKind kind_of_call(const std::string& kernel, const Detail& detail) {
             info->dtype,
             info->group_size,
             info->group,
-            info->bus_factor};
+            info->bus_factor,
+            info->group_description};
   }
   if (is_peer_copy(kernel)) return {std::string(kPeerCopy), detail.bytes};
   std::string name = collective_named_in(detail.origin.call);
@@ -34,10 +35,16 @@ bool CallKind::operator<(const CallKind& other) const {
          std::tie(other.collective, other.bytes, other.dtype, other.group_size, other.group);
 }
 
-void add_calls(const Timeline& timeline, const Activity& activity, const Steps& steps,
-               Calls& result) {
+std::string CallKind::group_label() const {
+  if (!group_description.empty() && group_description != "undefined") return group_description;
+  return group.empty() ? collective : group;
+}
+
+Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps& steps,
+                 std::vector<std::int32_t>& of_work) {
+  Calls result;
+  of_work.assign(activity.work.size(), -1);
   std::map<CallKind, std::int32_t> numbers;
-  for (const CallKind& kind : result.kinds) numbers.emplace(kind, numbers.size());
   std::map<std::pair<std::int32_t, std::int32_t>, std::int32_t> by_name_and_detail;
   std::map<std::int32_t, std::size_t> last_on_row;
   for (std::size_t i = 0; i < activity.work.size(); ++i) {
@@ -64,6 +71,7 @@ void add_calls(const Timeline& timeline, const Activity& activity, const Steps& 
       Call& open = result.calls[last->second];
       if (open.kind == call.kind && open.step == call.step && open.end_ns <= call.start_ns &&
           timeline.spans[open.span].external_id == span.external_id) {
+        of_work[i] = static_cast<std::int32_t>(last->second);
         open.end_ns = call.end_ns;
         open.time_ns += call.time_ns;
         open.hidden_ns += call.hidden_ns;
@@ -71,8 +79,10 @@ void add_calls(const Timeline& timeline, const Activity& activity, const Steps& 
       }
     }
     last_on_row[span.row] = result.calls.size();
+    of_work[i] = static_cast<std::int32_t>(result.calls.size());
     result.calls.push_back(call);
   }
+  return result;
 }
 
 }  // namespace overlap::traces

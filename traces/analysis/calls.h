@@ -21,7 +21,14 @@ struct CallKind {
   int group_size = 0;
   std::string group;
   std::optional<double> bus_factor;
+  std::string group_description;
 
+  /// A send or a receive: only some of its group's ranks take part.
+  bool is_paired() const {
+    return collective == "send" || collective == "recv" || collective == "sendrecv";
+  }
+  /// Its description, or else its name. Without either, the collective's.
+  std::string group_label() const;
   bool operator<(const CallKind& other) const;
 };
 
@@ -34,15 +41,18 @@ struct Call {
   std::int32_t kind = 0;
   std::int32_t step = -1;
   std::int32_t span = 0;  ///< its first kernel, in Timeline::spans
+  // From `match_collectives`.
+  std::int32_t meeting = -1;    ///< the same for its partners on other ranks; -1 without any
+  std::int64_t waiting_ns = 0;  ///< until the last of them arrived
 };
 
 struct Calls {
   std::vector<CallKind> kinds;
-  std::vector<Call> calls;  ///< each device's in order of their starts
+  std::vector<Call> calls;  ///< in order of their starts
 };
 
-/// Adds one device's.
-void add_calls(const Timeline& timeline, const Activity& activity, const Steps& steps,
-               Calls& result);
+/// `of_work` gets the call that each of the device's work is part of, or -1.
+Calls find_calls(const Timeline& timeline, const Activity& activity, const Steps& steps,
+                 std::vector<std::int32_t>& of_work);
 
 }  // namespace overlap::traces

@@ -8,6 +8,7 @@
 #include "support/encoding.h"
 #include "support/input_files.h"
 #include "support/text.h"
+#include "traces/analysis/breakdown.h"
 #include "traces/analysis/doubts.h"
 #include "traces/analysis/slowdown.h"
 #include "traces/chrome/json_text.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr std::size_t kListedExposedCalls = 10;
 constexpr std::size_t kListedKernels = 20;
+constexpr std::size_t kComparedKernels = 60;
 
 double ratio(double above, double below) { return below > 0 ? above / below : NAN; }
 
@@ -29,47 +31,6 @@ BusyTimes busy_times(const OverlapTimes& times, bool has_work) {
           if_busy(times.comm_ns - times.overlap_ns),
           if_busy(times.span_ns - times.busy_ns),
           times.share()};
-}
-
-std::vector<CollectiveTotal> collective_totals(const Calls& calls) {
-  struct Total {
-    std::int64_t count = 0, time_ns = 0, hidden_ns = 0, fastest_ns = 0;
-  };
-  std::map<CallKind, Total> totals;
-  std::vector<Total*> total_of;
-  for (CallKind kind : calls.kinds) {
-    kind.group.clear();
-    total_of.push_back(&totals[kind]);
-  }
-  for (const Call& call : calls.calls) {
-    Total& total = *total_of[call.kind];
-    total.fastest_ns = total.count++ == 0 ? call.time_ns : std::min(total.fastest_ns, call.time_ns);
-    total.time_ns = saturating_sum(total.time_ns, call.time_ns);
-    total.hidden_ns = saturating_sum(total.hidden_ns, call.hidden_ns);
-  }
-  std::vector<std::pair<CallKind, Total>> longest(totals.begin(), totals.end());
-  std::stable_sort(longest.begin(), longest.end(),
-                   [](auto& a, auto& b) { return a.second.time_ns > b.second.time_ns; });
-  std::vector<CollectiveTotal> list;
-  for (const auto& [kind, total] : longest) {
-    const double bytes = kind.bytes.value_or(0);
-    const double bus_bytes = bytes * kind.bus_factor.value_or(0);
-    const auto rate = [](double moved, std::int64_t ns) {
-      return moved > 0 ? ratio(moved, ns) : NAN;
-    };
-    list.push_back({.collective = kind.collective,
-                    .bytes = kind.bytes,
-                    .dtype = kind.dtype,
-                    .group_size = kind.group_size > 0 ? Count(kind.group_size) : Count(),
-                    .count = total.count,
-                    .time_ns = total.time_ns,
-                    .exposed_ns = total.time_ns - total.hidden_ns,
-                    .timeline_overlap = ratio(total.hidden_ns, total.time_ns),
-                    .algbw_GBps = rate(bytes * total.count, total.time_ns),
-                    .busbw_GBps = rate(bus_bytes * total.count, total.time_ns),
-                    .best_busbw_GBps = rate(bus_bytes, total.fastest_ns)});
-  }
-  return list;
 }
 
 std::vector<ExposedCall> most_exposed(const Timeline& timeline, std::int64_t first_ns,
@@ -114,10 +75,7 @@ SlowedKernel slowed_kernel(const Timeline& timeline, const KernelSlowdown& kerne
   return result;
 }
 
-Interference interference_in(const Timeline& timeline, const std::vector<DeviceActivity>& devices) {
-  std::vector<KernelSlowdown> kernels;
-  for (const DeviceActivity& device : devices)
-    std::ranges::move(kernel_slowdowns(timeline, device), std::back_inserter(kernels));
+Interference interference_in(const Timeline& timeline, std::vector<KernelSlowdown> kernels) {
   std::ranges::stable_sort(kernels, std::greater(), [](const KernelSlowdown& kernel) {
     const bool measured = kernel.verdict == KernelSlowdown::Verdict::measured;
     return std::pair(measured, measured ? kernel.lost_ns() : kernel.beside_total_ns);
@@ -161,6 +119,23 @@ void add_step_times(Steps& all, const Steps& own) {
   }
 }
 
+std::vector<std::pair<std::string, double>> costliest_kernels(const Timeline& timeline,
+                                                              const Activity& activity,
+                                                              const Steps& steps) {
+  std::map<std::int32_t, double> by_name;
+  for (std::size_t i = 0; i < activity.work.size(); ++i) {
+    const Span& span = *activity.work[i];
+    if (span.kind == SpanKind::compute && (steps.of_work[i] >= 0 || steps.steps.empty()))
+      by_name[span.name] += span.duration_ns();
+  }
+  std::map<std::string, double> by_label;
+  for (const auto& [name, time] : by_name) by_label[shortened(timeline.names[name], 160)] += time;
+  std::vector<std::pair<std::string, double>> kernels(by_label.begin(), by_label.end());
+  std::ranges::stable_sort(kernels, {}, [](auto& kernel) { return -kernel.second; });
+  kernels.resize(std::min(kernels.size(), kComparedKernels));
+  return kernels;
+}
+
 std::vector<std::string> trace_notices(const ImportedTrace& trace, const TraceCase& found) {
   std::vector<std::string> notices;
   if (!trace.foreign_categories.empty()) {
@@ -183,6 +158,12 @@ std::vector<std::string> trace_notices(const ImportedTrace& trace, const TraceCa
         "name them with --comm-pattern.",
         some_of(names, 3)));
   }
+  if (trace.whole_graphs > 0) {
+    notices.push_back(
+        fmt::format("the kernels of {} were not recorded, and count as idle time. Profile with "
+                    "--cuda-graph-trace=node.",
+                    plural(trace.whole_graphs, "CUDA graph")));
+  }
   if (trace.unplaced > 0) {
     notices.push_back(fmt::format("left out {} whose times the profiler lost.",
                                   plural(trace.unplaced, "device record")));
@@ -191,6 +172,54 @@ std::vector<std::string> trace_notices(const ImportedTrace& trace, const TraceCa
 }
 
 }  // namespace
+
+std::vector<CollectiveTotal> collective_totals(const std::vector<RankRecord>& devices) {
+  struct Total {
+    std::int64_t count = 0, time_ns = 0, hidden_ns = 0, fastest_ns = INT64_MAX;
+    std::optional<std::int64_t> waiting_ns;
+  };
+  std::map<CallKind, Total> totals;
+  for (const RankRecord& device : devices) {
+    std::vector<Total*> total_of;
+    for (CallKind kind : device.calls.kinds) {
+      kind.group.clear();
+      total_of.push_back(&totals[kind]);
+    }
+    for (const Call& call : device.calls.calls) {
+      Total& total = *total_of[call.kind];
+      const std::int64_t waiting_ns = std::min(call.waiting_ns, call.time_ns);
+      ++total.count;
+      total.fastest_ns = std::min(total.fastest_ns, call.time_ns - waiting_ns);
+      total.time_ns = saturating_sum(total.time_ns, call.time_ns);
+      total.hidden_ns = saturating_sum(total.hidden_ns, call.hidden_ns);
+      if (call.meeting >= 0)
+        total.waiting_ns = saturating_sum(total.waiting_ns.value_or(0), waiting_ns);
+    }
+  }
+  std::vector<CollectiveTotal> list;
+  for (const auto& [kind, total] : totals) {
+    const double bytes = kind.bytes.value_or(0);
+    const double bus_bytes = bytes * kind.bus_factor.value_or(0);
+    const std::int64_t moving_ns = total.time_ns - total.waiting_ns.value_or(0);
+    const auto rate = [](double moved, std::int64_t ns) {
+      return moved > 0 ? ratio(moved, ns) : NAN;
+    };
+    list.push_back({.collective = kind.collective,
+                    .bytes = kind.bytes,
+                    .dtype = kind.dtype,
+                    .group_size = kind.group_size > 0 ? Count(kind.group_size) : Count(),
+                    .count = total.count,
+                    .time_ns = total.time_ns,
+                    .waiting_ns = total.waiting_ns,
+                    .exposed_ns = total.time_ns - total.hidden_ns,
+                    .timeline_overlap = ratio(total.hidden_ns, total.time_ns),
+                    .algbw_GBps = rate(bytes * total.count, moving_ns),
+                    .busbw_GBps = rate(bus_bytes * total.count, moving_ns),
+                    .best_busbw_GBps = rate(bus_bytes, total.fastest_ns)});
+  }
+  std::ranges::stable_sort(list, {}, [](const CollectiveTotal& total) { return -total.time_ns; });
+  return list;
+}
 
 Nullable<TimelineSample> sample_timeline(const Timeline& timeline, const Activity& activity,
                                          const Steps& steps) {
@@ -223,57 +252,62 @@ Overall overall_of(const std::vector<TraceCase>& cases) {
           std::round(ratio(doubtful, cases.size()))};
 }
 
-FileAnalysis analyse_trace(std::string file, const ImportedTrace& trace) {
+FileAnalysis analyse_trace(const std::string& file, const ImportedTrace& trace) {
   const Timeline& timeline = trace.timeline;
   const std::vector<DeviceActivity> devices = by_device(timeline);
   const bool has_work = !devices[0].work.empty();
-  FileAnalysis analysis{.file = std::move(file),
-                        .rank = timeline.rank,
-                        .world_size = timeline.world_size,
-                        .host = timeline.host,
-                        .written_by_us = trace.written_by_us,
-                        .base_time_ns = timeline.base_time_ns,
-                        .first_ns = trace.first_ns,
-                        .last_ns = trace.last_ns};
-  TraceCase& result = analysis.result;
+  const Recording recording{file,           timeline.rank,       timeline.world_size,
+                            timeline.host,  trace.written_by_us, timeline.base_time_ns,
+                            trace.first_ns, trace.last_ns};
   const char* absence = trace.foreign_categories.empty() ? "none" : "unknown accelerator";
-  result = {{},
-            analysis.file,
-            timeline.rank,
-            timeline.world_size,
-            timeline.host,
-            has_work ? "counted" : absence,
-            trace.kernels};
+  FileAnalysis analysis{.result = {{},
+                                   file,
+                                   timeline.rank,
+                                   timeline.world_size,
+                                   timeline.host,
+                                   has_work ? "counted" : absence,
+                                   trace.kernels},
+                        .is_chrome = trace.is_chrome};
+  TraceCase& result = analysis.result;
+  const std::int64_t first_ns =
+      std::ranges::min_element(devices, {}, &Activity::first_ns)->first_ns;
   OverlapTimes times;
-  Steps steps;
+  Steps all_steps;
+  std::vector<KernelSlowdown> all_slowdowns;
   for (const DeviceActivity& device : devices) {
-    Steps own = find_steps(timeline, device);
-    add_calls(timeline, device, own, analysis.calls);
+    const Steps steps = find_steps(timeline, device);
+    std::vector<KernelSlowdown> slowdowns = kernel_slowdowns(timeline, device);
+    std::vector<std::int32_t> call_of_work;
+    RankRecord& record = analysis.devices.emplace_back(RankRecord{recording, devices.size() > 1});
+    record.calls = find_calls(timeline, device, steps, call_of_work);
+    record.graph = build_graph({timeline, device, steps, call_of_work, slowdowns});
+    record.kernels = costliest_kernels(timeline, device, steps);
+    for (const Step& step : steps.steps) record.step_names.push_back(step.name);
     times += device.times();
     if (has_work) result.devices.push_back(device_times(timeline, device));
-    if (&device != devices.data()) {
-      add_step_times(steps, own);
-      continue;
+    if (record.is_device) {
+      const double number = result.devices.back().device.or_else(&device - devices.data());
+      record.rank = static_cast<int>(std::clamp<double>(number, 0, INT32_MAX));
     }
-    result.timeline = sample_timeline(timeline, device, own);
-    steps = std::move(own);
+    add_breakdown(result, record);
+    std::ranges::move(slowdowns, std::back_inserter(all_slowdowns));
+    std::ranges::move(most_exposed(timeline, first_ns, steps, record.calls),
+                      std::back_inserter(result.most_exposed));
+    if (&device == devices.data()) {
+      result.timeline = sample_timeline(timeline, device, steps);
+      all_steps = steps;
+    } else {
+      add_step_times(all_steps, steps);
+    }
   }
   static_cast<BusyTimes&>(result) = busy_times(times, has_work);
-  for (const Step& step : steps.steps) {
-    analysis.step_names.push_back(step.name);
+  for (const Step& step : all_steps.steps)
     result.steps.push_back({{busy_times(step.times, step.has_work)}, step.name, step.host_ns});
-  }
+  std::ranges::stable_sort(result.most_exposed, {}, [](auto& call) { return -call.exposed_ns; });
+  result.most_exposed.resize(std::min(result.most_exposed.size(), kListedExposedCalls));
   result.doubtful_kernels = doubtful_kernels(timeline, devices);
-  result.collectives = collective_totals(analysis.calls);
-  result.most_exposed =
-      most_exposed(timeline, std::ranges::min_element(devices, {}, &Activity::first_ns)->first_ns,
-                   steps, analysis.calls);
-  result.interference = interference_in(timeline, devices);
+  result.interference = interference_in(timeline, std::move(all_slowdowns));
   analysis.notices = trace_notices(trace, result);
-  // Only a rank's own collectives have partners in other files.
-  std::erase_if(analysis.calls.calls, [&](const Call& call) {
-    return devices.size() > 1 || analysis.calls.kinds[call.kind].collective == kPeerCopy;
-  });
   return analysis;
 }
 

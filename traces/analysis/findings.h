@@ -1,6 +1,7 @@
 #pragma once
 
 #include "support/record.h"
+#include "traces/diagnosis/records.h"
 
 /// `analyze`'s part of the Results document.
 namespace overlap::traces {
@@ -26,11 +27,13 @@ struct CollectiveTotal {
   Bytes bytes;
   Text dtype;
   Count group_size, count;
-  Nanoseconds time_ns, exposed_ns;
+  Nanoseconds time_ns;
+  Nanoseconds waiting_ns;  ///< known where other ranks' calls were matched; not in the rates
+  Nanoseconds exposed_ns;
   Share timeline_overlap;
   Rate algbw_GBps, busbw_GBps, best_busbw_GBps;
-  OVERLAP_KEYS(collective, bytes, dtype, group_size, count, time_ns, exposed_ns, timeline_overlap,
-               algbw_GBps, busbw_GBps, best_busbw_GBps)
+  OVERLAP_KEYS(collective, bytes, dtype, group_size, count, time_ns, waiting_ns, exposed_ns,
+               timeline_overlap, algbw_GBps, busbw_GBps, best_busbw_GBps)
 };
 
 struct ExposedCall {
@@ -86,6 +89,20 @@ struct DoubtfulKernel {
   OVERLAP_KEYS(kernel, time_ns, by_name)
 };
 
+/// Of a process group, or of a phase of the step.
+struct PartTimes {
+  std::string name;
+  Nanoseconds comm_ns = 0, exposed_ns = 0;
+  std::optional<Nanoseconds> compute_ns;  ///< only a phase has any
+  OVERLAP_KEYS(name, comm_ns, exposed_ns, compute_ns)
+};
+
+/// They add up to `idle_ns`.
+struct IdleReasons {
+  Nanoseconds input_ns, sync_ns, launch_ns, other_ns;
+  OVERLAP_KEYS(input_ns, sync_ns, launch_ns, other_ns)
+};
+
 /// One file. Its times are sums over its devices.
 struct TraceCase : Parts<BusyTimes> {
   std::string file;
@@ -98,10 +115,12 @@ struct TraceCase : Parts<BusyTimes> {
   std::vector<StepTimes> steps;
   std::vector<CollectiveTotal> collectives;
   std::vector<ExposedCall> most_exposed;
+  std::vector<PartTimes> groups, phases;
+  IdleReasons idle;
   Interference interference;
   Nullable<TimelineSample> timeline;
   OVERLAP_KEYS(file, rank, world_size, host, device_work, kernels, devices, doubtful_kernels, steps,
-               collectives, most_exposed, interference, timeline)
+               collectives, most_exposed, groups, phases, idle, interference, timeline)
 };
 
 struct MatchedRank {
@@ -143,7 +162,7 @@ struct Overall {
 
 Overall overall_of(const std::vector<TraceCase>& cases);
 
-struct Analysis {
+struct Analysis : Parts<Diagnosis> {
   bool complete = false;
   std::vector<std::string> notices;
   std::vector<TraceCase> cases;

@@ -4,27 +4,28 @@
 #include <filesystem>
 #include <map>
 
+#include <set>
 #include "support/text.h"
 
 namespace overlap::traces {
 namespace {
 
 template <class Key>
-std::vector<JobFiles> split_by(const JobFiles& files, Key key) {
-  std::map<decltype(key(*files[0])), JobFiles> groups;
-  for (FileAnalysis* file : files) groups[key(*file)].push_back(file);
-  std::vector<JobFiles> result;
+std::vector<JobRanks> split_by(const JobRanks& files, Key key) {
+  std::map<decltype(key(*files[0])), JobRanks> groups;
+  for (RankRecord* file : files) groups[key(*file)].push_back(file);
+  std::vector<JobRanks> result;
   result.reserve(groups.size());
   for (auto& [value, group] : groups) result.push_back(std::move(group));
   return result;
 }
 
-std::vector<JobFiles> split_by_time(JobFiles files) {
+std::vector<JobRanks> split_by_time(JobRanks files) {
   const auto start = [](auto* file) { return file->unix_ns(*file->first_ns); };
   std::sort(files.begin(), files.end(), [&](auto* a, auto* b) { return start(a) < start(b); });
-  std::vector<JobFiles> result;
+  std::vector<JobRanks> result;
   long double reach = 0;
-  for (FileAnalysis* file : files) {
+  for (RankRecord* file : files) {
     const long double end = file->unix_ns(*file->last_ns);
     if (result.empty() || start(file) > reach) {
       result.emplace_back();
@@ -36,16 +37,16 @@ std::vector<JobFiles> split_by_time(JobFiles files) {
   return result;
 }
 
-bool has_one_rank(const JobFiles& files) {
+bool has_one_rank(const JobRanks& files) {
   return std::all_of(files.begin(), files.end(),
                      [&](auto* file) { return file->rank == files[0]->rank; });
 }
 
 /// Each rank's first recording, each rank's second, and so on. Nothing, unless all have as many.
-std::vector<JobFiles> split_by_turn(const JobFiles& files) {
-  std::vector<JobFiles> turns;
-  for (const JobFiles& own : split_by(files, [](auto& file) { return file.rank; })) {
-    const std::vector<JobFiles> in_order = split_by_time(own);
+std::vector<JobRanks> split_by_turn(const JobRanks& files) {
+  std::vector<JobRanks> turns;
+  for (const JobRanks& own : split_by(files, [](auto& file) { return file.rank; })) {
+    const std::vector<JobRanks> in_order = split_by_time(own);
     if (turns.empty()) turns.resize(own.size());
     if (own.size() != turns.size() || in_order.size() != own.size()) return {};
     for (std::size_t turn = 0; turn < turns.size(); ++turn)
@@ -54,7 +55,7 @@ std::vector<JobFiles> split_by_turn(const JobFiles& files) {
   return turns;
 }
 
-void collect_jobs(JobFiles files, std::vector<JobFiles>& jobs, std::vector<std::string>& notices) {
+void collect_jobs(JobRanks files, std::vector<JobRanks>& jobs, std::vector<std::string>& notices) {
   std::stable_sort(files.begin(), files.end(), [](auto* a, auto* b) { return a->rank < b->rank; });
   if (has_one_rank(files)) return;
   const auto twice = std::adjacent_find(files.begin(), files.end(),
@@ -63,9 +64,9 @@ void collect_jobs(JobFiles files, std::vector<JobFiles>& jobs, std::vector<std::
     jobs.push_back(files);
     return;
   }
-  std::vector<JobFiles> parts = split_by_time(files);
+  std::vector<JobRanks> parts = split_by_time(files);
   // Clocks that differ by more than a recording's length leave each rank by itself.
-  if (std::vector<JobFiles> turns = split_by_turn(files);
+  if (std::vector<JobRanks> turns = split_by_turn(files);
       !turns.empty() && parts.size() > turns.size() &&
       std::any_of(parts.begin(), parts.end(), has_one_rank))
     parts = std::move(turns);
@@ -79,7 +80,7 @@ void collect_jobs(JobFiles files, std::vector<JobFiles>& jobs, std::vector<std::
         printable((*twice)->file), printable((*(twice + 1))->file), *(*twice)->rank));
     return;
   }
-  for (JobFiles& part : parts) {
+  for (JobRanks& part : parts) {
     if (has_one_rank(part)) {
       notices.push_back(
           fmt::format("no other rank was recorded together with {}, so it was not matched.",
@@ -91,15 +92,19 @@ void collect_jobs(JobFiles files, std::vector<JobFiles>& jobs, std::vector<std::
 
 }  // namespace
 
-std::vector<JobFiles> group_into_jobs(std::vector<FileAnalysis>& files,
+std::vector<JobRanks> group_into_jobs(std::vector<FileAnalysis>& files,
                                       std::vector<std::string>& notices) {
-  JobFiles usable;
+  JobRanks usable;
+  std::vector<JobRanks> jobs;
   std::int64_t without_rank = 0;
   for (FileAnalysis& file : files) {
-    if (file.calls.calls.empty()) continue;
-    if (file.rank) {
-      usable.push_back(&file);
-    } else {
+    RankRecord& first = file.devices[0];
+    if (first.is_device) {
+      jobs.emplace_back();
+      for (RankRecord& device : file.devices) jobs.back().push_back(&device);
+    } else if (!first.calls.calls.empty() && first.rank) {
+      usable.push_back(&first);
+    } else if (!first.calls.calls.empty()) {
       ++without_rank;
     }
   }
@@ -107,9 +112,14 @@ std::vector<JobFiles> group_into_jobs(std::vector<FileAnalysis>& files,
     notices.push_back(fmt::format("{} without a rank could not be matched with the others.",
                                   plural(without_rank, "file")));
   }
-  std::vector<JobFiles> jobs;
-  for (JobFiles& part : split_by(usable, [](auto& file) { return file.world_size; })) {
+  for (JobRanks& part : split_by(usable, [](auto& file) { return file.world_size; })) {
     collect_jobs(std::move(part), jobs, notices);
+  }
+  std::set<const RankRecord*> placed;
+  for (const JobRanks& job : jobs) placed.insert(job.begin(), job.end());
+  for (FileAnalysis& file : files) {
+    if (file.result.has_work() && !placed.contains(file.devices.data()))
+      jobs.push_back({file.devices.data()});
   }
   return jobs;
 }

@@ -27,6 +27,7 @@ struct Attendance {
   double start = 0;
   double end = 0;
   std::size_t file = 0;
+  Call* call = nullptr;
   double length() const { return end - start; }
 };
 
@@ -38,7 +39,7 @@ using CallIdentity =
     std::tuple<std::string, std::string, std::optional<std::int64_t>, std::string, int>;
 
 /// A size alone does not, unless it is the whole job's.
-bool names_one_group(const CallIdentity& identity, const FileAnalysis& file) {
+bool names_one_group(const CallIdentity& identity, const RankRecord& file) {
   const int size = std::get<4>(identity);
   return size > 0 && (!std::get<3>(identity).empty() || size == file.world_size);
 }
@@ -154,17 +155,18 @@ void join_meetings(const Lane& lane, double offset) {
                    [](auto& a, auto& b) { return a[0].end < b[0].end; });
 }
 
-std::vector<Lane> lanes_of(const FileAnalysis& file, std::size_t index, long double origin,
+std::vector<Lane> lanes_of(RankRecord& file, std::size_t index, long double origin,
                            std::map<CallIdentity, std::vector<Meeting>>& meetings) {
   std::map<CallIdentity, Lane> lanes;
-  for (const Call& call : file.calls.calls) {
+  for (Call& call : file.calls.calls) {
     const CallKind& kind = file.calls.kinds[call.kind];
+    if (kind.collective == kPeerCopy) continue;
     const bool paired = kind.collective == "send" || kind.collective == "recv";
     const bool uneven = kind.collective == "all_to_all";
     lanes[{call.step < 0 ? "" : file.step_names[call.step], paired ? "sendrecv" : kind.collective,
            uneven ? std::nullopt : kind.bytes, kind.group, kind.group_size}]
         .calls.push_back({static_cast<double>(file.unix_ns(call.start_ns) - origin),
-                          static_cast<double>(file.unix_ns(call.end_ns) - origin), index});
+                          static_cast<double>(file.unix_ns(call.end_ns) - origin), index, &call});
   }
   std::vector<Lane> result;
   for (auto& [identity, lane] : lanes) {
@@ -192,6 +194,8 @@ void account_for(const Meeting& meeting, bool one_clock, MatchedJob& job) {
   for (const Attendance& call : meeting) {
     const std::int64_t waiting = whole_ns(std::min(arrival(last) - arrival(call), call.length()));
     RankWaits& rank = job.ranks[call.file];
+    call.call->meeting = static_cast<std::int32_t>(job.matched - 1);
+    call.call->waiting_ns = waiting;
     ++rank.matched;
     rank.waiting_ns = saturating_sum(rank.waiting_ns, waiting);
     rank.transfer_ns = saturating_sum(rank.transfer_ns, whole_ns(call.length()) - waiting);
@@ -222,16 +226,16 @@ std::optional<std::size_t> find_straggler(const MatchedJob& job) {
 
 }  // namespace
 
-MatchedJob match_collectives(const JobFiles& files) {
-  const FileAnalysis& first = *files[0];
+MatchedJob match_collectives(const JobRanks& files) {
+  const RankRecord& first = *files[0];
   const long double origin = first.unix_ns(first.first_ns.value_or(0));
   MatchedJob job{.ranks = std::vector<RankWaits>(files.size())};
   std::map<CallIdentity, std::vector<Meeting>> meetings;
   bool one_clock = true;
   for (std::size_t i = 0; i < files.size(); ++i) {
-    FileAnalysis& file = *files[i];
+    RankRecord& file = *files[i];
     const std::vector<Lane> lanes = lanes_of(file, i, origin, meetings);
-    const bool aligned = first.written_by_us && file.written_by_us;
+    const bool aligned = (first.written_by_us && file.written_by_us) || file.is_device;
     const bool same_host = !file.host.empty() && file.host == first.host;
     const double offset = aligned ? 0 : estimate_clock_offset(lanes, same_host);
     file.clock_offset_ns = std::llround(offset);

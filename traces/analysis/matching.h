@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "traces/analysis/jobs.h"
+#include "traces/analysis/rank_record.h"
 
 namespace overlap::traces {
 
@@ -26,11 +26,11 @@ struct MatchedJob {
   std::optional<std::size_t> straggler;
 };
 
-/// Finds the calls that are one collective, and sets each file's clock offset.
+/// Finds the calls that are one collective, marks them so, and sets each rank's clock offset.
 ///
 /// Counting calls would not do: a recording starts at a different call on each rank, and loses
 /// some. But a collective ends at nearly the same moment on all its ranks. That gives both the
 /// offset between two clocks and, on the common clock, the partner of each call.
-MatchedJob match_collectives(const JobFiles& files);
+MatchedJob match_collectives(const JobRanks& files);
 
 }  // namespace overlap::traces

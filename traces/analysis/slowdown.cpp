@@ -30,6 +30,7 @@ Interval median_bounds(const std::vector<double>& sorted) {
 struct KernelRuns {
   const Span* example = nullptr;
   std::vector<double> alone, beside;
+  std::vector<const Span*> touched;
 };
 
 KernelSlowdown judge_runs(KernelRuns& runs, const Detail& detail) {
@@ -48,6 +49,7 @@ KernelSlowdown judge_runs(KernelRuns& runs, const Detail& detail) {
     const Interval below = median_bounds(runs.alone);
     const Interval above = median_bounds(runs.beside);
     result.verdict = Verdict::measured;
+    result.touched = std::move(runs.touched);
     result.alone_ns = alone;
     result.beside_ns = median(runs.beside);
     result.interval = {above.low / below.high, above.high / below.low};
@@ -70,8 +72,9 @@ std::vector<KernelSlowdown> kernel_slowdowns(const Timeline& timeline, const Act
   for (const Span* span : activity.work) {
     if (span->kind != SpanKind::compute || span->duration_ns() == 0) continue;
     const std::int64_t covered = activity.comm.length_within(*span);
-    if (covered > 0 && covered < kBesideShare * span->duration_ns()) continue;
     KernelRuns& runs = kernels[{span->name, span->detail < 0 ? -1 : identity_of[span->detail]}];
+    if (covered > 0) runs.touched.push_back(span);
+    if (covered > 0 && covered < kBesideShare * span->duration_ns()) continue;
     runs.example = span;
     (covered > 0 ? runs.beside : runs.alone).push_back(span->duration_ns());
   }

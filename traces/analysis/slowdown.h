@@ -22,7 +22,8 @@ struct KernelSlowdown {
   double beside_total_ns = 0;
   Verdict verdict = Verdict::too_few_samples;
   // Only where measured.
-  double alone_ns = 0;  ///< medians
+  std::vector<const Span*> touched;  ///< its runs that a collective covered at all
+  double alone_ns = 0;               ///< medians
   double beside_ns = 0;
   Interval interval;  ///< of beside over alone, at 95% or more
 

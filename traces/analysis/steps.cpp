@@ -23,9 +23,9 @@ std::vector<const Span*> step_marks(const Timeline& timeline) {
   return std::move(marks);
 }
 
-class LaunchTimes {
+class Launches {
  public:
-  explicit LaunchTimes(const Timeline& timeline) {
+  explicit Launches(const Timeline& timeline) {
     for (const Span& span : timeline.spans) {
       if (span.kind == SpanKind::launch && span.correlation != 0) launches_.push_back(&span);
     }
@@ -33,28 +33,26 @@ class LaunchTimes {
                      [](auto* a, auto* b) { return a->correlation < b->correlation; });
   }
 
-  /// Where the launch is not recorded, the work's own start. Empty for work that was launched
-  /// before the recording began.
-  std::optional<std::int64_t> of(const Span& work) const {
-    if (work.correlation == 0 || launches_.empty()) return work.start_ns;
+  const Span* of(const Span& work) const {
     const auto found = std::partition_point(launches_.begin(), launches_.end(), [&](auto* launch) {
       return launch->correlation < work.correlation;
     });
-    if (found != launches_.end() && (*found)->correlation == work.correlation) {
-      return (*found)->start_ns;
-    }
-    return found == launches_.begin() ? std::nullopt : std::optional(work.start_ns);
+    return found != launches_.end() && (*found)->correlation == work.correlation ? *found : nullptr;
+  }
+
+  bool came_before_the_recording(const Span& work) const {
+    return work.correlation != 0 && !launches_.empty() &&
+           work.correlation < launches_.front()->correlation;
   }
 
  private:
   std::vector<const Span*> launches_;
 };
 
-std::int32_t step_at(const std::vector<const Span*>& marks, std::optional<std::int64_t> time_ns) {
-  if (!time_ns) return -1;
+std::int32_t step_at(const std::vector<const Span*>& marks, std::int64_t time_ns) {
   const auto after = std::partition_point(marks.begin(), marks.end(),
-                                          [&](auto* mark) { return mark->start_ns <= *time_ns; });
-  if (after == marks.begin() || (*(after - 1))->end_ns < *time_ns) return -1;
+                                          [&](auto* mark) { return mark->start_ns <= time_ns; });
+  if (after == marks.begin() || (*(after - 1))->end_ns < time_ns) return -1;
   return static_cast<std::int32_t>(after - marks.begin() - 1);
 }
 
@@ -63,11 +61,13 @@ std::int32_t step_at(const std::vector<const Span*>& marks, std::optional<std::i
 Steps find_steps(const Timeline& timeline, const Activity& activity) {
   const std::vector<const Span*> marks = step_marks(timeline);
   Steps result{.of_work = std::vector<std::int32_t>(activity.work.size(), -1)};
-  if (marks.empty()) return result;
-  const LaunchTimes launches(timeline);
+  const Launches launches(timeline);
   std::vector<std::vector<const Span*>> work(marks.size());
   for (std::size_t i = 0; i < activity.work.size(); ++i) {
-    const std::int32_t step = step_at(marks, launches.of(*activity.work[i]));
+    const Span* launch = result.launches.emplace_back(launches.of(*activity.work[i]));
+    if (launches.came_before_the_recording(*activity.work[i])) continue;
+    const std::int32_t step =
+        step_at(marks, (launch != nullptr ? launch : activity.work[i])->start_ns);
     result.of_work[i] = step;
     if (step >= 0) work[step].push_back(activity.work[i]);
   }
@@ -75,6 +75,7 @@ Steps find_steps(const Timeline& timeline, const Activity& activity) {
   for (std::size_t i = 0; i < marks.size(); ++i) {
     Step& step = result.steps.emplace_back();
     step.name = timeline.names[marks[i]->name];
+    step.mark = marks[i];
     step.host_ns = marks[i]->duration_ns();
     step.has_work = !work[i].empty();
     if (!step.has_work) continue;

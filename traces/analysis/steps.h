@@ -17,12 +17,15 @@ struct Step {
   OverlapTimes times;
   std::int64_t start_ns = 0;  ///< of that span
   bool has_work = false;
+  const Span* mark = nullptr;  ///< its annotation
 };
 
 struct Steps {
   std::vector<Step> steps;
   /// For each of Activity::work: the step that launched it, or -1.
   std::vector<std::int32_t> of_work;
+  /// Likewise, the call that launched it, or null.
+  std::vector<const Span*> launches;
 };
 
 /// The device runs behind the host, so work goes by when it was launched, not by when it ran.

@@ -164,6 +164,13 @@ struct EventParser::State {
       else if (key == "grid") array = &event.grid;
       else if (key == "block") array = &event.block;
       else if (key == "Input Dims" || key == "Input dims") array = &event.input_dims;
+      else if (key == "Input type") array = &event.input_types;
+      else if (key == "Process Group Description") string = &event.group_description;
+      else if (key == "wait_on_stream") token = &event.wait_on_stream;
+      else if (key == "wait_on_cuda_event_record_corr_id") token = &event.wait_on_record;
+      else if (key == "pass") string = &event.pass;
+      else if (key == "m, n, k") array = &event.gemm;
+      else if (key == "waits for") array = &event.waits_for;
       else check_value(value, 2);
       // clang-format on
       if (token != nullptr) *token = scalar_token(value, 2);

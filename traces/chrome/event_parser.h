@@ -14,10 +14,11 @@ struct Event {
   std::string_view ts, dur, pid, tid, id;  ///< tokens, inside `text`
 
   // From "args".
-  std::string_view correlation, external_id, stream, flops, bytes;  ///< tokens
-  std::string_view in_count, out_count, group_size, group;          ///< tokens
-  std::string_view collective, dtype, module;                       ///< decoded
-  std::string_view grid, block, input_dims;                         ///< whole arrays
+  std::string_view correlation, external_id, stream, flops, bytes;         ///< tokens
+  std::string_view in_count, out_count, group_size, group;                 ///< tokens
+  std::string_view wait_on_stream, wait_on_record;                         ///< tokens
+  std::string_view collective, group_description, dtype, module, pass;     ///< decoded
+  std::string_view grid, block, input_dims, input_types, gemm, waits_for;  ///< whole arrays
 };
 
 /// Parses batches of events with simdjson, and checks all of their syntax but the escapes in

@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include <utility>
 #include "support/file_kinds.h"
 #include "support/text.h"
 #include "support/whole_file.h"
@@ -31,7 +32,7 @@ class EventCopier {
     }
   };
 
-  EventCopier(const FileAnalysis& file, long double origin, Output& output)
+  EventCopier(const Recording& file, long double origin, Output& output)
       : file_(file), origin_(origin), output_(output) {}
 
   void copy(const Event& event) {
@@ -118,7 +119,7 @@ class EventCopier {
     return text_.append(copied, event.text.data() + event.text.size());
   }
 
-  const FileAnalysis& file_;
+  const Recording& file_;
   long double origin_;
   Output& output_;
   std::map<std::string, Process> processes_;
@@ -128,11 +129,11 @@ class EventCopier {
   std::string text_;
 };
 
-void write_events(const std::vector<FileAnalysis>& files, const StreamOptions& options,
+void write_events(const std::vector<Recording>& files, const StreamOptions& options,
                   const ByteSink& sink) {
   std::optional<long double> origin;
   Json ranks = Json::array();
-  for (const FileAnalysis& file : files) {
+  for (const Recording& file : files) {
     ranks.push_back(or_null(file.rank));
     if (!file.first_ns) continue;
     const long double start = file.unix_ns(*file.first_ns);
@@ -143,7 +144,7 @@ void write_events(const std::vector<FileAnalysis>& files, const StreamOptions& o
       R"("traceEvents":[)",
       kMergedKey, compact_json(ranks), origin.value_or(0)));
   EventCopier::Output output{sink};
-  for (const FileAnalysis& file : files) {
+  for (const Recording& file : files) {
     EventCopier copier(file, origin.value_or(0), output);
     try {
       stream_events(file_source(file.file), options,
@@ -160,7 +161,7 @@ void write_events(const std::vector<FileAnalysis>& files, const StreamOptions& o
 
 }  // namespace
 
-void write_merged_trace(const std::vector<FileAnalysis>& files, const std::filesystem::path& path,
+void write_merged_trace(const std::vector<Recording>& files, const std::filesystem::path& path,
                         StreamOptions options) {
   options.mend_all = true;
   WholeFile file(path);

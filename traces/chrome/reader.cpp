@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <deque>
 #include <limits>
 #include <map>
 
@@ -10,18 +9,15 @@
 #include "support/file_kinds.h"
 #include "support/json.h"
 #include "support/text.h"
-#include "traces/chrome/host_calls.h"
-#include "traces/chrome/interner.h"
 #include "traces/chrome/json_text.h"
 #include "traces/chrome/writer.h"
 
 namespace overlap::traces {
 namespace {
 
-constexpr std::int32_t kMaxRows = 100'000;
 constexpr std::size_t kMaxForeignCategories = 8;
 
-enum class Category { kernel, memory, op, annotation, launch, ignored, unknown };
+enum class Category { kernel, memory, op, annotation, launch, wait, ignored, unknown };
 
 Category categorise(std::string_view category) {
   static const std::map<std::string, Category> known{
@@ -37,7 +33,7 @@ Category categorise(std::string_view category) {
       {"cuda_driver", Category::launch},
       {"runtime", Category::launch},
       {"xpu_runtime", Category::launch},
-      {"cuda_sync", Category::ignored},
+      {"cuda_sync", Category::wait},
       {"gpu_user_annotation", Category::ignored},
       {"python_function", Category::ignored},
       {"overhead", Category::ignored},
@@ -61,6 +57,12 @@ Detail detail_in(const Event& event) {
                 .bytes = integer_in(event.bytes),
                 .grid = integers_in(event.grid),
                 .block = integers_in(event.block)};
+  const auto* phase = std::ranges::find(kPhaseNames, event.pass);
+  if (phase != kPhaseNames.end())
+    detail.phase = static_cast<StepPhase>(phase - kPhaseNames.begin());
+  if (const std::vector<std::int64_t> size = integers_in(event.gemm);
+      size.size() == 3 && std::ranges::min(size) > 0)
+    detail.gemm = {size[0], size[1], size[2], std::string(event.dtype)};
   double flops = 0;
   if (std::from_chars(event.flops.begin(), event.flops.end(), flops).ec == std::errc{}) {
     detail.flops = flops;
@@ -73,7 +75,8 @@ Detail detail_in(const Event& event) {
         .in_count = integer_in(event.in_count).value_or(0),
         .out_count = integer_in(event.out_count).value_or(0),
         .group_size = group_size > 0 && group_size < kGiB ? static_cast<int>(group_size) : 0,
-        .group = std::string(unquoted(event.group))};
+        .group = std::string(unquoted(event.group)),
+        .group_description = std::string(event.group_description)};
     derive_sizes(*detail.collective);
   }
   return detail;
@@ -98,9 +101,9 @@ void refuse_bad_times(const Event& event) {
   }
 }
 
-class TimelineBuilder {
+class EventReader {
  public:
-  explicit TimelineBuilder(const KernelClassifier& classifier) : classifier_(classifier) {}
+  explicit EventReader(const KernelClassifier& classifier) : builder_(classifier) {}
 
   void add_member(std::string_view key, std::string_view value) {
     if (key == kMergedKey) {
@@ -132,7 +135,8 @@ class TimelineBuilder {
     const std::size_t number = category_numbers_(event.category);
     if (number == categories_.size()) categories_.push_back(categorise(event.category));
     const Category category = categories_[number];
-    if (category == Category::ignored) return;
+    if (category == Category::wait) add_wait(event);
+    if (category == Category::wait || category == Category::ignored) return;
     const bool on_device = category <= Category::memory;
     if (category == Category::kernel) ++trace_.kernels;
     if (category == Category::unknown && !event.stream.empty() &&
@@ -148,44 +152,25 @@ class TimelineBuilder {
     }
     const std::int64_t start = place->first;
     const std::int64_t end = start + place->second;
-    trace_.first_ns = std::min(trace_.first_ns.value_or(start), start);
-    trace_.last_ns = std::max(trace_.last_ns.value_or(end), end);
+    builder_.note_time(start, end);
+    if (category == Category::unknown) return;
+    const TraceBuilder::Place where{
+        builder_.row(on_device, unquoted(event.pid), unquoted(event.tid)), start, end};
     if (on_device) {
-      add_work(event, category, start, end);
-    } else if (category != Category::unknown) {
-      add_host_call(event, category, start, end);
+      add_work(event, category == Category::memory, where);
+    } else if (category == Category::launch) {
+      builder_.add_runtime_call(where, event.name, integer_in(event.correlation).value_or(0));
+    } else if (!event.collective.empty()) {
+      builder_.add_described_call(where, detail_of(event));
+    } else {
+      builder_.add_range(where, event.name, category == Category::annotation, event.input_dims,
+                         event.input_types);
     }
   }
 
   ImportedTrace finish() && {
     if (trace_.kernels == 0 && !other_profiler_.empty()) throw NotATrace(other_profiler_);
-    host_.resolve();
-    Timeline& timeline = trace_.timeline;
-    const std::int32_t launch_name = timeline.intern("launch");
-    std::map<std::tuple<std::int32_t, std::int32_t, SpanKind>, std::int32_t> combined;
-    timeline.spans.reserve(timeline.spans.size() + 2 * work_.size());
-    std::int64_t last_launched = 0;
-    for (; !work_.empty(); work_.pop_front()) {
-      Span span = work_.front();
-      const HostCalls::Launch* launch = host_.find_launch(span.correlation);
-      const std::int32_t origin = launch != nullptr ? launch->origin : -1;
-      const auto [entry, added] =
-          combined.try_emplace({span.detail, origin, span.kind}, combined.size());
-      if (added) timeline.details.push_back(with_origin(span, origin));
-      span.detail = entry->second;
-      timeline.spans.push_back(span);
-      // A CUDA graph launches many kernels at once.
-      if (launch == nullptr || std::exchange(last_launched, span.correlation) == span.correlation) {
-        continue;
-      }
-      timeline.spans.push_back({.start_ns = launch->start_ns,
-                                .end_ns = launch->start_ns,
-                                .correlation = span.correlation,
-                                .name = launch_name,
-                                .row = launch->row,
-                                .kind = SpanKind::launch});
-    }
-    return std::move(trace_);
+    return std::move(builder_).finish();
   }
 
  private:
@@ -194,97 +179,40 @@ class TimelineBuilder {
       other_profiler_ = other_profiler(event.text);
   }
 
-  std::int32_t row_of(const Event& event, bool on_device) {
-    key_.assign(on_device ? "d" : "h").append(unquoted(event.pid)).append("\n");
-    key_.append(unquoted(event.tid));
-    const std::int32_t row = row_numbers_(key_);
-    if (row < std::ssize(trace_.timeline.rows)) return row;
-    if (row >= kMaxRows) {
-      throw bad_input("too large: it has over {} threads and streams", kMaxRows);
-    }
-    trace_.timeline.rows.push_back({std::string(unquoted(event.tid)), on_device,
-                                    integer_in(event.tid).value_or(row),
-                                    on_device ? std::string(unquoted(event.pid)) : ""});
-    return row;
-  }
-
   std::int32_t detail_of(const Event& event) {
     key_.clear();
     for (const std::string_view part :
          {event.grid, event.block, event.flops, event.bytes, event.module, event.collective,
-          event.dtype, event.in_count, event.out_count, event.group_size, event.group}) {
+          event.dtype, event.in_count, event.out_count, event.group_size, event.group,
+          event.group_description, event.pass, event.gemm}) {
       key_.append(part).push_back('\0');
     }
-    const std::int32_t detail = detail_numbers_(key_);
-    if (detail == std::ssize(own_details_)) own_details_.push_back(detail_in(event));
-    return detail;
+    return builder_.detail(key_, [&] { return detail_in(event); });
   }
 
-  void add_work(const Event& event, Category category, std::int64_t start, std::int64_t end) {
-    const std::size_t number = work_names_(event.name);
-    if (number == named_work_.size()) {
-      const bool is_copy = category == Category::memory;
-      named_work_.push_back(
-          {trace_.timeline.intern(event.name),
-           is_copy ? is_peer_copy(event.name) : classifier_.is_communication(event.name)});
-    }
-    const auto [name, communicates] = named_work_[number];
-    const std::int32_t detail = detail_of(event);
-    const SpanKind otherwise = category == Category::memory ? SpanKind::memory : SpanKind::compute;
-    work_.push_back({.start_ns = start,
-                     .end_ns = end,
-                     .correlation = integer_in(event.correlation).value_or(0),
-                     .external_id = integer_in(event.external_id).value_or(0),
-                     .name = name,
-                     .row = row_of(event, true),
-                     .detail = detail,
-                     .kind = communicates ? SpanKind::communication : otherwise});
+  void add_work(const Event& event, bool is_copy, TraceBuilder::Place place) {
+    const std::int64_t correlation = integer_in(event.correlation).value_or(0);
+    builder_.add_work(place, event.name, is_copy, detail_of(event), correlation,
+                      integer_in(event.external_id).value_or(0));
+    for (const std::int64_t awaited : integers_in(event.waits_for))
+      trace_.timeline.waits.push_back({correlation, awaited, place.row});
   }
 
-  void add_host_call(const Event& event, Category category, std::int64_t start, std::int64_t end) {
-    const std::int32_t row = row_of(event, false);
-    if (category == Category::launch) {
-      const std::int64_t correlation = integer_in(event.correlation).value_or(0);
-      if (correlation != 0) host_.add_launch(row, start, correlation);
-    } else if (is_step_name(event.name)) {
-      trace_.timeline.spans.push_back({.start_ns = start,
-                                       .end_ns = end,
-                                       .name = trace_.timeline.intern(event.name),
-                                       .row = row,
-                                       .kind = SpanKind::host_annotation});
-    } else if (!event.collective.empty()) {
-      host_.add_described_call(row, start, end, detail_of(event));
-    } else {
-      host_.add_range(row, start, end, event.name, event.input_dims,
-                      category == Category::annotation);
-    }
+  void add_wait(const Event& event) {
+    const std::int64_t recorded = integer_in(event.wait_on_record).value_or(0);
+    if (event.name != "Stream Wait Event" || recorded <= 0) return;
+    const std::string_view device = unquoted(event.pid);
+    trace_.timeline.waits.push_back({integer_in(event.correlation).value_or(0), recorded,
+                                     builder_.row(true, device, unquoted(event.tid)),
+                                     builder_.row(true, device, unquoted(event.wait_on_stream))});
   }
 
-  Detail with_origin(const Span& work, std::int32_t number) const {
-    Detail detail = own_details_[work.detail];
-    if (number < 0) return detail;
-    const HostCalls::Origin& origin = host_.origin(number);
-    if (work.kind == SpanKind::communication && !detail.collective && origin.described >= 0)
-      detail.collective = own_details_[origin.described].collective;
-    detail.origin = {host_.text(origin.op), host_.text(origin.input_dims),
-                     host_.text(origin.annotation), host_.text(origin.call)};
-    return detail;
-  }
-
-  const KernelClassifier& classifier_;
-  ImportedTrace trace_;
-  HostCalls host_;
-  std::deque<Span> work_;  // a vector would hold two copies as it grows
+  TraceBuilder builder_;
+  ImportedTrace& trace_ = builder_.trace;
   std::string key_;
   std::string other_profiler_;
-  // Each Interner numbers the entries of the container after it.
   Interner category_numbers_;
-  std::vector<Category> categories_;
-  Interner work_names_;
-  std::vector<std::pair<std::int32_t, bool>> named_work_;
-  Interner detail_numbers_;
-  std::deque<Detail> own_details_;
-  Interner row_numbers_;
+  std::vector<Category> categories_;  // by those numbers
 };
 
 }  // namespace
@@ -298,12 +226,12 @@ std::optional<std::pair<std::int64_t, std::int64_t>> place_in_time(const Event& 
 }
 
 ImportedTrace read_trace(ByteSource source, const ReadOptions& options) {
-  TimelineBuilder builder(options.kernels);
+  EventReader reader(options.kernels);
   stream_events(std::move(source), options.stream,
-                {.event = [&](const Event& event) { builder.add_event(event); },
+                {.event = [&](const Event& event) { reader.add_event(event); },
                  .member = [&](std::string_view key,
-                               std::string_view value) { builder.add_member(key, value); }});
-  return std::move(builder).finish();
+                               std::string_view value) { reader.add_member(key, value); }});
+  return std::move(reader).finish();
 }
 
 }  // namespace overlap::traces

@@ -5,6 +5,7 @@
 #include <array>
 #include <unordered_set>
 
+#include <utility>
 #include "support/json.h"
 #include "traces/chrome/json_text.h"
 
@@ -12,8 +13,9 @@ namespace overlap::traces {
 namespace {
 
 const char* category_of(SpanKind kind) {
-  constexpr std::array categories{"kernel", "kernel",       "gpu_memcpy",     "gpu_user_annotation",
-                                  "cpu_op", "cuda_runtime", "user_annotation"};
+  constexpr std::array categories{
+      "kernel", "kernel",       "gpu_memcpy",      "gpu_user_annotation",
+      "cpu_op", "cuda_runtime", "user_annotation", "cuda_runtime"};
   return categories[static_cast<std::size_t>(kind)];
 }
 
@@ -22,6 +24,11 @@ void add_detail(Json& args, const Detail& detail, std::int64_t duration_ns) {
     return duration_ns > 0 ? Json(amount / duration_ns) : Json();
   };
   if (!detail.module.empty()) args["module"] = detail.module;
+  if (detail.phase != StepPhase::other) args["pass"] = kPhaseNames[static_cast<int>(detail.phase)];
+  if (const auto& gemm = detail.gemm) {
+    args["m, n, k"] = {gemm->m, gemm->n, gemm->k};
+    args["dtype"] = gemm->dtype;
+  }
   if (!detail.grid.empty()) args["grid"] = detail.grid;
   if (!detail.block.empty()) args["block"] = detail.block;
   if (detail.flops) {
@@ -53,6 +60,8 @@ class EventWriter {
 
   void write_all() {
     name_rows();
+    for (const StreamWait& wait : timeline_.waits)
+      awaited_[wait.correlation].push_back(wait.on_correlation);
     std::unordered_set<std::int64_t> launched, ran;
     for (const Span& span : timeline_.spans) {
       if (span.kind == SpanKind::launch) launched.insert(span.correlation);
@@ -107,6 +116,8 @@ class EventWriter {
     if (span.is_device_work()) {
       args["device"] = timeline_.device_index;
       args["stream"] = row.id;
+      if (const auto found = awaited_.find(span.correlation); found != awaited_.end())
+        args["waits for"] = found->second;
     }
     if (span.detail >= 0) add_detail(args, timeline_.details[span.detail], span.duration_ns());
     emit({{"ph", "X"},
@@ -129,6 +140,7 @@ class EventWriter {
 
   const Timeline& timeline_;
   const ByteSink& sink_;
+  std::unordered_map<std::int64_t, std::vector<std::int64_t>> awaited_;  // by correlation
   bool first_ = true;
 };
 

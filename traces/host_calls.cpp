@@ -1,4 +1,4 @@
-#include "traces/chrome/host_calls.h"
+#include "traces/host_calls.h"
 
 #include <algorithm>
 #include <map>
@@ -28,8 +28,13 @@ HostCalls::Thread& HostCalls::thread(std::int32_t row) {
 
 void HostCalls::add_range(std::int32_t row, std::int64_t start_ns, std::int64_t end_ns,
                           std::string_view name, std::string_view input_dims, bool annotation) {
+  const std::int32_t text = texts_(name);
+  if (text >= std::ssize(phases_)) {
+    phases_.resize(text + 1);
+    phases_[text] = phase_named_in(name);
+  }
   thread(row).ranges.push_back(
-      {start_ns, end_ns, texts_(name), input_dims.empty() ? -1 : texts_(input_dims), annotation});
+      {start_ns, end_ns, text, input_dims.empty() ? -1 : texts_(input_dims), annotation});
 }
 
 void HostCalls::add_described_call(std::int32_t row, std::int64_t start_ns, std::int64_t end_ns,
@@ -37,9 +42,7 @@ void HostCalls::add_described_call(std::int32_t row, std::int64_t start_ns, std:
   thread(row).ranges.push_back({start_ns, end_ns, -1, description, false});
 }
 
-void HostCalls::add_launch(std::int32_t row, std::int64_t start_ns, std::int64_t correlation) {
-  thread(row).launches.push_back({correlation, start_ns, row});
-}
+void HostCalls::add_launch(const Launch& launch) { thread(launch.row).launches.push_back(launch); }
 
 HostCalls::Origin HostCalls::origin_within(const std::vector<Range>& open,
                                            std::int64_t time_ns) const {
@@ -51,6 +54,9 @@ HostCalls::Origin HostCalls::origin_within(const std::vector<Range>& open,
       continue;
     }
     const std::string& name = texts_[range.name];
+    // Recomputation is a forward pass within the backward one.
+    if (origin.phase != StepPhase::backward)
+      origin.phase = phases_[range.name] == StepPhase::other ? origin.phase : phases_[range.name];
     if (name.starts_with("nccl:")) origin.call = range.name;
     if (is_communication_plumbing(name)) continue;
     origin.op = range.name;

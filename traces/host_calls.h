@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "traces/chrome/interner.h"
+#include "traces/interner.h"
+#include "traces/timeline.h"
 
 namespace overlap::traces {
 
@@ -21,12 +22,13 @@ class HostCalls {
     std::int32_t annotation = -1;  ///< the innermost annotation that is the user's
     std::int32_t call = -1;        ///< PyTorch's mark around a collective, as "nccl:all_reduce"
     std::int32_t described = -1;   ///< no text: what `add_described_call` was given
+    StepPhase phase = StepPhase::other;
     auto operator<=>(const Origin&) const = default;
   };
 
   struct Launch {
     std::int64_t correlation = 0;
-    std::int64_t start_ns = 0;
+    std::int64_t start_ns = 0, end_ns = 0;
     std::int32_t row = 0;
     std::int32_t origin = -1;
   };
@@ -36,7 +38,7 @@ class HostCalls {
   /// An op that describes the collective that is launched within it.
   void add_described_call(std::int32_t row, std::int64_t start_ns, std::int64_t end_ns,
                           std::int32_t description);
-  void add_launch(std::int32_t row, std::int64_t start_ns, std::int64_t correlation);
+  void add_launch(const Launch& launch);
 
   /// Finds every launch's origin and lets go of the ranges. Call it once all are added.
   void resolve();
@@ -62,8 +64,9 @@ class HostCalls {
   Origin origin_within(const std::vector<Range>& open, std::int64_t time_ns) const;
 
   Interner texts_;
-  std::deque<Thread> threads_;   // by row
-  std::deque<Launch> launches_;  // once resolved, by correlation
+  std::vector<StepPhase> phases_;  // by text
+  std::deque<Thread> threads_;     // by row
+  std::deque<Launch> launches_;    // once resolved, by correlation
   std::vector<Origin> origins_;
 };
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "reports/report.h"
+#include "traces/diagnosis/records.h"
+
+/// Findings in words, for `analyze` and for `compare` of traces.
+namespace overlap::reports {
+
+/// Puts them first in a Report on overlap. The largest becomes its headline, unless
+/// `keep_headline`.
+void add_diagnosis(Report& report, const traces::Diagnosis& diagnosis, bool keep_headline);
+
+/// Its launch has one case.
+Report report_step_change(const results::Launch& launch);
+
+}  // namespace overlap::reports

@@ -1,0 +1,199 @@
+#include "traces/replay/host_moments.h"
+
+#include <algorithm>
+#include <map>
+
+#include <cmath>
+#include "traces/names.h"
+
+namespace overlap::traces {
+namespace {
+
+/// CUDA queues about a thousand launches, and then blocks the next.
+constexpr std::ptrdiff_t kFullQueue = 900;
+/// No job has more at work at once.
+constexpr std::size_t kMostAwaitedStreams = 64;
+
+struct HostEvent {
+  enum class Kind : std::uint8_t { step_end, step_start, input, sync, work };
+  double time = 0;
+  Kind kind = Kind::work;
+  std::int32_t index = 0;  ///< of its step, waiting call or work
+};
+
+class MomentFinder {
+ public:
+  MomentFinder(const DeviceTrace& trace, const Queue& queue) : trace_(trace), queue_(queue) {
+    result_.of_work.assign(queue.work.size(), -1);
+    result_.steps.resize(trace.steps.steps.size());
+  }
+
+  HostMoments find() && {
+    for (const HostEvent& event : events_in_order()) {
+      if (event.kind == Kind::work) {
+        add_work(event.index);
+      } else if (event.kind == Kind::sync) {
+        add_sync(*queue_.waiting_calls[event.index]);
+      } else {
+        infer_sync(event.time, /*least_share=*/0.5);
+        const std::int32_t moment = add(event.time);
+        if (event.kind == Kind::step_start) result_.steps[event.index].start = moment;
+        if (event.kind == Kind::step_end) result_.steps[event.index].end = moment;
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  using Kind = HostEvent::Kind;
+
+  CallEffect effect_of(const Span& call) const {
+    return effect_of_call(trace_.timeline.names[call.name]);
+  }
+
+  std::vector<HostEvent> events_in_order() {
+    std::vector<HostEvent> events;
+    for (const std::int32_t i : queue_.by_launch) {
+      const Queue::Work& work = queue_.work[i];
+      events.push_back(
+          {work.launch == nullptr ? work.start : queue_.host_time(work.launch->start_ns),
+           Kind::work, i});
+    }
+    for (std::int32_t i = 0; i < std::ssize(queue_.waiting_calls); ++i) {
+      if (effect_of(*queue_.waiting_calls[i]) == CallEffect::stream_waits) continue;
+      // Just before its end, so that it comes before the end of a step that it closes.
+      events.push_back({queue_.host_time(queue_.waiting_calls[i]->end_ns) - 0.5, Kind::sync, i});
+      records_syncs_ = true;
+    }
+    for (std::int32_t i = 0; i < std::ssize(trace_.steps.steps); ++i) {
+      const Span& mark = *trace_.steps.steps[i].mark;
+      events.push_back({queue_.host_time(mark.start_ns), Kind::step_start, i});
+      events.push_back({queue_.host_time(mark.end_ns), Kind::step_end, i});
+    }
+    std::vector<std::pair<double, double>> inputs;
+    for (const Span& span : trace_.timeline.spans) {
+      if (span.kind == SpanKind::host_annotation && is_input_name(trace_.timeline.names[span.name]))
+        inputs.emplace_back(queue_.host_time(span.start_ns), queue_.host_time(span.end_ns));
+    }
+    std::ranges::sort(inputs);
+    for (const auto& [start, end] : inputs) {
+      result_.input.add(std::llround(start), std::llround(end));
+      events.push_back({start, Kind::input});
+    }
+    std::ranges::stable_sort(events, {},
+                             [](auto& event) { return std::pair(event.time, event.kind); });
+    return events;
+  }
+
+  double now() const { return result_.moments.empty() ? -INFINITY : result_.moments.back().time; }
+
+  std::int32_t add(double time, std::int32_t awaited = -1) {
+    time = std::max(time, now());
+    result_.moments.push_back({time, result_.moments.empty() ? 0 : time - now(), awaited});
+    return static_cast<std::int32_t>(result_.moments.size() - 1);
+  }
+
+  /// Within a call from `start` to `end`. If another thread went on meanwhile, this one held up
+  /// nothing that we know of.
+  void block(double start, double end, std::int32_t awaited) {
+    if (now() > start + kPromptNs) return;
+    add(start);
+    add(std::min(queue_.work[awaited].end, end), awaited);
+    result_.moments.back().own = 0;
+    result_.moments.back().was_blocked = true;
+  }
+
+  void await_all_streams(double time) {
+    if (last_on_stream_.size() > kMostAwaitedStreams) return;
+    std::erase_if(last_on_stream_, [&](const auto& last) {
+      const bool ended = queue_.work[last.second].end <= time + kClockSlackNs;
+      if (ended) add(now(), last.second);
+      return ended;
+    });
+  }
+
+  /// Some traces leave the waiting calls out. A host that is silent until the device has finished,
+  /// and then goes on, has waited for it.
+  void infer_sync(double time, double least_share) {
+    if (records_syncs_ || latest_ < 0 || result_.moments.empty()) return;
+    const double silent_since = now();
+    const double drained = queue_.work[latest_].end;
+    if (drained < silent_since + kWakingNs || drained > time + kClockSlackNs ||
+        (time - drained > kWakingNs &&
+         drained - silent_since < least_share * (time - silent_since)))
+      return;
+    block(silent_since, time, latest_);
+    await_all_streams(time);
+  }
+
+  /// The work that ended last within a call, or -1.
+  std::int32_t ended_within(double start, double end) const {
+    const std::size_t ended = queue_.ended_by(end + kClockSlackNs);
+    return ended > 0 && queue_.work[queue_.by_end[ended - 1]].end > start ? queue_.by_end[ended - 1]
+                                                                          : -1;
+  }
+
+  void add_sync(const Span& call) {
+    const double start = queue_.host_time(call.start_ns);
+    const double end = queue_.host_time(call.end_ns);
+    const std::int32_t awaited = end - start > kPromptNs ? ended_within(start, end) : -1;
+    if (awaited >= 0) {
+      block(start, end, awaited);
+    } else {
+      add(start);
+    }
+    if (effect_of(call) == CallEffect::for_device) await_all_streams(end);
+    if (effect_of(call) == CallEffect::for_stream && last_ >= 0 &&
+        queue_.work[last_].end <= end + kClockSlackNs)
+      add(now(), last_);
+  }
+
+  void add_launch(std::int32_t index) {
+    const Queue::Work& work = queue_.work[index];
+    const double start = queue_.host_time(work.launch->start_ns);
+    const double end = queue_.host_time(work.launch->end_ns);
+    infer_sync(start, /*least_share=*/0.9);
+    while (started_ < std::ssize(queue_.work) && queue_.work[started_].start <= start) ++started_;
+    // A copy to or from pageable memory first waits for its stream, and then for itself.
+    const bool blocking_copy =
+        work.span->kind == SpanKind::memory && work.start < end && end - start > kPromptNs;
+    if (blocking_copy && work.previous >= 0 && queue_.work[work.previous].end > start) {
+      block(start, work.start, work.previous);
+    } else if (const std::int32_t freed =
+                   launched_ - started_ >= kFullQueue ? ended_within(start, end) : -1;
+               freed >= 0) {
+      block(start, work.issued, freed);
+    }
+    result_.of_work[index] = add(work.issued);
+    if (blocking_copy && work.end <= end + kClockSlackNs) block(work.start, end, index);
+  }
+
+  void add_work(std::int32_t index) {
+    const Queue::Work& work = queue_.work[index];
+    if (work.launch != nullptr && last_ >= 0 && queue_.work[last_].launch == work.launch) {
+      result_.of_work[index] = result_.of_work[last_];
+    } else if (work.launch != nullptr) {
+      add_launch(index);
+    }
+    ++launched_;
+    last_ = last_on_stream_[work.span->row] = index;
+    if (latest_ < 0 || work.end > queue_.work[latest_].end) latest_ = index;
+  }
+
+  const DeviceTrace& trace_;
+  const Queue& queue_;
+  HostMoments result_;
+  bool records_syncs_ = false;
+  std::map<std::int32_t, std::int32_t> last_on_stream_;
+  std::int32_t last_ = -1;    // launched last
+  std::int32_t latest_ = -1;  // of all that is launched, what ends last
+  std::ptrdiff_t launched_ = 0, started_ = 0;
+};
+
+}  // namespace
+
+HostMoments find_host_moments(const DeviceTrace& trace, const Queue& queue) {
+  return MomentFinder(trace, queue).find();
+}
+
+}  // namespace overlap::traces
