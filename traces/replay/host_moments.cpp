@@ -61,8 +61,11 @@ class MomentFinder {
     }
     for (std::int32_t i = 0; i < std::ssize(queue_.waiting_calls); ++i) {
       if (effect_of(*queue_.waiting_calls[i]) == CallEffect::stream_waits) continue;
-      // Just before its end, so that it comes before the end of a step that it closes.
-      events.push_back({queue_.host_time(queue_.waiting_calls[i]->end_ns) - 0.5, Kind::sync, i});
+      // Before its end, and so before that of a step that it closes, however both were rounded.
+      const Span& call = *queue_.waiting_calls[i];
+      const double length = call.duration_ns();
+      events.push_back(
+          {queue_.host_time(call.end_ns) - std::min(kClockSlackNs, length / 2), Kind::sync, i});
       records_syncs_ = true;
     }
     for (std::int32_t i = 0; i < std::ssize(trace_.steps.steps); ++i) {
