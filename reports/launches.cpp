@@ -121,6 +121,7 @@ void append_report(Report& whole, Report part, const std::string& label) {
   } else {
     whole.answer.emplace_back(label + part.headline);
   }
+  whole.warnings.insert(whole.warnings.end(), part.warnings.begin(), part.warnings.end());
   whole.answer.insert(whole.answer.end(), part.answer.begin(), part.answer.end());
   for (Section& section : part.sections) {
     if (!section.title.empty()) section.title.insert(0, label);

@@ -22,9 +22,8 @@ std::int32_t TraceBuilder::row(bool on_device, std::string_view process, std::st
   if (number < std::ssize(trace.timeline.rows)) return number;
   if (number >= kMaxRows)
     throw bad_input("too large: it has over {} threads and streams", kMaxRows);
-  trace.timeline.rows.push_back({std::string(thread), on_device,
-                                 integer_in(thread).value_or(number),
-                                 on_device ? std::string(process) : ""});
+  trace.timeline.rows.push_back(
+      {std::string(thread), on_device, integer_in(thread).value_or(number), std::string(process)});
   return number;
 }
 

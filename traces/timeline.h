@@ -87,7 +87,7 @@ struct Row {
   std::string name;
   bool on_device = true;
   std::int64_t id = 0;  ///< the stream's or the thread's
-  std::string device;   ///< as an imported trace names it
+  std::string process;  ///< as an imported trace names it; for a stream, that is its device
 };
 
 /// A recorded wait: the first work on `row` from `correlation` on starts after the last work on

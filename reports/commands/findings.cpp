@@ -65,7 +65,7 @@ Section replays_section(const std::vector<traces::ReplayedJob>& jobs) {
                           show(job.replayed_step_ns),
                           format_change(job.replayed_step_ns / job.recorded_step_ns - 1, 1)});
   }
-  return {"The step, replayed from durations and dependencies", {}, table, {}, 8};
+  return {"The step, replayed from durations and dependencies", {}, table, {}, 0};
 }
 
 }  // namespace
@@ -83,10 +83,19 @@ void add_diagnosis(Report& report, const traces::Diagnosis& diagnosis, bool keep
   if (diagnosis.findings.empty()) {
     report.answer.emplace_back(
         "CAUSES",
+        fmt::format("None that overlap looks for would gain {} of the {}. Replayed, that takes {}.",
+                    show(Unit::nanoseconds, traces::kLeastGain * job.recorded_step_ns),
+                    show(job.recorded_step_ns), show(job.replayed_step_ns)));
+  }
+  for (const traces::ReplayedJob& any : diagnosis.replays) {
+    if (!any.unrecorded_share.known()) continue;
+    report.warnings.emplace_back(
+        "GAPS",
         fmt::format(
-            "None that overlap looks for is worth {} of the time. Replayed, that is off by {}.",
-            format_share(traces::kLeastGain),
-            format_change(job.replayed_step_ns / job.recorded_step_ns - 1, 1)));
+            "For {} of the time{}, launched work stood still though nothing recorded ran. "
+            "Kernels are missing from the trace, or the GPU was shared. So idle and exposed "
+            "times may be too high, and the host's part is not judged.",
+            show(any.unrecorded_share), diagnosis.replays.size() > 1 ? " of " + any.file : ""));
   }
   if (!overlap.empty()) overlap[0].label = "OVERLAP";
   for (std::size_t i = 1; i < overlap.size(); ++i) overlap[0].text += " " + overlap[i].text;

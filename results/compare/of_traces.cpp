@@ -50,6 +50,8 @@ traces::Diagnosis diagnosis_of(const Loaded& side, const char* name,
     caveats.push_back(fmt::format("The {} holds several recordings. Only that of {} is compared.",
                                   name, diagnosis.replays[0].file));
   }
+  if (diagnosis.replays[0].unrecorded_share.known())
+    caveats.push_back(fmt::format("Kernels seem to be missing from the {}'s trace.", name));
   return diagnosis;
 }
 

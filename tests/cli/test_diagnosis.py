@@ -66,7 +66,7 @@ def test_a_healthy_job_blames_no_rank_and_shows_its_evidence():
     for seed in range(6):
         folder = saved(Job(seed=seed, ranks=2, transfer_us=100, jitter=0.03))
         assert results("analyze", folder)["findings"] == []
-    assert "Replayed, that is off by" in overlap("analyze", "job").stdout
+    assert "Replayed, that takes" in overlap("analyze", "job").stdout
 
 
 def test_groups_that_play_one_part_are_one_finding_with_its_phases():
@@ -102,10 +102,26 @@ def test_a_gap_that_nothing_explains_is_not_replayed_and_is_owned_up_to():
     assert "does not understand" in document["findings"][0]["caveat"]
 
 
+def test_a_thinned_trace_is_not_taken_for_a_slow_host():
+    folder = saved(Job(ranks=2, transfer_us=5000))
+    for path in folder.iterdir():
+        trace = json.loads(path.read_text())
+        gemms = [event for event in trace["traceEvents"] if event["name"] == "gemm_1"]
+        trace["traceEvents"] = [event for event in trace["traceEvents"] if event not in gemms[1::3]]
+        path.write_text(json.dumps(trace))
+    document = results("analyze", folder)
+    assert document["replays"][0]["unrecorded_share"] > 0.05
+    assert [found["cause"] for found in document["findings"]] == ["exposed_communication"]
+    assert "missing" in document["findings"][0]["caveat"]
+    assert overlap("analyze", folder).stdout.startswith("GAPS")
+
+
 def test_real_traces_replay_to_their_recorded_steps():
     document = results("analyze", shared("data/traces"), shared("data/jobs/dlrm_8_ranks"))
     stepped = [job for job in document["replays"] if job["steps"] > 0]
     assert len(stepped) >= 6
+    thinned = [Path(job["file"]).parent.name for job in stepped if job["unrecorded_share"]]
+    assert thinned == ["two_ranks"]
     for job in stepped:
         assert job["replayed_step_ns"] == pytest.approx(job["recorded_step_ns"], rel=0.02), job[
             "file"

@@ -111,11 +111,20 @@ DeviceTimes device_times(const Timeline& timeline, const DeviceActivity& device)
           std::ranges::count_if(device.work, is_kernel)};
 }
 
-/// The host's steps are the same for every device.
+/// Devices' steps are the same where their names and the order of those are.
 void add_step_times(Steps& all, const Steps& own) {
-  for (std::size_t i = 0; i < own.steps.size(); ++i) {
-    all.steps[i].times += own.steps[i].times;
-    all.steps[i].has_work = all.steps[i].has_work || own.steps[i].has_work;
+  std::multimap<std::string, std::size_t> unmatched;
+  for (std::size_t i = 0; i < all.steps.size(); ++i) unmatched.emplace(all.steps[i].name, i);
+  for (const Step& step : own.steps) {
+    const auto first = unmatched.lower_bound(step.name);
+    if (first == unmatched.end() || first->first != step.name) {
+      all.steps.push_back(step);
+      continue;
+    }
+    Step& same = all.steps[first->second];
+    same.times += step.times;
+    same.has_work = same.has_work || step.has_work;
+    unmatched.erase(first);
   }
 }
 
@@ -293,12 +302,8 @@ FileAnalysis analyse_trace(const std::string& file, const ImportedTrace& trace) 
     std::ranges::move(slowdowns, std::back_inserter(all_slowdowns));
     std::ranges::move(most_exposed(timeline, first_ns, steps, record.calls),
                       std::back_inserter(result.most_exposed));
-    if (&device == devices.data()) {
-      result.timeline = sample_timeline(timeline, device, steps);
-      all_steps = steps;
-    } else {
-      add_step_times(all_steps, steps);
-    }
+    if (&device == devices.data()) result.timeline = sample_timeline(timeline, device, steps);
+    add_step_times(all_steps, steps);
   }
   static_cast<BusyTimes&>(result) = busy_times(times, has_work);
   for (const Step& step : all_steps.steps)

@@ -99,7 +99,7 @@ std::vector<DeviceActivity> by_device(const Timeline& timeline) {
   // Shorter names first, so that numbers are in order.
   std::map<std::pair<std::size_t, std::string>, std::vector<const Span*>> devices;
   const auto key_of = [&](std::size_t row) {
-    return std::pair(timeline.rows[row].device.size(), timeline.rows[row].device);
+    return std::pair(timeline.rows[row].process.size(), timeline.rows[row].process);
   };
   for (std::size_t row = 0; row < has_kernels.size(); ++row) {
     if (has_kernels[row]) devices[key_of(row)];

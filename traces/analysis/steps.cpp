@@ -5,12 +5,15 @@
 #include <optional>
 #include <utility>
 
+#include <set>
 #include "traces/names.h"
 
 namespace overlap::traces {
 namespace {
 
-std::vector<const Span*> step_marks(const Timeline& timeline) {
+/// Where several processes mark steps, a device has those of the ones that launch its work.
+std::vector<const Span*> step_marks(const Timeline& timeline,
+                                    const std::vector<const Span*>& launches) {
   std::vector<const Span*> profilers, ours;
   for (const Span& span : timeline.spans) {
     if (span.kind != SpanKind::host_annotation) continue;
@@ -18,6 +21,14 @@ std::vector<const Span*> step_marks(const Timeline& timeline) {
     if (is_step_name(name)) (name.starts_with("ProfilerStep") ? profilers : ours).push_back(&span);
   }
   std::vector<const Span*>& marks = profilers.empty() ? ours : profilers;
+  std::set<std::string_view> launching;
+  for (const Span* launch : launches) {
+    if (launch != nullptr) launching.insert(timeline.rows[launch->row].process);
+  }
+  const auto is_foreign = [&](const Span* mark) {
+    return !launching.contains(timeline.rows[mark->row].process);
+  };
+  if (!std::ranges::all_of(marks, is_foreign)) std::erase_if(marks, is_foreign);
   std::stable_sort(marks.begin(), marks.end(),
                    [](auto* a, auto* b) { return a->start_ns < b->start_ns; });
   return std::move(marks);
@@ -59,12 +70,13 @@ std::int32_t step_at(const std::vector<const Span*>& marks, std::int64_t time_ns
 }  // namespace
 
 Steps find_steps(const Timeline& timeline, const Activity& activity) {
-  const std::vector<const Span*> marks = step_marks(timeline);
   Steps result{.of_work = std::vector<std::int32_t>(activity.work.size(), -1)};
   const Launches launches(timeline);
+  for (const Span* span : activity.work) result.launches.push_back(launches.of(*span));
+  const std::vector<const Span*> marks = step_marks(timeline, result.launches);
   std::vector<std::vector<const Span*>> work(marks.size());
   for (std::size_t i = 0; i < activity.work.size(); ++i) {
-    const Span* launch = result.launches.emplace_back(launches.of(*activity.work[i]));
+    const Span* launch = result.launches[i];
     if (launches.came_before_the_recording(*activity.work[i])) continue;
     const std::int32_t step =
         step_at(marks, (launch != nullptr ? launch : activity.work[i])->start_ns);

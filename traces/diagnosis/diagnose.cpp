@@ -70,6 +70,7 @@ Finding host_bound(const JobView& job, const std::optional<Stragglers>& straggle
 
 /// What is doubtful in all that a replay of this job says.
 std::string replay_caveat(const JobView& job) {
+  if (job.unrecorded_share > 0) return "Kernels seem to be missing from the trace, so this is rough.";
   const double error = mean(job.replayed) / job.recorded_step - 1;
   if (!(std::abs(error) > kLargestTrustedError)) return {};
   return fmt::format(
@@ -92,7 +93,8 @@ std::vector<Finding> findings_in(const JobView& job, std::optional<std::size_t> 
     findings.push_back(pipeline_waits(job));
   }
   findings.push_back(interference(job));
-  findings.push_back(host_bound(job, stragglers));
+  // Missing kernels look like a host that launches nothing.
+  if (job.unrecorded_share == 0) findings.push_back(host_bound(job, stragglers));
   std::erase_if(findings, [&](const Finding& finding) {
     return !(finding.gain_ns > kLeastGain * job.recorded_step);
   });
@@ -106,7 +108,8 @@ ReplayedJob summary_of(const JobView& job) {
                       .world_size = job.ranks[0]->world_size,
                       .steps = job.has_steps() ? job.loads[0].steps : 0,
                       .recorded_step_ns = std::round(job.recorded_step),
-                      .replayed_step_ns = std::round(mean(job.replayed))};
+                      .replayed_step_ns = std::round(mean(job.replayed)),
+                      .unrecorded_share = job.unrecorded_share > 0 ? job.unrecorded_share : NAN};
   std::vector<std::size_t> by_compute(job.ranks.size());
   for (std::size_t i = 0; i < by_compute.size(); ++i) by_compute[i] = i;
   std::ranges::stable_sort(by_compute, {}, [&](std::size_t i) { return job.loads[i].compute; });

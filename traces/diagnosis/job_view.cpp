@@ -36,8 +36,12 @@ double mean_of_awaited(const std::vector<double>& steps, const std::vector<bool>
 }  // namespace
 
 JobView::JobView(const JobRanks& job) : ranks(job), replayed(replay(job, {})) {
-  for (const RankRecord* rank : job)
-    recorded_step += loads.emplace_back(load_of(rank->graph)).step / job.size();
+  for (const RankRecord* rank : job) {
+    const Graph& graph = rank->graph;
+    recorded_step += loads.emplace_back(load_of(graph)).step / job.size();
+    if (graph.unrecorded > 0)
+      unrecorded_share = std::max(unrecorded_share, graph.unrecorded / graph.span);
+  }
 }
 
 double JobView::step_if(const Supposition& supposed) const {

@@ -36,6 +36,7 @@ struct JobView {
   std::vector<RankLoad> loads;
   std::vector<double> replayed;  ///< by rank, with nothing changed
   double recorded_step = 0;
+  double unrecorded_share = 0;  ///< the most of any rank
 };
 
 }  // namespace overlap::traces

@@ -34,11 +34,12 @@ struct ReplayedJob {
   Count ranks, world_size;
   Count steps;  ///< 0 where the trace marks none, and all of it stands as one
   Nanoseconds recorded_step_ns, replayed_step_ns;
+  Share unrecorded_share;  ///< of the time, where kernels seem to be missing from the trace
   std::vector<Nanoseconds> steps_ns;
   Nanoseconds compute_ns;          ///< the median rank's
   std::vector<NamedTime> kernels;  ///< likewise
-  OVERLAP_KEYS(file, ranks, world_size, steps, recorded_step_ns, replayed_step_ns, steps_ns,
-               compute_ns, kernels)
+  OVERLAP_KEYS(file, ranks, world_size, steps, recorded_step_ns, replayed_step_ns, unrecorded_share,
+               steps_ns, compute_ns, kernels)
 };
 
 struct WhatIf {

@@ -95,7 +95,9 @@ class ExportReader {
         row.text(3));
   }
 
-  std::int32_t thread_of(const Record& row) { return builder_.row(false, "", row.text(2)); }
+  std::int32_t thread_of(const Record& row) {
+    return builder_.row(false, std::to_string(process_in(row.integer(2))), row.text(2));
+  }
 
   void add_work(const Record& row, std::string_view name, bool is_copy, const Detail& detail) {
     auto place = place_of(row);

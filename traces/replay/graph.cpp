@@ -14,6 +14,8 @@ namespace {
 
 /// First work that waits this long after its launch stood behind work that was not recorded.
 constexpr double kLeadInNs = 1e6;
+constexpr int kFewestHoles = 20;
+constexpr double kLeastShareOfHoles = 0.05;
 
 /// What a device takes to start work, once it can. One figure each stands for all of its gaps.
 struct Latencies {
@@ -43,6 +45,28 @@ Latencies typical_latencies(const Queue& queue, const WorkWaits& waits) {
           typical(gaps[2])};
 }
 
+/// For each piece of work, how long it stood ready with nothing to hold it up. Empty unless that is
+/// so common that kernels must be missing: traces get thinned, and GPUs shared.
+std::vector<float> unrecorded_work(const Queue& queue, const WorkWaits& waits) {
+  std::vector<float> before(queue.work.size());
+  double idle = 0, reach = 0;
+  int gaps = 0;
+  auto wait = waits.begin();
+  for (std::int32_t i = 0; i < std::ssize(queue.work); ++i) {
+    const Queue::Work& work = queue.work[i];
+    double ready = std::max(work.issued, work.previous < 0 ? 0 : queue.work[work.previous].end);
+    for (; wait != waits.end() && wait->first == i; ++wait)
+      ready = std::max(ready, queue.work[wait->second].end);
+    if (work.start - ready > kWakingNs) before[i] = static_cast<float>(work.start - ready);
+    if (const double gap = work.start - std::max(ready, reach); gap > kWakingNs) {
+      idle += gap;
+      ++gaps;
+    }
+    reach = std::max(reach, work.end);
+  }
+  return gaps >= kFewestHoles && idle > kLeastShareOfHoles * reach ? before : std::vector<float>();
+}
+
 class GraphBuilder {
  public:
   explicit GraphBuilder(const DeviceTrace& trace)
@@ -51,6 +75,7 @@ class GraphBuilder {
         host_(find_host_moments(trace, queue_)),
         waits_(find_stream_waits(trace, queue_)),
         latencies_(typical_latencies(queue_, waits_)),
+        unrecorded_(unrecorded_work(queue_, waits_)),
         node_of_work_(queue_.work.size(), -1) {}
 
   Graph build() && {
@@ -70,8 +95,8 @@ class GraphBuilder {
     for (const auto& [start, end] : host_.steps)
       graph_.steps.push_back({node_of_moment_[start], node_of_moment_[end]});
     if (!graph_.has_steps) graph_.steps = {{}};
-    const double last = static_cast<double>(trace_.activity.last_ns - queue_.origin_ns);
-    graph_.idle = idle_times(queue_, host_, {{0, last}});
+    graph_.span = static_cast<double>(trace_.activity.last_ns - queue_.origin_ns);
+    graph_.idle = idle_times(queue_, host_, {{0, graph_.span}});
     graph_.idle_in_steps = idle_times(queue_, host_, recorded_steps(graph_));
     return std::move(graph_);
   }
@@ -146,6 +171,11 @@ class GraphBuilder {
     } else if (work.start - ready > kPromptNs) {
       add_unrecorded_launch(work);
     }
+    if (!unrecorded_.empty()) {
+      for (std::size_t i = graph_.nodes.back().first_edge; i < graph_.edges.size(); ++i)
+        graph_.edges[i].lag += unrecorded_[index];
+      graph_.unrecorded += std::clamp<double>(work.start - reach_, 0, unrecorded_[index]);
+    }
     reach_ = std::max(reach_, work.end);
   }
 
@@ -166,6 +196,7 @@ class GraphBuilder {
   const HostMoments host_;
   const WorkWaits waits_;
   const Latencies latencies_;
+  const std::vector<float> unrecorded_;
   Graph graph_;
   std::vector<std::int32_t> node_of_work_, node_of_moment_;
   std::unordered_map<const Span*, double> lost_share_;

@@ -55,7 +55,10 @@ struct Graph {
   /// Where the device was still busy with unrecorded work, its first node. The steps start there.
   std::int32_t lead_in = -1;
   bool has_steps = false, has_launches = false;
-  IdleTimes idle;  ///< from its first work to its last
+  /// In a trace that lacks kernels, the time that they seem to have taken. Otherwise 0.
+  double unrecorded = 0;
+  double span = 0;  ///< from its first work to its last
+  IdleTimes idle;   ///< from its first work to its last
   IdleTimes idle_in_steps;
 
   std::span<const Edge> edges_into(std::size_t node) const {
