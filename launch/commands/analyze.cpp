@@ -36,6 +36,8 @@ class Analyze final : public Command {
     std::vector<Json> documents(1, results::new_document("analyze"));
     const traces::Analysis analysis = traces::analyze(request_);
     results::put(documents[0], analysis);
+    // Scripts index it, also where there was nothing to replay.
+    documents[0].emplace(key_of(&traces::Diagnosis::findings), Json::array());
     output_.deliver(console, analysis.notices, documents, [&] {
       return reports::report_of(results::Launch(documents[0]), console.options);
     });

@@ -102,7 +102,9 @@ def test_a_view_in_a_tables_place_is_not_run():
             "create view CUPTI_ACTIVITY_KIND_KERNEL as with recursive r(start) as "
             "(select 1 union all select start + 1 from r) select * from r"
         )
-    assert results("analyze", "a.sqlite", timeout=20, status=None)["findings"] == []
+    document = results("analyze", "a.sqlite", timeout=20)
+    assert document["cases"][0]["device_work"] == "none"
+    assert document["findings"] == []
 
 
 def test_damaged_exports_are_read_or_refused():
