@@ -70,7 +70,8 @@ Finding host_bound(const JobView& job, const std::optional<Stragglers>& straggle
 
 /// What is doubtful in all that a replay of this job says.
 std::string replay_caveat(const JobView& job) {
-  if (job.unrecorded_share > 0) return "Kernels seem to be missing from the trace, so this is rough.";
+  if (job.unrecorded_share > 0)
+    return "Kernels seem to be missing from the trace, so this is rough.";
   const double error = mean(job.replayed) / job.recorded_step - 1;
   if (!(std::abs(error) > kLargestTrustedError)) return {};
   return fmt::format(
