@@ -42,7 +42,7 @@ class Rank:
     beside: list[tuple[float, float]] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
 
-    def add(self, category: str, name: str, start: float, end: float, **more: Any) -> None:
+    def add(self, category: str, name: str, start: float, end: float, **more: object) -> None:
         place = {"pid": 100, "tid": 1, "ts": start, "dur": end - start}
         self.events.append({"ph": "X", "cat": category, "name": name, **place, **more})
 
@@ -67,7 +67,7 @@ class Simulation:
         return max(rank.host + LATENCY, rank.free.get(stream, 0) + 1)
 
     def run(
-        self, rank: Rank, name: str, stream: int, span: tuple[float, float], **args: Any
+        self, rank: Rank, name: str, stream: int, span: tuple[float, float], **args: object
     ) -> None:
         args |= {"correlation": self.calls, "stream": stream, "grid": [128, 1, 1]}
         rank.add("kernel", name, *span, pid=0, tid=stream, args=args)
