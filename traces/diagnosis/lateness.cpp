@@ -30,8 +30,9 @@ std::vector<double> lateness_of(const JobRanks& job) {
   std::vector<double> lateness(job.size());
   for (auto& waits : meetings) {
     std::ranges::sort(waits);
-    for (std::size_t i = 0; i < waits.size() / 2; ++i)
-      lateness[waits[i].second] += waits[waits.size() / 2].first - waits[i].first;
+    const std::size_t middle = waits.size() / 2;
+    for (std::size_t i = 0; i < middle; ++i)
+      lateness[waits[i].second] += waits[middle].first - waits[i].first;
   }
   return lateness;
 }
