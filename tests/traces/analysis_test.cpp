@@ -211,6 +211,31 @@ TEST_CASE("nobody is blamed where ranks take turns at being late") {
   CHECK_FALSE(job.straggler);
 }
 
+TEST_CASE("a rank that the link lets go last is late only by what it adds to that") {
+  std::mt19937 random(11);
+  for (int trial = 0; trial < 30; ++trial) {
+    const int ranks = 2 + trial % 3, late = random() % ranks;
+    const int lag = 100 + random() % 300, pause = random() % 500, own = trial % 2 == 0 ? 0 : 700;
+    std::vector<FileAnalysis> files;
+    for (int rank = 0; rank < ranks; ++rank) {
+      Events events;
+      double start = 1000;
+      for (int i = 1; i <= 10; ++i) {
+        const double end = 1000 + (2000 + own) * i + (rank == late ? lag : 0);
+        events.push_back(nccl(start, end - start, metadata("allreduce", 8, 8, ranks)));
+        start = end + pause + (rank == late ? own : 0);
+      }
+      files.push_back(analysed(events, rank));
+      files.back().devices[0].written_by_us = true;
+    }
+    const MatchedJob job = match_all(files);
+    REQUIRE(job.matched == 10);
+    REQUIRE(job.straggler.has_value() == (own > 0));
+    for (int rank = 0; rank < ranks; ++rank)
+      REQUIRE(job.ranks[rank].waiting_ns == (rank == late ? 0 : 9 * 1000 * own));
+  }
+}
+
 TEST_CASE("calls of different process groups are never partners") {
   std::vector files{analysed({nccl(100, 50, metadata("allreduce", 8, 8, 2, "1"))}, 0),
                     analysed({nccl(100, 50, metadata("allreduce", 8, 8, 2, "2"))}, 1)};

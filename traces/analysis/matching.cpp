@@ -28,6 +28,7 @@ struct Attendance {
   double end = 0;
   std::size_t file = 0;
   Call* call = nullptr;
+  const Call* previous = nullptr;  ///< on its rank
   double length() const { return end - start; }
 };
 
@@ -161,12 +162,14 @@ std::vector<Lane> lanes_of(RankRecord& file, std::size_t index, long double orig
   for (Call& call : file.calls.calls) {
     const CallKind& kind = file.calls.kinds[call.kind];
     if (kind.collective == kPeerCopy) continue;
+    const Call* previous = &call == file.calls.calls.data() ? nullptr : &call - 1;
     const bool paired = kind.collective == "send" || kind.collective == "recv";
     const bool uneven = kind.collective == "all_to_all";
     lanes[{call.step < 0 ? "" : file.step_names[call.step], paired ? "sendrecv" : kind.collective,
            uneven ? std::nullopt : kind.bytes, kind.group, kind.group_size}]
         .calls.push_back({static_cast<double>(file.unix_ns(call.start_ns) - origin),
-                          static_cast<double>(file.unix_ns(call.end_ns) - origin), index, &call});
+                          static_cast<double>(file.unix_ns(call.end_ns) - origin), index, &call,
+                          previous});
   }
   std::vector<Lane> result;
   for (auto& [identity, lane] : lanes) {
@@ -182,19 +185,49 @@ std::vector<Lane> lanes_of(RankRecord& file, std::size_t index, long double orig
 
 std::int64_t whole_ns(double ns) { return std::llround(std::min(ns, 9e18)); }
 
+/// When each rank would have come, had all left their previous collective together. A ring lets its
+/// ranks go one by one, and what one of them brings along from there is the link's time, not its
+/// own.
+std::vector<double> own_arrivals(const Meeting& meeting) {
+  std::vector<double> arrivals, exits;
+  for (const Attendance& call : meeting) arrivals.push_back(call.start);
+  double last_entry = -INFINITY;
+  for (const Attendance& call : meeting) {
+    const Call* previous = call.previous;
+    if (previous == nullptr || previous->meeting < 0 ||
+        previous->meeting != meeting[0].previous->meeting ||
+        previous->end_ns > call.call->start_ns) {
+      return arrivals;
+    }
+    last_entry = std::max(last_entry, call.start - (call.call->start_ns - previous->start_ns));
+    exits.push_back(call.start - (call.call->start_ns - previous->end_ns));
+  }
+  // A broadcast's root may leave before a late rank has come, and that lateness is the rank's own.
+  const double first_exit = std::max(last_entry, std::ranges::min(exits));
+  for (std::size_t i = 0; i < exits.size(); ++i)
+    arrivals[i] -= std::max(0.0, exits[i] - first_exit);
+  return arrivals;
+}
+
 /// On one clock, arrivals are compared directly. Clocks of different hosts drift, so there the
 /// calls are lined up by their ends: the shortest came last.
 void account_for(const Meeting& meeting, bool one_clock, MatchedJob& job) {
   const auto arrival = [&](const Attendance& call) {
     return one_clock ? call.start : -call.length();
   };
-  const Attendance& last = *std::max_element(
-      meeting.begin(), meeting.end(), [&](auto& a, auto& b) { return arrival(a) < arrival(b); });
+  std::vector<double> arrivals(meeting.size());
+  if (one_clock) {
+    arrivals = own_arrivals(meeting);
+  } else {
+    std::ranges::transform(meeting, arrivals.begin(), arrival);
+  }
+  const auto latest = std::ranges::max_element(arrivals);
+  const Attendance& last = meeting[latest - arrivals.begin()];
   std::int64_t caused_ns = 0;
   for (const Attendance& call : meeting) {
-    const std::int64_t waiting = whole_ns(std::min(arrival(last) - arrival(call), call.length()));
+    const std::int64_t waiting =
+        whole_ns(std::min(std::max(0.0, *latest - arrival(call)), call.length()));
     RankWaits& rank = job.ranks[call.file];
-    call.call->meeting = static_cast<std::int32_t>(job.matched - 1);
     call.call->waiting_ns = waiting;
     ++rank.matched;
     rank.waiting_ns = saturating_sum(rank.waiting_ns, waiting);
@@ -242,14 +275,18 @@ MatchedJob match_collectives(const JobRanks& files) {
     one_clock = one_clock && (aligned || (same_host && offset == 0));
     for (const Lane& lane : lanes) join_meetings(lane, offset);
   }
+  std::vector<const Meeting*> matched;
   for (const auto& [identity, list] : meetings) {
     for (const Meeting& meeting : list) {
       ++(meeting.size() > 1 ? job.matched : job.unmatched);
       if (meeting.size() == 1) continue;
       job.groups_known = job.groups_known && names_one_group(identity, first);
-      account_for(meeting, one_clock, job);
+      for (const Attendance& call : meeting)
+        call.call->meeting = static_cast<std::int32_t>(matched.size());
+      matched.push_back(&meeting);
     }
   }
+  for (const Meeting* meeting : matched) account_for(*meeting, one_clock, job);
   job.straggler = find_straggler(job);
   return job;
 }
