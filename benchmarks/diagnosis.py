@@ -47,7 +47,7 @@ def real(_scratch: Path) -> None:
 def traced_step(scratch: Path, parallel: str, mbit: float) -> Path:
     words = ("step", *STEP, "--batch-size", 4, "--dtype", "fp32", "--parallel", parallel)
     more = ("--bucket-size", "2M") if parallel == "ddp" else ()
-    flags = (*words, *more, "--ranks", 2, "--json", "--base-dir", scratch)
+    flags = (*words, *more, "--ranks", 2, "--rounds", 1, "--json", "--base-dir", scratch)
     return Path(json.loads(output(SHAPED_LINK, int(mbit), OVERLAP, *flags))["directory"])
 
 
