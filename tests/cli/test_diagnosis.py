@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,22 @@ def test_another_network_is_predicted(style, scale):
     what_if = results("analyze", saved(job), "--comm-scale", scale)["what_if"]
     assert what_if["recorded_step_ns"] == pytest.approx(Simulation(job).step_ns, rel=0.001)
     assert what_if["step_ns"] == pytest.approx(Simulation(other).step_ns, rel=0.03)
+
+
+@pytest.mark.parametrize("last_out", [[1] * 20, [0, 1] * 10], ids=["one rank", "in turn"])
+def test_ranks_that_leave_a_busy_link_one_by_one_show_only_that_link(last_out):
+    Path("job").mkdir()
+    for rank in range(2):
+        ends = [0] + [1000 * n + 80 * (last == rank) for n, last in enumerate(last_out, 1)]
+        kernel = {"ph": "X", "cat": "kernel", "name": "ncclKernel_AllReduce", "pid": 0, "tid": 7}
+        events = [kernel | {"ts": 5000 + a, "dur": b - a} for a, b in pairwise(ends)]
+        trace = {"host_name": "one", "distributedInfo": {"rank": rank}, "traceEvents": events}
+        Path("job", f"rank{rank}.json").write_text(json.dumps(trace))
+    document = results("analyze", "job", "--comm-scale", 2)
+    assert document["jobs"][0]["matched"] == 20
+    assert [found["cause"] for found in document["findings"]] == ["exposed_communication"]
+    what_if = document["what_if"]
+    assert what_if["step_ns"] == pytest.approx(2 * what_if["recorded_step_ns"], rel=0.005)
 
 
 @pytest.mark.parametrize(

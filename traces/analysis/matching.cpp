@@ -223,11 +223,13 @@ void account_for(const Meeting& meeting, bool one_clock, MatchedJob& job) {
   }
   const auto latest = std::ranges::max_element(arrivals);
   const Attendance& last = meeting[latest - arrivals.begin()];
+  const double all_there = arrival(std::ranges::max(meeting, {}, arrival));
   std::int64_t caused_ns = 0;
   for (const Attendance& call : meeting) {
     const std::int64_t waiting =
         whole_ns(std::min(std::max(0.0, *latest - arrival(call)), call.length()));
     RankWaits& rank = job.ranks[call.file];
+    call.call->early_ns = whole_ns(std::min(all_there - arrival(call), call.length()));
     call.call->waiting_ns = waiting;
     ++rank.matched;
     rank.waiting_ns = saturating_sum(rank.waiting_ns, waiting);

@@ -11,8 +11,8 @@ namespace overlap::traces {
 /// One rank's part in the collectives that were matched.
 struct RankWaits {
   std::int64_t matched = 0;
-  std::int64_t waiting_ns = 0;   ///< until the last rank arrived
-  std::int64_t transfer_ns = 0;  ///< from then on
+  std::int64_t waiting_ns = 0;   ///< for ranks that were late
+  std::int64_t transfer_ns = 0;  ///< the rest
   std::int64_t times_last = 0;
   std::int64_t caused_ns = 0;  ///< what the others waited, summed, when it came last
 };

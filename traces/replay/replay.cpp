@@ -81,8 +81,11 @@ class Replay {
     return call != nullptr && call->meeting >= 0 ? call : nullptr;
   }
 
-  static double waiting_in(const Node& node, const Call& call) {
-    return std::min<double>(call.waiting_ns, node.end - node.start);
+  /// A transfer counts from the last arrival. But ranks that are supposed punctual still leave the
+  /// previous collective one by one.
+  double waiting_in(const Node& node, const Call& call) const {
+    const bool punctual = supposed_.even_arrival || !supposed_.not_awaited.empty();
+    return std::min<double>(punctual ? call.waiting_ns : call.early_ns, node.end - node.start);
   }
 
   double end_of(std::size_t rank, std::size_t index) const {
