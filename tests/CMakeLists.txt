@@ -23,6 +23,13 @@ foreach(folder support job program collectives workloads traces results backends
   install(TARGETS ${folder}_test RUNTIME DESTINATION tests ${in_bundle})
 endforeach()
 
+# Compiled here only so that they keep up with the code. fuzz/run links and runs them.
+add_library(fuzz_targets OBJECT fuzz/nsight.cpp fuzz/results.cpp fuzz/traces.cpp)
+overlap_target(fuzz_targets)
+set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD OFF)
+target_compile_options(fuzz_targets PRIVATE -O0)
+target_link_libraries(fuzz_targets PRIVATE overlap_reports)
+
 # Plug-ins, which the tests of the command line load.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plugins)
 add_subdirectory(../examples/pairwise_all_reduce example)

@@ -3,6 +3,7 @@
 #include "reports/formats/page.h"
 #include "reports/formats/sheets.h"
 #include "reports/launches.h"
+#include "results/combined.h"
 #include "results/compare/compare.h"
 #include "results/compare/setups.h"
 
@@ -15,9 +16,10 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
         results::parse_results({bytes, size}, "input", {size % 2 == 0 ? "" : "all_reduce"})};
     if (loaded.launches.empty()) return 0;
     if (size % 3 == 0) loaded.launches.push_back(loaded.launches[0]);
-    results::write_combined_document(loaded, [](std::string_view /*text*/) {});
     const auto launches = results::read_launches(loaded.launches);
-    reports::to_html(reports::report_of(launches, results::health_of(launches), {}));
+    const results::Health health = results::health_of(launches);
+    results::write_combined_document(loaded, health, [](std::string_view /*text*/) {});
+    reports::to_html(reports::report_of(launches, health, {}));
     reports::write_csv("/dev/null", reports::sheets_of(loaded.launches)[0]);
     reports::summary(results::compare(loaded, loaded, 0.05), {});
   } catch (const Error&) {
