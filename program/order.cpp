@@ -1,6 +1,7 @@
 #include "program/order.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace overlap {
 

@@ -4,6 +4,7 @@
 #include "profiler/predict/link_sources.h"
 #include "support/encoding.h"
 #include "support/text.h"
+#include "support/units.h"
 
 namespace overlap::profiler {
 namespace {

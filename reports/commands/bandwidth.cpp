@@ -4,6 +4,7 @@
 #include "reports/report.h"
 #include "results/bandwidth_case.h"
 #include "results/compare/case_rules.h"
+#include "support/encoding.h"
 #include "support/outline.h"
 #include "support/text.h"
 

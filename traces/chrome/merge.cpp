@@ -7,6 +7,7 @@
 
 #include <utility>
 #include "support/file_kinds.h"
+#include "support/json.h"
 #include "support/text.h"
 #include "support/whole_file.h"
 #include "traces/chrome/deflate.h"
