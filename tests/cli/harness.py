@@ -14,6 +14,7 @@ BUILD = Path(os.environ.get("OVERLAP_BUILD", ROOT / "build"))
 OVERLAP = BUILD / "bin" / "overlap"
 SHARED = ROOT.parent / "shared"
 SANITIZED = "-fsanitize" in (BUILD / "CMakeCache.txt").read_text()
+real_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers' memory would be measured")
 
 # Open MPI refuses root, and more ranks than cores, unless told.
 MPI_ENV = {

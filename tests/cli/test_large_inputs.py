@@ -4,10 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import SANITIZED, messages, overlap, results
+from harness import messages, overlap, real_memory, results
 from launches import kernel_trace, long_log, save, sweep
-
-real_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers' memory would be measured")
 
 
 def peak_bytes(*arguments):

@@ -9,6 +9,7 @@ from harness import (
     execute,
     messages,
     overlap,
+    real_memory,
     results,
     saved_results,
     shared,
@@ -89,6 +90,7 @@ def test_tokens_count_over_all_ranks_and_flops_on_one():
     assert f" {2 * tokens / case['step_s']:.0f} tokens/s" in done.stdout
 
 
+@real_memory
 def test_the_device_grows_by_what_the_step_reserves():
     (case,) = results("step", "--backend", "cpu", *SMALL, "--vocab", 200_000, "--steps", 1)["cases"]
     growth = case["memory"]["device_growth_bytes"]
