@@ -8,7 +8,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from harness import messages, overlap, results, shared
+from harness import ROOT, messages, overlap, results, shared
 
 WORK = "start, end, deviceId, streamId, globalPid, correlationId"
 
@@ -120,3 +120,16 @@ def test_damaged_exports_are_read_or_refused():
     document = results("analyze", "many", status=2)
     assert document["cases"]
     assert document["refused"]
+
+
+def test_a_record_of_an_impossible_size_is_blamed_on_its_file_and_not_on_memory():
+    whole = (ROOT / "tests/fixtures/nsight/two_devices.sqlite").read_bytes()
+    # The table's entry starts 10 bytes earlier, with its size.
+    entry = whole.index(b"tableCUPTI_ACTIVITY_KIND_RUNTIME") - 10
+    Path("both").mkdir()
+    Path("both/good.sqlite").write_bytes(whole)
+    Path("both/damaged.sqlite").write_bytes(whole[:entry] + b"\xff" * 17 + whole[entry + 17 :])
+    document = results("analyze", "both", status=2)
+    assert [case["file"] for case in document["cases"]] == ["both/good.sqlite"]
+    (refused,) = document["refused"]
+    assert refused["error"].startswith("corrupt SQLite file")

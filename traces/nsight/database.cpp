@@ -2,6 +2,8 @@
 
 #include <sqlite3.h>
 
+#include <cerrno>
+
 #include "support/error.h"
 #include "support/text.h"
 
@@ -57,12 +59,17 @@ void Database::for_each_row(const std::string& table, const std::vector<std::str
 
 void Database::query(const std::string& sql, const std::function<void(const Record&)>& take) const {
   sqlite3_stmt* prepared = nullptr;
+  errno = 0;
   int status = sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &prepared, nullptr);
   const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(prepared, sqlite3_finalize);
   if (status == SQLITE_OK) {
     while ((status = sqlite3_step(prepared)) == SQLITE_ROW) take(Record(prepared));
   }
-  if (status == SQLITE_NOMEM) throw std::bad_alloc();
+  if (status == SQLITE_NOMEM) {
+    // SQLite also says so, without asking for memory, where a damaged record claims gigabytes.
+    if (errno == ENOMEM) throw std::bad_alloc();
+    throw bad_input("corrupt SQLite file: a record has an impossible size");
+  }
   if (status != SQLITE_DONE)
     throw bad_input("corrupt SQLite file: {}", printable(sqlite3_errmsg(connection_.get())));
 }
