@@ -8,7 +8,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from harness import ROOT, messages, overlap, results, shared
+from harness import ROOT, messages, overlap, real_memory, results, shared
 
 WORK = "start, end, deviceId, streamId, globalPid, correlationId"
 
@@ -133,3 +133,12 @@ def test_a_record_of_an_impossible_size_is_blamed_on_its_file_and_not_on_memory(
     assert [case["file"] for case in document["cases"]] == ["both/good.sqlite"]
     (refused,) = document["refused"]
     assert refused["error"].startswith("corrupt SQLite file")
+
+
+@real_memory
+def test_a_real_lack_of_memory_is_not_blamed_on_the_file():
+    with closing(sqlite3.connect(export("a.sqlite"))) as database, database:
+        database.execute("insert into StringIds values (99, zeroblob(?))", (2**27,))
+    done = overlap("analyze", "a.sqlite", prefix=("prlimit", f"--data={2**27}"), status=3)
+    assert "cannot read a.sqlite: out of host memory" in done.stderr
+    assert results("analyze", "a.sqlite")["complete"]
