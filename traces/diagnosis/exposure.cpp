@@ -1,6 +1,6 @@
 #include "traces/diagnosis/exposure.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

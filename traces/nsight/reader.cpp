@@ -1,5 +1,7 @@
 #include "traces/nsight/reader.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
