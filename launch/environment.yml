@@ -22,6 +22,7 @@ dependencies:
   - utfcpp
   - libboost-headers
   - pcre2
-  - libsqlite
+  # Builds from number 100 on come without ICU, which would add 15 MiB to a bundle.
+  - libsqlite[build_number=">=100"]
   - catch2=2
   - python>=3.10
