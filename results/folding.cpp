@@ -24,7 +24,11 @@ Json as_rows(const Json& objects) {
     const auto same_key = [](auto& a, auto& b) { return a.first == b.first; };
     if (last != nullptr && std::ranges::equal(object.get_ref<const Json::object_t&>(),
                                               last->get_ref<const Json::object_t&>(), same_key)) {
-      rows.push_back(Json::array_t(object.begin(), object.end()));
+      // A range constructor may subtract its iterators, and an object's throw at that.
+      Json::array_t values;
+      values.reserve(object.size());
+      for (const Json& value : object) values.push_back(value);
+      rows.push_back(std::move(values));
     } else {
       rows.push_back(object);
     }
