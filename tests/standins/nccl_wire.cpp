@@ -49,6 +49,7 @@ bool Wire::meet() {
 }
 
 std::optional<std::vector<std::string>> Wire::exchange(const std::string& own) {
+  if (aborted) return std::nullopt;  // the others may still be reading this rank's slot
   std::vector<std::string> all(ranks_);
   Slot& mine = slots_[rank_];
   bool more = true;
