@@ -45,6 +45,8 @@ if(TARGET overlap_cuda)
   overlap_target(nccl_plugin)
   target_include_directories(nccl_plugin SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(nccl_plugin PRIVATE overlap::plugin ${NCCL_LIBRARY})
+  # So that LD_LIBRARY_PATH can put the stand-in first. It is not the default of conda's linker.
+  target_link_options(nccl_plugin PRIVATE LINKER:--enable-new-dtags)
 endif()
 
 # Programs run on a device and read back. It needs ranks, so the tests of the command line start it.

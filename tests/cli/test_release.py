@@ -26,7 +26,9 @@ def key_paths(value, above=""):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_flag_has_gone(command):
-    listed = re.findall(r"^  (-\S+)", overlap(command, "--help-all").stdout, re.MULTILINE)
+    # Later versions of CLI11 set long flags in a column of their own, and a space after a comma.
+    shown = re.sub(r", +(?=-)", ",", overlap(command, "--help-all").stdout)
+    listed = re.findall(r"^(?: {2}| {10})(-\S+)", shown, re.MULTILINE)
     released = json.loads((RELEASE / "flags.json").read_text())[command].split()
     assert set(released) - set(",".join(listed).split(",")) == set()
 
