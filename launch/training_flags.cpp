@@ -44,11 +44,19 @@ void TrainingFlags::declare(Flags& flags, bool any_hardware) {
   flags.group = "Model";
   flags.text("--model", "NAME", "A name from `overlap list`, or a Hugging Face config.json",
              model_);
-  flags.integer("--layers", "In place of the model's own; likewise the next three", sizes_.layers,
-                1, 1024);
+  flags.integer("--layers", "In place of the model's own; likewise the rest", sizes_.layers, 1,
+                1024);
   flags.integer("--d-model", "Width", sizes_.d_model, 1, 1 << 24);
   flags.integer("--heads", "Attention heads", sizes_.heads, 1, 1 << 16);
   flags.integer("--vocab", "Vocabulary size", sizes_.vocab, 2, 1 << 24);
+  flags.integer("--kv-heads", "Heads of keys and values", sizes_.kv_heads, 1, 1 << 16);
+  flags.integer("--ffn", "Width of the MLP, or of one expert", sizes_.ffn, 1, 1 << 24);
+  flags.add("--mlp", "KIND", "gated (SwiGLU) or plain (GELU)", [this](const std::string& kind) {
+    sizes_.gated = choose("--mlp", kind, {"gated", "plain"}) == 0;
+  });
+  flags.integer("--experts", "Experts in each mixture; 0 for a dense model", sizes_.experts, 0,
+                1 << 16);
+  flags.integer("--top-k", "Experts that take each token", sizes_.top_k, 1, 256);
   flags.group = "Training";
   flags.integer("--seq-len", "Tokens in a sequence (GPU 1024, CPU 128)", seq_len_, 1, 1 << 24);
   flags.integer("--batch-size", "Sequences per rank in a micro-batch", batch_, 1, 1 << 20);
@@ -62,12 +70,10 @@ void TrainingFlags::declare(Flags& flags, bool any_hardware) {
                   choose("optimizer", name, workloads::optimizer_names()));
             });
   flags.real("--lr", "RATE", "Learning rate (PyTorch's default for the optimizer)", lr_, 0, 100);
-  flags.add("--parallel", "NAME", "none (default), ddp or fsdp", [this](const std::string& name) {
-    parallel =
-        static_cast<workloads::Parallel>(choose("--parallel", name, workloads::parallel_names()));
-  });
+  layout.declare(flags);
   flags.add(
-      "--bucket-size", "SIZE", "DDP's bucket, in bytes or like 25M (25M); several give a sweep",
+      "--bucket-size", "SIZE",
+      "A bucket of ddp or zero1, in bytes or like 25M (25M); several give a sweep",
       [this](const std::string& text) {
         bucket_sizes_.push_back(Flags::parse_integer(text, "--bucket-size", 1, kMaxSize));
       },
@@ -80,7 +86,7 @@ void TrainingFlags::declare(Flags& flags, bool any_hardware) {
   flags.integer("--num-steps,--steps", "Timed steps (5)", options.steps, 1, 100'000);
   flags.integer("--active", "Traced steps, which time the modules; 0 for none (3)", options.active,
                 0, 100);
-  flags.integer("--rounds", "With --parallel: fix the three-way rounds (20 or more)",
+  flags.integer("--rounds", "On several ranks: fix the three-way rounds (20 or more)",
                 options.stopping.rounds, 1, 100'000);
   flags.add("--depth", "N", "Levels of the module tree (3; in JSON, all)",
             [this, &shown = flags.shown](const std::string& text) {
@@ -90,9 +96,42 @@ void TrainingFlags::declare(Flags& flags, bool any_hardware) {
   declare_target(flags, target, any_hardware);
 }
 
+workloads::Layout TrainingFlags::settled_layout(Session& session) const {
+  workloads::Layout settled = layout.layout();
+  const std::int64_t each = std::int64_t{settled.tp} * settled.pp * settled.cp;
+  const int ranks = prediction->ranks();
+  if (settled.splits_model() && settled.parallel == workloads::Parallel::none && ranks > each &&
+      ranks % each == 0) {
+    if (layout.parallel) {
+      throw bad_input(
+          "this layout leaves {} copies of the model, so --parallel none cannot hold. Use ddp, "
+          "zero1, fsdp or hsdp.",
+          ranks / each);
+    }
+    settled.parallel = workloads::Parallel::ddp;
+  }
+  if (layout.sequence_parallel && settled.tp == 1)
+    session.notice("without --tp, --sequence-parallel plays no part.");
+  settled.node_size = prediction->hardware().gpus_per_node;
+  if (settled.parallel != workloads::Parallel::hsdp || !prediction->can_run() ||
+      target.gpus_per_node)
+    return settled;
+  Job& job = session.job;
+  settled.node_size = node_size.value_or(-max_over_ranks(job, -job.local_size));
+  if (!node_size &&
+      max_over_ranks(job, job.local_rank != job.rank % settled.node_size ? 1 : 0) > 0) {
+    session.notice(
+        fmt::format("hsdp shards over {} neighbouring ranks, but here those are not always on one "
+                    "host. Place ranks host by host, as many on each.",
+                    settled.node_size));
+  }
+  return settled;
+}
+
 std::vector<workloads::Training> TrainingFlags::resolve(
     Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
-  prediction.emplace(session, target, parallel, settings);
+  prediction.emplace(session, target, layout.layout(), settings);
+  const workloads::Layout chosen = settled_layout(session);
   const bool for_cpu = prediction->for_cpu();
   const int ranks = prediction->ranks();
   const TrainingDefaults defaults = defaults_for(for_cpu);
@@ -101,10 +140,10 @@ std::vector<workloads::Training> TrainingFlags::resolve(
   } else {
     profiler::refuse_for_profile(settings);
   }
-  if (parallel == workloads::Parallel::none && ranks > 1)
+  if (!chosen.communicates() && ranks > 1)
     session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
-  if (!bucket_sizes_.empty() && parallel != workloads::Parallel::ddp)
-    throw bad_input("--bucket-size is for --parallel ddp.");
+  if (!bucket_sizes_.empty() && !chosen.has_buckets())
+    throw bad_input("--bucket-size is for --parallel ddp or zero1.");
   if (std::any_of(bucket_sizes_.begin(), bucket_sizes_.end(),
                   [](auto bytes) { return bytes < kKiB; })) {
     session.notice(
@@ -128,7 +167,7 @@ std::vector<workloads::Training> TrainingFlags::resolve(
       .accumulate = accumulate_,
       .dropout = dropout_,
       .hyper = workloads::default_hyper(optimizer_),
-      .parallel = parallel,
+      .layout = chosen,
       .rank = session.job.rank % ranks,
       .ranks = ranks,
       .attention_block = workloads::attention_block(for_cpu),
@@ -141,6 +180,8 @@ std::vector<workloads::Training> TrainingFlags::resolve(
         fmt::format("the model's {} positions are widened to --seq-len, which adds parameters.",
                     training.model.positions));
   }
+  for (const std::string& omission : training.model.omissions)
+    session.notice(fmt::format("of {}, {}.", printable(training.model.name), omission));
   if (!for_cpu && training.model.vocab % 8 != 0) {
     session.notice(
         fmt::format("a vocabulary of {} is no multiple of 8, which slows the head's GEMMs on a "

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "launch/layout_flags.h"
 #include "launch/shared_flags.h"
 #include "profiler/predict/prediction.h"
 
@@ -31,9 +32,12 @@ class TrainingFlags {
   profiler::Settings settings;
   profiler::Target target;
   std::optional<profiler::Prediction> prediction;
-  workloads::Parallel parallel = workloads::Parallel::none;
+  LayoutFlags layout;
+  std::optional<int> node_size;  ///< for `hsdp`, where it is not the job's or the target's
 
  private:
+  workloads::Layout settled_layout(Session& session) const;
+
   std::string model_;
   workloads::Sizes sizes_;
   std::optional<std::int64_t> seq_len_, batch_;

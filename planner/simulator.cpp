@@ -184,10 +184,19 @@ std::vector<Simulation> simulate(std::span<const Program> ranks, const Machine& 
   return all;
 }
 
-results::StepCase predicted_case(const results::Trained& trained, const Program& program,
-                                 const Machine& machine, const Simulation& s) {
+results::StepCase predicted_case(const results::Trained& trained, std::span<const Program> stages,
+                                 const Machine& machine, std::span<const Simulation> simulations) {
+  Simulation s;
+  std::vector<results::OpSpans> spans;
+  for (const Simulation& own : simulations) {
+    spans.push_back(own.spans);
+    s = {{},
+         std::max(s.compute_s, own.compute_s),
+         std::max(s.comm_s, own.comm_s),
+         std::max(s.both_s, own.both_s)};
+  }
   results::StepCase result =
-      results::step_case(trained, program, s.spans, s.both_s, machine.workspace_bytes);
+      results::step_case(trained, stages, spans, s.both_s, machine.workspace_bytes);
   result.predicted = true;
   if (s.comm_s == 0) return result;
   results::ThreeWay& figures = result;

@@ -33,8 +33,8 @@ inline Simulation simulate(const Program& program, const Machine& machine) {
   return simulate(std::span(&program, 1), machine)[0];
 }
 
-results::StepCase predicted_case(const results::Trained& trained, const Program& program,
-                                 const Machine& machine, const Simulation& simulation);
+results::StepCase predicted_case(const results::Trained& trained, std::span<const Program> stages,
+                                 const Machine& machine, std::span<const Simulation> simulations);
 
 traces::Timeline predicted_timeline(const Program& program, const Simulation& simulation,
                                     const std::string& device, int ranks);

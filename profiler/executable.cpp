@@ -56,12 +56,8 @@ void Executable::find_order() {
   both_ = order.waits();
   compute_alone_ = order.waits(true, false);
   comm_alone_ = order.waits(false, true);
+  for (const Waits* waits : {&both_, &compute_alone_, &comm_alone_}) make_events(*waits);
   for (std::size_t i = 0; i < steps_.size(); ++i) {
-    for (const Waits* waits : {&both_, &compute_alone_, &comm_alone_}) {
-      for (const int awaited : (*waits)[i]) {
-        if (!steps_[awaited].done) steps_[awaited].done = rig_.device.make_event();
-      }
-    }
     const Step& step = steps_[i];
     bool known = false;
     for (End& end : ends_) {
@@ -73,6 +69,32 @@ void Executable::find_order() {
     }
     if (!known) ends_.push_back({step.side, step.stream, i, false, rig_.device.make_event()});
   }
+}
+
+void Executable::make_events(const Waits& waits) {
+  for (const std::vector<int>& of_op : waits) {
+    for (const int awaited : of_op) {
+      if (!steps_[awaited].done) steps_[awaited].done = rig_.device.make_event();
+    }
+  }
+}
+
+Subset Executable::subset(bool compute, const std::vector<std::string>& axes) {
+  using Run = Subset::Run;
+  Subset chosen{compute};
+  bool wanted = false;  // local work on a group's data goes with the call before it
+  for (const Op& op : program_.ops) {
+    const op::Communicate* call = op.communication();
+    if (call != nullptr) wanted = std::ranges::count(axes, program_.groups[call->group].axis) > 0;
+    const bool signals = compute && call != nullptr && call->handoff;
+    chosen.runs.push_back((op.side == Side::compute ? compute : wanted) ? Run::whole
+                          : signals                                     ? Run::as_signal
+                                                                        : Run::no);
+  }
+  chosen.waits = Order(program_).waits_among(
+      [&](const Op& op) { return chosen.runs[&op - program_.ops.data()] != Run::no; });
+  make_events(chosen.waits);
+  return chosen;
 }
 
 std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops, bool timed) {
@@ -93,6 +115,9 @@ std::vector<Executable::Step> Executable::prepare(const std::vector<Op>& ops, bo
           shared->concurrent = concurrent_calls_;
           calls.push_back(communicator.prepare(*shared, target));
           step.calls += communicator.weight(*shared);
+          if (!op.communication()->handoff) continue;
+          shared->count = 1;
+          step.signal = communicator.prepare(*shared, target);
         } else {
           calls.push_back(target.prepare(std::get<backends::LocalCall>(call)));
           ++step.calls;
@@ -144,7 +169,8 @@ void Executable::refresh() {
 void Executable::issue(Repeats repeats, std::int64_t first_tag,
                        const std::function<void(const Step&)>& before) {
   for (std::int64_t pass = 0; pass < std::max(repeats.compute, repeats.comm); ++pass) {
-    const Waits& waits = pass >= repeats.comm      ? compute_alone_
+    const Waits& waits = repeats.only != nullptr   ? repeats.only->waits
+                         : pass >= repeats.comm    ? compute_alone_
                          : pass >= repeats.compute ? comm_alone_
                                                    : both_;
     const auto mark = [&](const End& end) {
@@ -153,12 +179,16 @@ void Executable::issue(Repeats repeats, std::int64_t first_tag,
     for (std::size_t i = 0; i < iteration().size(); ++i) {
       const Step& step = iteration()[i];
       if (pass >= repeats.of(step.side)) continue;
-      before(step);
-      backends::Stream& stream = *streams_[step.stream];
-      for (const int awaited : waits[i]) stream.wait(*steps_[awaited].done);
-      stream.launch(step.work, {first_tag == 0 ? 0 : first_tag + static_cast<std::int64_t>(i),
-                                step.name.c_str()});
-      if (step.done) stream.record(*step.done);
+      const Subset::Run run = repeats.only != nullptr ? repeats.only->runs[i] : Subset::Run::whole;
+      if (run != Subset::Run::no) {
+        before(step);
+        backends::Stream& stream = *streams_[step.stream];
+        for (const int awaited : waits[i]) stream.wait(*steps_[awaited].done);
+        stream.launch(
+            run == Subset::Run::whole ? step.work : step.signal,
+            {first_tag == 0 ? 0 : first_tag + static_cast<std::int64_t>(i), step.name.c_str()});
+        if (step.done) stream.record(*step.done);
+      }
       for (const End& end : ends_) {
         if (end.mid_stream && end.last == i) mark(end);
       }

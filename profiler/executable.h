@@ -9,10 +9,19 @@
 
 namespace overlap::profiler {
 
+/// Some of an Executable's ops, ready to run.
+struct Subset {
+  enum class Run : std::uint8_t { no, whole, as_signal };
+  bool computes = false;
+  std::vector<Run> runs;  ///< by op
+  Waits waits;
+};
+
 /// How many times each side runs its ops. More than once needs sides that share no data.
 struct Repeats {
   std::int64_t compute = 1;
   std::int64_t comm = 1;
+  const Subset* only = nullptr;  ///< for a single run
   std::int64_t of(Side side) const { return side == Side::compute ? compute : comm; }
 };
 
@@ -50,6 +59,10 @@ class Executable {
   /// A recorder cannot tell the ops within a graph apart.
   void drop_graphs() { graphs_.clear(); }
 
+  /// The calls of the groups that serve `axes`, with or without compute. Compute keeps its turns in
+  /// a pipeline all the same: a handoff that is left out passes one element.
+  Subset subset(bool compute, const std::vector<std::string>& axes);
+
   /// From a barrier and a common start. A recorder sees op `i` under the tag `first_tag + i`.
   Timing run_timed(Repeats repeats, std::int64_t first_tag = 0);
 
@@ -71,6 +84,7 @@ class Executable {
     std::string name;
     std::int64_t calls = 0;                 // what it takes of the gate's capacity
     std::unique_ptr<backends::Event> done;  // only where it is waited for
+    backends::Prepared signal;              // a handoff's, of one element
   };
 
   /// Where one side's work ends on one stream.
@@ -86,6 +100,7 @@ class Executable {
   /// Untimed ops all run on the main stream.
   std::vector<Step> prepare(const std::vector<Op>& ops, bool timed);
   void find_order();
+  void make_events(const Waits& waits);
   const std::vector<Step>& iteration() const { return graphs_.empty() ? steps_ : graphs_; }
   void refresh();
   /// Calls `before` ahead of each step.

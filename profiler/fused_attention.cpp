@@ -95,8 +95,10 @@ bool takes_whole(Rig& rig, const Op& op) {
     if constexpr (requires { work.log_sums; }) {
       if (!work.log_sums || rig.device.info().fused_attention.empty()) return false;
       const std::string refusal =
-          work.dropout.probability > 0
-              ? "its dropout masks would depend on the layout"
+          work.dropout.probability > 0 ? "its dropout masks would depend on the layout"
+          : work.shape.queries > 0     ? "they are not given parts of a sequence"
+          : work.shape.value_dim > 0
+              ? "they are not given latent attention's heads"
               : judge_fused_attention(rig, work.q.dtype, work.shape, !work.k).refusal;
       if (refusal.empty()) return true;
       rig.job.notices.push_back(

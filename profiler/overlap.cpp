@@ -52,9 +52,12 @@ std::int64_t run_and_check(Executable& executable, Repeats repeats) {
   return std::llround(sum_over_ranks(executable.rig().job, executable.count_wrong(repeats)));
 }
 
-MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stopping& stopping) {
-  MeasuredRounds rounds = measure_rounds(
-      executable, stopping, [&](int done) { session.progress(plural(done, "round")); });
+MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stopping& stopping,
+                            const OnRound& also) {
+  MeasuredRounds rounds = measure_rounds(executable, stopping, [&](int done) {
+    if (also) also(done);
+    session.progress(plural(done, "round"));
+  });
   if (rounds.cpu_share && *rounds.cpu_share < 0.8) {
     session.notice(fmt::format(
         "compute had its cores for only {} of its time alone. Something else is running, or ranks "

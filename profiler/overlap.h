@@ -35,6 +35,7 @@ results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& 
 std::int64_t run_and_check(Executable& executable, Repeats repeats);
 
 /// `measure_rounds`, with progress, and a warning where compute did not have its cores to itself.
-MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stopping& stopping);
+MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stopping& stopping,
+                            const OnRound& also = {});
 
 }  // namespace overlap::profiler

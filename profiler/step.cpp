@@ -6,6 +6,7 @@
 #include "planner/checkpoint_planner.h"
 #include "profiler/conditions.h"
 #include "profiler/fused_attention.h"
+#include "profiler/step_rounds.h"
 #include "profiler/tracing.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -23,16 +24,59 @@ double mean_loss(Executable& executable) {
 /// Each collective with the most that any rank spent in it. One rank may leave it long before
 /// another, and the step waits for the last.
 std::vector<results::CallTime> slowest_calls(Job& job, const Program& step,
-                                             const results::OpSpans& spans) {
+                                             const results::OpSpans& spans, bool in_first_stage) {
   std::vector<results::CallTime> calls = results::collective_calls(step, spans);
+  if (!in_first_stage) calls.clear();
+  const auto count = static_cast<std::size_t>(max_over_ranks(job, calls.size()));
   for (const auto member : {&results::CallTime::time_s, &results::CallTime::exposed_s}) {
-    if (spans.empty() || calls.empty()) break;
-    std::vector<double> seconds(calls.size());
+    if (spans.empty() || count == 0) break;
+    std::vector<double> seconds(count);
     std::ranges::transform(calls, seconds.begin(), member);
     job.max(seconds);
-    for (std::size_t i = 0; i < seconds.size(); ++i) calls[i].*member = seconds[i];
+    for (std::size_t i = 0; i < calls.size(); ++i) calls[i].*member = seconds[i];
   }
   return calls;
+}
+
+/// On rank 0, the spans of the first rank of each stage.
+std::vector<results::OpSpans> spans_by_stage(Job& job, const workloads::Mesh& mesh,
+                                             const results::OpSpans& own) {
+  if (mesh.pp == 1) return {own};
+  const int apart = mesh.stride(workloads::Axis::pp);
+  std::vector<double> flat;
+  for (std::size_t i = 0; i < own.size() && job.rank % apart == 0; ++i) {
+    for (const auto& [start, end] : own[i])
+      flat.insert(flat.end(), {1.0 * (start - own[0][0].first), 1.0 * (end - own[0][0].first)});
+  }
+  const std::vector<std::vector<double>> all = gather_values(job, flat);
+  std::vector<results::OpSpans> stages;
+  for (std::size_t rank = 0; rank < all.size(); rank += apart) {
+    results::OpSpans& spans = stages.emplace_back(own.size());
+    for (std::size_t i = 0; i < all[rank].size(); i += 2)
+      spans[i * own.size() / all[rank].size()].emplace_back(all[rank][i], all[rank][i + 1]);
+  }
+  return stages;
+}
+
+/// What sets the layout apart from plain data parallelism. Empty where nothing does.
+std::string layout_words(const workloads::Layout& layout) {
+  std::vector<std::string> words;
+  const auto degree = [&](const char* name, int value) {
+    if (value > 1) words.push_back(fmt::format("{} {}", name, value));
+  };
+  degree("tp", layout.tp);
+  if (layout.sequence_parallel) words.emplace_back("sequence-parallel");
+  degree("pp", layout.pp);
+  degree("virtual-stages", layout.virtual_stages);
+  degree("cp", layout.cp);
+  degree("ep", layout.ep);
+  if (layout.recompute != workloads::Recompute::none)
+    words.push_back("recompute " +
+                    workloads::recompute_names()[static_cast<int>(layout.recompute)]);
+  if (layout.comm_overlap != workloads::CommOverlap::dp && layout.communicates())
+    words.push_back("comm-overlap " +
+                    workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)]);
+  return join(words, ", ");
 }
 
 }  // namespace
@@ -40,8 +84,11 @@ std::vector<results::CallTime> slowest_calls(Job& job, const Program& step,
 results::Trained describe(const workloads::Training& training) {
   workloads::Model model = training.model;
   model.positions = std::max(model.positions, training.seq_len);
+  const workloads::Layout& layout = training.layout;
+  const workloads::Mesh mesh = training.mesh();
+  const bool mixes = model.has_experts();
   return {.model = model.name,
-          .family = model.family == workloads::Family::gpt2 ? "gpt2" : "llama",
+          .family = model.family->name,
           .layers = model.layers,
           .d_model = model.d_model,
           .heads = model.heads,
@@ -53,16 +100,26 @@ results::Trained describe(const workloads::Training& training) {
           .accumulate = training.accumulate,
           .dropout = training.dropout,
           .optimizer = workloads::optimizer_names()[static_cast<int>(training.hyper.optimizer)],
-          .parallel = workloads::parallel_names()[static_cast<int>(training.parallel)],
+          .parallel = workloads::parallel_names()[static_cast<int>(layout.parallel)],
           .world_size = training.ranks,
-          .bucket_bytes = training.parallel == workloads::Parallel::ddp
-                              ? Bytes(training.bucket_bytes)
-                              : Bytes(),
-          .budget_bytes = training.budget_bytes};
+          .bucket_bytes = layout.has_buckets() ? Bytes(training.bucket_bytes) : Bytes(),
+          .budget_bytes = training.budget_bytes,
+          .kv_heads = model.kv_heads,
+          .ffn = mixes ? model.experts.ffn : model.ffn,
+          .experts = mixes ? Count(model.experts.count) : Count(),
+          .top_k = mixes ? Count(model.experts.top_k) : Count(),
+          .routing = mixes ? "fixed and balanced" : "",
+          .mesh = {mesh.dp, mesh.tp, mesh.pp, mesh.cp, mesh.ep},
+          .virtual_stages = layout.virtual_stages,
+          .sequence_parallel = layout.sequence_parallel,
+          .recompute = workloads::recompute_names()[static_cast<int>(layout.recompute)],
+          .comm_overlap = workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)],
+          .layout = layout_words(layout),
+          .omissions = model.omissions};
 }
 
 std::string label_of(const workloads::Training& training) {
-  const bool buckets = training.parallel == workloads::Parallel::ddp;
+  const bool buckets = training.layout.has_buckets();
   return printable(training.model.name) +
          (buckets ? ", buckets of " + format_bytes(training.bucket_bytes) : "");
 }
@@ -75,7 +132,8 @@ std::vector<results::Stretch> plan_of(const workloads::Training& training) {
 void require_room(Session& session, const workloads::Training& training) {
   require_memory(session.job, *session.device,
                  reserved_bytes(workloads::training_step(training), session.device->info()),
-                 "Lower --batch-size or --seq-len, or try --budget or --parallel fsdp. "
+                 "Lower --batch-size or --seq-len, or try --recompute, --budget, --parallel fsdp, "
+                 "--tp or --pp. "
                  "`overlap estimate` needs no memory.");
 }
 
@@ -110,13 +168,14 @@ results::StepCase measure_step(Session& session, Rig& rig, const workloads::Trai
         "another --dtype.");
   }
 
-  const bool communicates = std::ranges::any_of(step.ops, &Op::communication);
-  MeasuredRounds rounds;
+  const bool communicates = !results::axes_of(step).empty();
+  StepRounds timed;
+  MeasuredRounds& rounds = timed.measured;
   if (communicates && options.three_way) {
     // Either side alone works on stale data, so this comes after the losses have been read.
     Stopping stopping = options.stopping;
     stopping.least = std::max(stopping.least, options.steps);
-    rounds = watch_rounds(session, executable, stopping);
+    timed = measure_step_rounds(session, executable, stopping);
     times = rounds.slowest.both;
   }
   results::Traced traced;
@@ -130,11 +189,17 @@ results::StepCase measure_step(Session& session, Rig& rig, const workloads::Trai
     if (trace.complete) spans = std::move(trace.op_spans);
     traces = session.write_traces(trace.timeline, "step");
   }
-  const auto calls = slowest_calls(job, step, spans);
+  const workloads::Mesh mesh = training.mesh();
+  const auto calls =
+      slowest_calls(job, step, spans, mesh.index(workloads::Axis::pp, job.rank) == 0);
+  const std::vector<results::OpSpans> stage_spans = spans_by_stage(job, mesh, spans);
   if (job.rank != 0) return {};
 
-  results::StepCase result = results::step_case(describe(training), step, spans, median(times),
-                                                workspace_bytes(step, rig.device.info()));
+  const std::vector<Program> others =
+      mesh.pp > 1 ? workloads::stage_programs(training) : std::vector<Program>();
+  results::StepCase result =
+      results::step_case(describe(training), others.empty() ? std::span(&step, 1) : others,
+                         stage_spans, median(times), workspace_bytes(step, rig.device.info()));
   if (std::ssize(times) >= kFewestRoundsForInterval)
     result.step_interval = bootstrap_medians({times}, [](auto medians) { return medians[0]; });
   result.step_samples_s = {times.begin(), times.end()};
@@ -151,10 +216,11 @@ results::StepCase measure_step(Session& session, Rig& rig, const workloads::Trai
   result.traces = std::move(traces);
   static_cast<results::Traced&>(result) = traced;
   if (rounds.ranks.empty()) return result;
-  // A step's streams wait for each other.
-  static_cast<results::ThreeWay&>(result) =
-      results::three_way(rounds.slowest, /*ends_apart=*/false);
-  static_cast<results::ByRank&>(result) = results::by_rank(rounds.ranks);
+  static_cast<results::ThreeWay&>(result) = timed.figures;
+  static_cast<results::ByRank&>(result) = results::by_rank(rounds.ranks, mesh.pp);
+  result.bubble_s = timed.bubble_s;
+  for (results::GroupTime& group : result.groups)
+    static_cast<results::GroupCost&>(group) = timed.groups.at(group.name);
   return result;
 }
 

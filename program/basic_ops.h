@@ -34,24 +34,28 @@ struct Copy {
 };
 
 /// c[m,n] = a[m,k] b[k,n] + bias[n], added to c if `accumulate`. A transposed operand is stored
-/// the other way round. With 16-bit operands, c may be fp32.
+/// the other way round. With 16-bit operands, c may be fp32. With several `groups`, each view holds
+/// that many matrices, and there is no bias.
 struct Gemm {
   static constexpr const char* kName = "gemm";
   View a, b, c, bias;
   std::int64_t m = 0, n = 0, k = 0;
   bool transpose_a = false, transpose_b = false, accumulate = false;
+  std::int64_t groups = 1;
   std::vector<Access> accesses() const {
     return {reads(a), reads(b), reads(bias), writes_or_adds(c, accumulate)};
   }
-  double flops() const { return 2.0 * m * n * k; }
+  double flops() const { return 2.0 * groups * m * n * k; }
 };
 
-/// Counts wrong elements in y[m,n] = x[m,k] w[n,k]^T. Every element must be finite, and a few in
-/// each row are recomputed.
+/// Counts wrong elements in y[m,n] = scale x[m,k] w[n,k]^T. Every element must be finite, and a few
+/// in each row are recomputed.
 struct CheckLinear {
   static constexpr const char* kName = "check_linear";
   View x, w, y;
   std::int64_t m = 0, n = 0, k = 0;
+  double scale = 1;
+  int terms = 1;  ///< products that were summed in y's own precision
   std::vector<Access> accesses() const { return {reads(x), reads(w), reads(y)}; }
 };
 
@@ -84,6 +88,7 @@ struct Communicate {
   int root = 0;
   int group = 0;  ///< of the Program's
   int send_to = kNeighbour, receive_from = kNeighbour;
+  bool handoff = false;  ///< passes a micro-batch from one stage of a pipeline to another
   DType dtype() const { return from ? from.dtype : to.dtype; }
   std::vector<Access> accesses() const { return {reads(from), writes(to)}; }
   /// The size by nccl-tests' convention.

@@ -14,13 +14,15 @@ struct Dropout {
   double probability = 0;
   std::uint64_t seed = 0;
   std::int64_t first_sample = 0;
-  View clock;  ///< a Tick's; not set where nothing is dropped
+  View clock;                                  ///< a Tick's; not set where nothing is dropped
+  std::int64_t first_head = 0, all_heads = 0;  ///< for attention on a share of the heads
 };
 
-/// out[row] = table[token].
+/// out[row] = table[token - first_word], or zero where the table lacks that word.
 struct Embed {
   static constexpr const char* kName = "embedding";
   View tokens, table, out;
+  std::int64_t first_word = 0;
   std::vector<Access> accesses() const { return {reads(tokens), reads(table), writes(out)}; }
   std::int64_t bytes() const { return tokens.bytes() + 2 * out.bytes(); }
 };
@@ -37,7 +39,7 @@ struct AddPositions {
 struct EmbedBackward {
   static constexpr const char* kName = "embedding_backward";
   View tokens, d_out, d_table;
-  std::int64_t width = 0;
+  std::int64_t width = 0, first_word = 0;
   std::vector<Access> accesses() const { return {reads(tokens), reads(d_out), updates(d_table)}; }
   std::int64_t bytes() const { return tokens.bytes() + 3 * d_out.bytes(); }
 };
@@ -75,9 +77,9 @@ struct ColumnSum {
   static std::int64_t parts(std::int64_t rows) { return (rows + kRowsPerPart - 1) / kRowsPerPart; }
 };
 
-enum class Activation : std::uint8_t { relu, gelu, swiglu };
+enum class Activation : std::uint8_t { relu, gelu, swiglu, geglu };
 
-/// y = f(x); for SwiGLU, silu(x) * up. GELU is the tanh form.
+/// y = f(x); for SwiGLU, silu(x) * up; for GeGLU, gelu(x) * up. GELU is the tanh form.
 struct Activate {
   static constexpr const char* kName = "activation";
   Activation kind = Activation::gelu;
@@ -113,12 +115,14 @@ struct RotaryTable {
   std::vector<Access> accesses() const { return {writes(table)}; }
 };
 
-/// Rotates each head's two halves in place. The inverse is its backward.
+/// Rotates the two halves of each head's first `rotated` elements, or of all of them, in place. The
+/// inverse is its backward.
 struct Rotary {
   static constexpr const char* kName = "rotary";
   View x, table;
   std::int64_t heads = 0, head_dim = 0;
   bool inverse = false;
+  std::int64_t rotated = 0;
   std::vector<Access> accesses() const { return {updates(x), reads(table)}; }
 };
 
@@ -126,17 +130,29 @@ struct Rotary {
 /// its scratch memory is linear in the sequence length.
 struct AttentionShape {
   std::int64_t batch = 0, seq_len = 0, heads = 0, kv_heads = 0, head_dim = 0, block = 0;
+  std::int64_t value_dim = 0;  ///< where it is not `head_dim`
+  /// Where `queries` is set, only so many of each sequence attend, from `first_query` on. The keys
+  /// and values are still those of the whole sequence.
+  std::int64_t first_query = 0, queries = 0;
 
+  std::int64_t value_size() const { return value_dim > 0 ? value_dim : head_dim; }
+  std::int64_t query_count() const { return queries > 0 ? queries : seq_len; }
+  /// Of a query and a key that it sees, over all sequences and heads.
+  double pairs() const {
+    return 1.0 * batch * heads * query_count() * (first_query + (query_count() + 1) / 2.0);
+  }
   /// Elements in one block of scores.
   std::int64_t score_count() const {
-    return kv_heads * std::min(block, seq_len) * ((seq_len + 7) / 8 * 8);
+    return kv_heads * std::min(block, query_count()) * ((seq_len + 7) / 8 * 8);
   }
   /// fp32 elements that a fused backward pass needs: the sums of dq, and dk and dv for every head.
   std::int64_t fused_scratch_count() const {
-    return (batch * seq_len * heads * (2 * head_dim + 4) / 128 + 512) * 128;
+    return (batch * query_count() * heads * (2 * head_dim + 4) / 128 + 512) * 128;
   }
   /// Over the full square, as PyTorch's counter has it.
-  double flops() const { return 4.0 * batch * heads * seq_len * seq_len * head_dim; }
+  double flops() const {
+    return 2.0 * batch * heads * query_count() * seq_len * (head_dim + value_size());
+  }
 };
 
 /// Where `k` and `v` are not set, each row of `q` holds all three side by side. With `log_sums`, a
@@ -161,7 +177,8 @@ struct Attention {
   double flops() const { return shape.flops(); }
 };
 
-/// Recomputes the scores. Its scratch views are twice the forward's size.
+/// Recomputes the scores. Its scratch views are twice the forward's size. It leaves `dk` and `dv`
+/// as they are for keys that none of its queries sees.
 struct AttentionBackward {
   static constexpr const char* kName = "attention_backward";
   View q, k, v, d_out, dq, dk, dv, scores, weights;
@@ -178,12 +195,31 @@ struct AttentionBackward {
   double flops() const { return 2 * shape.flops(); }
 };
 
-/// Gives each row's loss, and replaces its logits with their gradient times `gradient_scale`.
+/// The part of the vocabulary that a rank's logits are for. Columns beyond `count` are padding.
+struct Words {
+  std::int64_t first = 0, count = 0;
+};
+
+/// Gives each row two numbers: the logarithm of the sum of its exponentials, and its target's
+/// logit, or zero where that is on another rank.
+struct SummariseLogits {
+  static constexpr const char* kName = "summarise_logits";
+  View logits, targets, summary;
+  Words words;
+  std::vector<Access> accesses() const { return {reads(logits), reads(targets), writes(summary)}; }
+};
+
+/// Gives each row's loss, and replaces its logits with their gradient times `gradient_scale`. With
+/// `summaries`, one from each rank, the logits are those of `words` alone.
 struct CrossEntropy {
   static constexpr const char* kName = "cross_entropy";
   View logits, targets, losses;
   double gradient_scale = 1;
-  std::vector<Access> accesses() const { return {updates(logits), reads(targets), writes(losses)}; }
+  View summaries;
+  Words words;
+  std::vector<Access> accesses() const {
+    return {updates(logits), reads(targets), writes(losses), reads(summaries)};
+  }
 };
 
 /// out[0] = scale times the sum of x, or of its squares.

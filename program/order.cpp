@@ -23,6 +23,7 @@ Order::Order(const Program& program)
       ended[ops_[earlier].stream] = std::max(ended[ops_[earlier].stream], earlier);
     };
     follow(std::exchange(last_on_stream[op.stream], index));
+    if (op.behind && *op.behind != op.stream) follow(last_on_stream[*op.behind]);
     // MPI and NCCL match a communicator's calls by their order.
     if (const op::Communicate* call = op.communication())
       follow(std::exchange(last_of_group[call->group], index));
@@ -42,6 +43,10 @@ Order::Order(const Program& program)
 }
 
 Waits Order::waits(bool compute, bool comm) const {
+  return waits_among([=](const Op& op) { return op.side == Side::compute ? compute : comm; });
+}
+
+Waits Order::waits_among(const std::function<bool(const Op&)>& runs) const {
   Waits waits(ops_.size());
   std::vector<int> last_run(streams_, kNoOp);
   std::vector<int> run_by(ops_.size());  // the last op that runs on its stream, up to each op
@@ -49,9 +54,8 @@ Waits Order::waits(bool compute, bool comm) const {
   for (int index = 0; index < std::ssize(ops_); ++index) {
     const int own = ops_[index].stream;
     const int previous = last_run[own];
-    const bool runs = ops_[index].side == Side::compute ? compute : comm;
-    run_by[index] = last_run[own] = runs ? index : previous;
-    if (!runs) continue;
+    run_by[index] = last_run[own] = runs(ops_[index]) ? index : previous;
+    if (run_by[index] != index) continue;
     needed.clear();
     for (int stream = 0; stream < static_cast<int>(streams_); ++stream) {
       const int ended = ended_before(index, stream);

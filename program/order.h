@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "program/program.h"
@@ -23,6 +24,7 @@ class Order {
 
   /// The fewest waits that keep this order among the ops of the sides that run.
   Waits waits(bool compute = true, bool comm = true) const;
+  Waits waits_among(const std::function<bool(const Op&)>& runs) const;
 
  private:
   const std::vector<Op>& ops_;

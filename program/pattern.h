@@ -27,6 +27,8 @@ struct Pattern {
   std::int64_t first = 0;  ///< the index of the view's first element
   double scale = 0;
   double shift = 0;
+  /// For a rank's share of a uniform tensor: runs of `run` elements, `stride` apart from `base` on.
+  std::int64_t base = 0, run = 0, stride = 0;
 
   static Pattern constant(double value) { return {Kind::constant, {}, 0, 1, 0, 0, 0, value}; }
   static Pattern poison() { return {Kind::poison}; }

@@ -52,10 +52,11 @@ std::string Op::signature() const {
   // What the views' sizes leave open.
   const auto rest = []<class Kind>(const Kind& op) -> std::string {
     if constexpr (std::is_same_v<Kind, op::Gemm>)
-      return fmt::format(" {} {} {}", op.k, op.transpose_a, op.transpose_b);
+      return fmt::format(" {} {} {} {}", op.k, op.transpose_a, op.transpose_b, op.groups);
     if constexpr (requires { op.shape; })
-      return fmt::format(" {} {} {} {}", op.shape.seq_len, op.shape.heads, op.shape.head_dim,
-                         op.shape.block);
+      return fmt::format(" {} {} {} {} {}", op.shape.seq_len, op.shape.heads, op.shape.head_dim,
+                         op.shape.block, op.shape.first_query);
+    if constexpr (std::is_same_v<Kind, op::Rearrange>) return fmt::format(" {}", op.bytes());
     if constexpr (requires { op.kind; }) return fmt::format(" {}", static_cast<int>(op.kind));
     if constexpr (requires { op.formula; }) return fmt::format(" {}", static_cast<int>(op.formula));
     if constexpr (requires { op.hyper; })
@@ -119,6 +120,7 @@ View ProgramBuilder::buffer(std::string name, DType dtype, std::int64_t count, R
 Op ProgramBuilder::placed(Work work) const {
   Op op{std::move(work), side, pass, module, stage};
   op.stream = stream.value_or(op.stream);
+  op.behind = behind;
   const op::Communicate* call = op.communication();
   if (op.stream >= std::ssize(program_.streams) ||
       (call && call->group >= std::ssize(program_.groups)))

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include <optional>
 #include "program/basic_ops.h"
 #include "program/model_ops.h"
 #include "program/optimizer_ops.h"
+#include "program/routing_ops.h"
 
 namespace overlap {
 
@@ -17,7 +18,8 @@ using Work =
                  op::External, op::Embed, op::AddPositions, op::EmbedBackward, op::Norm,
                  op::NormBackward, op::ColumnSum, op::Activate, op::ActivateBackward,
                  op::DropAndAdd, op::RotaryTable, op::Rotary, op::Attention, op::AttentionBackward,
-                 op::CrossEntropy, op::Total, op::Tick, op::Update, op::Pointwise>;
+                 op::CrossEntropy, op::Total, op::Tick, op::Update, op::Pointwise,
+                 op::SummariseLogits, op::Rearrange, op::Dispatch, op::Combine>;
 
 /// What an op counts as, on whichever stream it runs. Each side is also timed alone.
 enum class Side : std::uint8_t { compute, comm };
@@ -34,6 +36,7 @@ struct NamedStream {
 struct ProcessGroup {
   std::string name;
   std::vector<int> ranks;  ///< empty for the group that the launch itself is given
+  std::string axis;  ///< the kind of parallelism that it serves, as "tp"; several may share one
 };
 
 enum class Pass : std::uint8_t { forward, backward, recompute, optimizer };
@@ -45,6 +48,8 @@ struct Op {
   std::string module;  ///< a dotted path, as in PyTorch
   int stage = -1;      ///< its place in a model's chain of stages, if it has one
   int stream = side == Side::compute ? kMainStream : kCommStream;
+  /// A stream whose earlier ops it waits for, though it needs none of their data.
+  std::optional<int> behind;
 
   std::string name() const;
   /// Without the views that are not set.
@@ -93,6 +98,7 @@ class ProgramBuilder {
   // Where the next ops go.
   Side side = Side::compute;
   std::optional<int> stream;  ///< where not set, the side's own
+  std::optional<int> behind;
   Pass pass = Pass::forward;
   std::string module;
   int stage = -1;

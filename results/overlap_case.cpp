@@ -33,9 +33,12 @@ Samples samples_of(const Rounds& rounds) {
   return {rounded(rounds.compute), rounded(rounds.comm), rounded(rounds.both)};
 }
 
-/// The median over all ranks but one.
-double median_of_others(std::vector<double> values, std::size_t rank) {
-  if (values.size() > 1) values.erase(values.begin() + rank);
+/// The median over the other ranks of a rank's stage.
+double median_of_others(const std::vector<double>& all, std::size_t rank, int stages) {
+  const std::size_t each = all.size() / stages;
+  std::vector<double> values(all.begin() + rank / each * each,
+                             all.begin() + (rank / each + 1) * each);
+  if (each > 1) values.erase(values.begin() + rank % each);
   return median(std::move(values));
 }
 
@@ -81,7 +84,7 @@ ThreeWay three_way(const Rounds& slowest, bool ends_apart) {
           .samples = samples_of(slowest)};
 }
 
-ByRank by_rank(const std::vector<RankRounds>& ranks) {
+ByRank by_rank(const std::vector<RankRounds>& ranks, int stages) {
   ByRank result;
   std::vector<double> compute, both, late;
   for (const RankRounds& rank : ranks) {
@@ -94,13 +97,14 @@ ByRank by_rank(const std::vector<RankRounds>& ranks) {
   }
   const auto furthest_behind = [&](const std::vector<double>& times, const char* cause) {
     const std::size_t rank = largest(times);
-    return SlowestRank{rank, ranks[rank].host, times[rank] - median_of_others(times, rank), cause};
+    return SlowestRank{rank, ranks[rank].host, times[rank] - median_of_others(times, rank, stages),
+                       cause};
   };
   // A collective makes every rank wait for the slow one, so time together hides who it is.
   const SlowestRank slow = furthest_behind(compute, "computes slowly");
   const SlowestRank tardy = furthest_behind(late, "arrives late");
   const bool is_slow =
-      steadily_slower(ranks, largest(compute), median_of_others(compute, largest(compute)));
+      steadily_slower(ranks, largest(compute), median_of_others(compute, largest(compute), stages));
   const bool is_late = tardy.excess_s > std::max(0.1 * median(both), 1e-3);
   result.skew_s = late[largest(late)];
   result.slowest_rank = is_slow ? slow : furthest_behind(both, "");

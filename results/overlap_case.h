@@ -80,7 +80,8 @@ struct ByRank {
   OVERLAP_KEYS(skew_s, slowest_rank, ranks)
 };
 
-ByRank by_rank(const std::vector<RankRounds>& ranks);
+/// Ranks are held against those of their own stage of a pipeline, which have the same work.
+ByRank by_rank(const std::vector<RankRounds>& ranks, int stages = 1);
 
 struct Traced {
   Share timeline_overlap;

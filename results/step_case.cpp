@@ -39,7 +39,8 @@ double idle_seconds(const Stretches& busy, std::int64_t start, std::int64_t end)
   return std::max<std::int64_t>(idle, 0) * 1e-9;
 }
 
-std::vector<ModuleTime> module_tree(const Program& program, const std::vector<double>& seconds) {
+/// `ops` are in the order of the model's stages.
+std::vector<ModuleTime> module_tree(const std::vector<std::pair<const Op*, double>>& ops) {
   struct Node {
     std::string name;
     std::array<double, 2> seconds{};
@@ -47,9 +48,8 @@ std::vector<ModuleTime> module_tree(const Program& program, const std::vector<do
   };
   std::vector<Node> nodes(1);
   std::map<std::string, std::size_t> known;
-  for (std::size_t i = 0; i < program.ops.size(); ++i) {
-    const Op& op = program.ops[i];
-    if (op.side != Side::compute || op.pass == Pass::optimizer) continue;
+  for (const auto& [own, seconds] : ops) {
+    const Op& op = *own;
     for (std::size_t end = 1, parent = 0; end <= op.module.size(); ++end) {
       if (end < op.module.size() && op.module[end] != '.') continue;
       const auto [entry, added] = known.try_emplace(op.module.substr(0, end), nodes.size());
@@ -58,20 +58,40 @@ std::vector<ModuleTime> module_tree(const Program& program, const std::vector<do
         nodes.push_back({entry->first});
       }
       parent = entry->second;
-      if (!seconds.empty())
-        nodes[parent].seconds[op.pass == Pass::forward ? 0 : 1] += summable(seconds[i]);
+      nodes[parent].seconds[op.pass == Pass::forward ? 0 : 1] += summable(seconds);
     }
   }
   std::vector<ModuleTime> modules;
-  const auto time = [&](double value) { return seconds.empty() ? NAN : value; };
   std::vector<std::size_t> pending(nodes[0].children.rbegin(), nodes[0].children.rend());
   while (!pending.empty()) {
     const Node& node = nodes[pending.back()];
     pending.pop_back();
-    modules.push_back({node.name, time(node.seconds[0]), time(node.seconds[1])});
+    modules.push_back({node.name, node.seconds[0], node.seconds[1]});
     pending.insert(pending.end(), node.children.rbegin(), node.children.rend());
   }
   return modules;
+}
+
+std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int ranks) {
+  std::vector<GroupTime> groups;
+  for (const std::string& axis : axes_of(stages[0])) {
+    GroupTime most{{}, axis, 0, 0};
+    for (const Program& program : stages) {
+      double calls = 0, bytes = 0;
+      for (const Op& op : program.ops) {
+        const op::Communicate* call = op.communication();
+        if (call == nullptr || program.groups[call->group].axis != axis) continue;
+        const auto size = static_cast<int>(program.groups[call->group].ranks.size());
+        ++calls;
+        if (call->from)
+          bytes +=
+              call->bytes() * collectives::of(call->primitive).bus_factor(size > 0 ? size : ranks);
+      }
+      if (bytes > most.sent_bytes) most = {{}, axis, calls, std::round(bytes)};
+    }
+    groups.push_back(most);
+  }
+  return groups;
 }
 
 }  // namespace
@@ -95,7 +115,7 @@ std::vector<CallTime> collective_calls(const Program& program, const OpSpans& sp
   for (std::size_t index = 0; index < program.ops.size(); ++index) {
     const Op& op = program.ops[index];
     const op::Communicate* call = op.communication();
-    if (call == nullptr) continue;
+    if (call == nullptr || call->handoff) continue;
     calls.push_back({op.module, collectives::of(call->primitive).name,
                      op.pass == Pass::forward ? "forward" : "backward", call->bytes()});
     if (spans.empty()) continue;
@@ -108,25 +128,52 @@ std::vector<CallTime> collective_calls(const Program& program, const OpSpans& sp
   return calls;
 }
 
-StepCase step_case(const Trained& trained, const Program& program, const OpSpans& spans,
-                   double step_s, std::int64_t workspace_bytes) {
-  const std::vector<double> seconds = op_seconds(spans);
-  std::array<double, 4> flops{};
-  double optimizer_s = seconds.empty() ? NAN : 0;
-  for (std::size_t i = 0; i < program.ops.size(); ++i) {
-    flops[static_cast<int>(program.ops[i].pass)] += program.ops[i].flops();
-    if (!seconds.empty() && program.ops[i].pass == Pass::optimizer) optimizer_s += seconds[i];
+std::vector<std::string> axes_of(const Program& program) {
+  std::vector<std::string> axes;
+  for (const char* axis : {"dp", "tp", "pp", "cp", "ep"}) {
+    if (std::ranges::count(program.groups, axis, &ProcessGroup::axis) > 0) axes.emplace_back(axis);
   }
+  return axes;
+}
+
+ThreeWay step_three_way(const Rounds& slowest, const std::vector<double>& paced) {
+  // A step's streams wait for each other, so their ends say nothing of their speeds.
+  ThreeWay figures = three_way({paced, slowest.comm, slowest.both}, /*ends_apart=*/false);
+  figures.compute_s = median(slowest.compute);
+  figures.samples->compute_s = {slowest.compute.begin(), slowest.compute.end()};
+  return figures;
+}
+
+StepCase step_case(const Trained& trained, std::span<const Program> stages,
+                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes) {
+  std::array<double, 4> flops{};
+  std::vector<std::pair<const Op*, double>> of_modules;
+  double optimizer_s = NAN;
+  MemoryPlan plan;
+  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+    const std::vector<double> seconds = op_seconds(spans[stage]);
+    double updating_s = 0;
+    for (const Op& op : stages[stage].ops) {
+      const double own_s = seconds.empty() ? NAN : seconds[&op - stages[stage].ops.data()];
+      flops[static_cast<int>(op.pass)] += op.flops() / stages.size();
+      if (op.pass == Pass::optimizer) updating_s += own_s;
+      if (op.pass != Pass::optimizer && op.side == Side::compute)
+        of_modules.emplace_back(&op, own_s);
+    }
+    optimizer_s = std::fmax(optimizer_s, updating_s);
+    if (MemoryPlan own = plan_memory(stages[stage]); own.arena_bytes > plan.arena_bytes)
+      plan = std::move(own);
+  }
+  std::ranges::stable_sort(of_modules, {}, [](const auto& timed) { return timed.first->stage; });
   const double useful =
       flops[static_cast<int>(Pass::forward)] + flops[static_cast<int>(Pass::backward)];
-  const MemoryPlan plan = plan_memory(program);
   const auto of = [&](Role role) { return plan.role_bytes[static_cast<int>(role)]; };
   StepCase result{{trained}};
   result.matmul_flops = std::round(useful);
   result.recomputed_flops = std::round(flops[static_cast<int>(Pass::recompute)]);
   result.step_s = step_s;
   result.tokens_per_s =
-      trained.seq_len * trained.batch_size * trained.accumulate * trained.world_size / step_s;
+      trained.seq_len * trained.batch_size * trained.accumulate * trained.mesh.dp / step_s;
   result.tflops = useful / step_s / 1e12;
   result.optimizer_s = optimizer_s;
   result.peak_bytes = plan.arena_bytes + workspace_bytes;
@@ -136,8 +183,10 @@ StepCase step_case(const Trained& trained, const Program& program, const OpSpans
                    of(Role::optimizer_state),
                    of(Role::activation) + of(Role::data),
                    workspace_bytes};
-  result.modules = module_tree(program, seconds);
-  result.buckets = collective_calls(program, spans);
+  result.modules = module_tree(of_modules);
+  result.buckets = collective_calls(stages[0], spans[0]);
+  result.groups = traffic_by_axis(stages, static_cast<int>(trained.world_size));
+  if (stages.size() == 1) result.bubble_s = 0;
   return result;
 }
 

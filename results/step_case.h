@@ -1,11 +1,17 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "program/program.h"
 #include "results/overlap_case.h"
 
 namespace overlap::results {
+
+struct Degrees {
+  Count dp, tp, pp, cp, ep;
+  OVERLAP_KEYS(dp, tp, pp, cp, ep)
+};
 
 /// What tells one training step from another.
 struct Trained {
@@ -17,8 +23,18 @@ struct Trained {
   std::string optimizer, parallel;
   Count world_size;
   Bytes bucket_bytes, budget_bytes;
+  Count kv_heads, ffn, experts, top_k;
+  Text routing;
+  Degrees mesh;
+  Count virtual_stages;
+  bool sequence_parallel = false;
+  std::string recompute, comm_overlap;
+  Text layout;  ///< those in words, as far as they are not plain data parallelism's
+  std::vector<std::string> omissions;  ///< what the model's config has and the step has not
   OVERLAP_KEYS(model, family, layers, d_model, heads, vocab, parameters, dtype, seq_len, batch_size,
-               accumulate, dropout, optimizer, parallel, world_size, bucket_bytes, budget_bytes)
+               accumulate, dropout, optimizer, parallel, world_size, bucket_bytes, budget_bytes,
+               kv_heads, ffn, experts, top_k, routing, mesh, virtual_stages, sequence_parallel,
+               recompute, comm_overlap, layout, omissions)
 };
 
 /// A parent's time is that of its own ops and its children's. Recomputation counts as backward.
@@ -33,6 +49,20 @@ struct CallTime {
   Bytes bytes;
   Seconds time_s, exposed_s;  ///< the second is the part in which nothing computed
   OVERLAP_KEYS(name, collective, pass, bytes, time_s, exposed_s)
+};
+
+struct GroupCost {
+  Seconds comm_s;     ///< its calls alone
+  Seconds exposed_s;  ///< how much shorter the step is without them
+  OVERLAP_KEYS(comm_s, exposed_s)
+};
+
+/// The process groups of one kind of parallelism.
+struct GroupTime : Parts<GroupCost> {
+  std::string name;
+  Count calls;
+  Bytes sent_bytes;  ///< in a step, by the rank that sends most, where collectives go round a ring
+  OVERLAP_KEYS(name, calls, sent_bytes)
 };
 
 struct MemorySplit {
@@ -92,6 +122,8 @@ struct StepCase : Parts<Trained, Timed, Predicted, ThreeWay, ByRank, Traced> {
   Seconds step_s;
   Number tokens_per_s, tflops;
   Seconds optimizer_s;
+  Seconds bubble_s;  ///< what a pipeline's turns add to compute, with transfers that cost nothing
+  std::vector<GroupTime> groups;
   Bytes peak_bytes;
   MemorySplit memory;
   std::vector<ModuleTime> modules;  ///< the root first, then in the order of execution
@@ -99,7 +131,7 @@ struct StepCase : Parts<Trained, Timed, Predicted, ThreeWay, ByRank, Traced> {
   std::vector<Stretch> plan;
   std::vector<std::string> traces;
   OVERLAP_KEYS(matmul_flops, recomputed_flops, step_s, tokens_per_s, tflops, optimizer_s, exposed_s,
-               peak_bytes, memory, modules, buckets, plan, traces)
+               bubble_s, groups, peak_bytes, memory, modules, buckets, plan, traces)
 };
 
 struct CheckpointCase : Parts<Trained, Timed> {
@@ -126,10 +158,19 @@ using OpSpans = std::vector<std::vector<std::pair<std::int64_t, std::int64_t>>>;
 /// Each op's median time.
 std::vector<double> op_seconds(const OpSpans& spans);
 
+/// Without a pipeline's handoffs, whose time is mostly waiting.
 std::vector<CallTime> collective_calls(const Program& program, const OpSpans& spans);
 
-/// What `step` and `estimate` have in common. Without spans, the ops' times are not known.
-StepCase step_case(const Trained& trained, const Program& program, const OpSpans& spans,
-                   double step_s, std::int64_t workspace_bytes);
+/// The kinds of parallelism that a Program's groups serve. They are the same on every rank.
+std::vector<std::string> axes_of(const Program& program);
+
+/// `paced` is compute with its waits for a pipeline's turns. They are no part of what is exposed.
+ThreeWay step_three_way(const Rounds& slowest, const std::vector<double>& paced);
+
+/// What `step` and `estimate` have in common, from a Program of each stage of the pipeline and its
+/// spans. Without spans, the ops' times are not known. Memory is the largest rank's, and FLOPs are
+/// the mean rank's. The groups' costs and a pipeline's bubble are left to the caller.
+StepCase step_case(const Trained& trained, std::span<const Program> stages,
+                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes);
 
 }  // namespace overlap::results

@@ -1,10 +1,12 @@
 #include "traces/program_timeline.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <map>
-
 #include <utility>
+
 #include "collectives/collective.h"
 #include "program/order.h"
 #include "support/text.h"
@@ -21,6 +23,15 @@ const char* pytorch_collective_name(op::Primitive primitive) {
                              "all_to_all", "broadcast",       "reduce",
                              "gather",     "scatter",         "sendrecv"};
   return names[static_cast<std::size_t>(primitive)];
+}
+
+/// PyTorch too shortens a long list.
+std::string ranks_text(const std::vector<int>& ranks) {
+  constexpr std::size_t most = 30;
+  if (ranks.empty()) return {};
+  if (ranks.size() <= most) return fmt::format("[{}]", fmt::join(ranks, ", "));
+  return fmt::format("[{}, ..., {}]", fmt::join(ranks.begin(), ranks.begin() + most - 1, ", "),
+                     ranks.back());
 }
 
 /// `whole` is false where the op ran as several kernels: its work is then no one kernel's.
@@ -44,14 +55,16 @@ Detail detail_of(const Program& program, const OpSlice& slice, const SliceContex
                          .group = group.ranks.empty()
                                       ? std::to_string(context.group_index)
                                       : fmt::format("{}:{}", group.name, group.ranks[0]),
+                         .group_description = group.axis,
                          .bytes = call->bytes(),
-                         .bus_factor = collectives::of(call->primitive).bus_factor(size)};
+                         .bus_factor = collectives::of(call->primitive).bus_factor(size),
+                         .group_ranks = ranks_text(group.ranks)};
     return detail;
   }
   if (op.flops() > 0) detail.flops = op.flops();
   detail.bytes = op.bytes();
   if (const auto* gemm = std::get_if<op::Gemm>(&op.work))
-    detail.gemm = {gemm->m, gemm->n, gemm->k, pytorch_name(gemm->a.dtype)};
+    detail.gemm = {gemm->m * gemm->groups, gemm->n, gemm->k, pytorch_name(gemm->a.dtype)};
   return detail;
 }
 

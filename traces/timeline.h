@@ -46,6 +46,7 @@ struct CollectiveInfo {
   // By nccl-tests' conventions, where they are known.
   std::optional<std::int64_t> bytes;
   std::optional<double> bus_factor;
+  std::string group_ranks;  ///< "[0, 1]"; only written
 };
 
 /// The host calls within which imported device work was launched. Any may be empty.

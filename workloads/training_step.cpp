@@ -1,5 +1,7 @@
 #include "workloads/training_step.h"
 
+#include <algorithm>
+
 #include "support/error.h"
 #include "workloads/models/transformer.h"
 #include "workloads/optimizer.h"
@@ -13,47 +15,158 @@ constexpr std::int64_t kUpdatePiece = 1 << 24;
 
 void settle(Training& training) {
   Model& model = training.model;
+  const Layout& layout = training.layout;
   require_modelled(training);
+  if (model.layers * training.accumulate > kMostBlockRuns * layout.pp) {
+    throw bad_input("--layers times --accumulate is more than the limit of {} for each stage.",
+                    kMostBlockRuns);
+  }
   model.positions = std::max(model.positions, training.seq_len);
-  if (training.schedule.empty()) training.schedule = plain_schedule(training.stages());
-  if (training.parallel == Parallel::none) {
+  model.joined_qkv &= layout.tp == 1 && layout.cp == 1;
+  if (!layout.communicates()) {
     training.rank = 0;
     training.ranks = 1;
   }
 }
 
-void add_micro_batch(ProgramBuilder& program, const Training& training, Transformer& model,
-                     Weights& weights, std::int64_t index) {
-  const Schedule& schedule = training.schedule;
-  const auto unit_of = [&](const Action& action) {
-    return action.stage + 1 == training.stages() ? 0 : (action.stage + 1) / 2;
-  };
-  model.start_micro_batch(index);
-  bool turned = false;
-  for (auto action = schedule.begin(); action != schedule.end(); ++action) {
-    const bool backward = action->kind == Action::Kind::backward;
-    const int unit = unit_of(*action);
-    turned |= backward;
-    program.pass = backward ? Pass::backward : turned ? Pass::recompute : Pass::forward;
-    program.stage = action->stage;
-    const auto next = std::find_if(action, schedule.end(),
-                                   [&](auto& a) { return unit_of(a) != unit && unit_of(a) != 0; });
-    weights.enter(unit, next == schedule.end() ? 0 : unit_of(*next));
-    backward ? model.backward(action->stage) : model.forward(action->stage);
-    const bool ends_unit = backward && action->stage == std::max(2 * unit - 1, 0);
-    if (ends_unit && weights.finish(unit, index)) model.forget_gradients(unit);
+/// What a chunk's forward and its backward are made of.
+std::array<Schedule, 2> chunk_schedule(const Training& training, int first, int end) {
+  using Kind = Action::Kind;
+  const Schedule& given = training.schedule;
+  if (!given.empty()) {
+    const auto turn = std::ranges::find(given, Kind::backward, &Action::kind);
+    return {Schedule(given.begin(), turn), Schedule(turn, given.end())};
   }
+  const auto recomputed = [&](int stage) {
+    return training.layout.recompute == Recompute::full && stage > 0 &&
+           stage + 1 < training.stages();
+  };
+  const auto starts_block = [&](int stage) {
+    return training.layer_of(stage) != training.layer_of(stage - 1);
+  };
+  std::array<Schedule, 2> passes;
+  for (int stage = first; stage < end; ++stage)
+    passes[0].push_back({!recomputed(stage)    ? Kind::record
+                         : starts_block(stage) ? Kind::checkpoint
+                                               : Kind::forward,
+                         stage});
+  for (int stage = end; stage-- > first;) {
+    if (recomputed(stage) && starts_block(stage + 1)) {
+      for (int again = stage + 1 - training.stages_per_block(); again <= stage; ++again)
+        passes[1].push_back({Kind::record, again});
+    }
+    passes[1].push_back({Kind::backward, stage});
+  }
+  return passes;
 }
+
+/// Takes a rank through its turns in the pipeline, which may have just one stage.
+class Passes {
+ public:
+  Passes(ProgramBuilder& program, const Training& training, Transformer& model, Weights& weights)
+      : program_(program),
+        training_(training),
+        model_(model),
+        weights_(weights),
+        stages_(Channel::along(program, training, Axis::pp, "pp")),
+        turns_(pipeline_schedule(training.pipeline(), stages_.index())) {
+    const std::vector<std::int64_t> starts =
+        chunk_starts(training.pipeline(), training.model.layers);
+    const auto stage_at = [&](std::size_t chunk) {
+      return chunk == 0 ? 0
+             : chunk + 1 == starts.size()
+                 ? training.stages()
+                 : static_cast<int>(1 + starts[chunk] * training.stages_per_block());
+    };
+    for (std::size_t chunk = stages_.index(); chunk + 1 < starts.size(); chunk += stages_.size())
+      schedules_[chunk] = chunk_schedule(training, stage_at(chunk), stage_at(chunk + 1));
+    for (const Turn& turn : turns_) {
+      const Move* move = std::get_if<Move>(&turn);
+      if (move == nullptr) continue;
+      for (const Action& action : actions_of(*move)) units_.push_back(unit_of(action.stage));
+    }
+  }
+
+  void add_all() {
+    for (const Turn& turn : turns_) std::visit([&](const auto& own) { add(own); }, turn);
+  }
+
+ private:
+  const Schedule& actions_of(const Move& move) const {
+    return schedules_.at(move.chunk)[move.backward];
+  }
+  int unit_of(int stage) const {
+    return stage + 1 == training_.stages() ? 0 : training_.layer_of(stage) + 1;
+  }
+
+  /// The embedding and the head are one unit, which ends with whichever the rank has last.
+  bool ends_unit(int stage) const {
+    if (stage + 1 == training_.stages()) return stages_.size() > 1;
+    return stage == 0 || unit_of(stage) != unit_of(stage - 1);
+  }
+
+  void add(const Move& move) {
+    const Schedule& actions = actions_of(move);
+    std::vector<View>& inputs = inputs_[move.micro_batch];
+    inputs.resize(training_.stages() + 1);
+    View flowing = std::exchange(flowing_[move], {});
+    if (!move.backward) inputs[actions[0].stage] = flowing;
+    for (const auto& [kind, stage] : actions) {
+      const bool backward = kind == Action::Kind::backward;
+      program_.pass = backward ? Pass::backward : move.backward ? Pass::recompute : Pass::forward;
+      program_.stage = stage;
+      const int unit = units_[done_++];
+      const auto next = std::find_if(units_.begin() + done_, units_.end(),
+                                     [&](int other) { return other != unit && other != 0; });
+      weights_.enter(unit, next == units_.end() ? 0 : *next);
+      if (!backward) inputs[stage + 1] = model_.forward(stage, move.micro_batch, inputs[stage]);
+      if (backward) flowing = model_.backward(stage, move.micro_batch, flowing);
+      if (backward && ends_unit(stage)) weights_.finish(unit, move.micro_batch);
+    }
+    flowing_[move] = move.backward ? flowing : inputs[actions.back().stage + 1];
+  }
+
+  void add(const Handoff& handoff) {
+    op::Communicate call{.primitive = op::Primitive::sendrecv, .handoff = true};
+    if (const auto& move = handoff.sent) {
+      call.from = flowing_.at(*move);
+      call.send_to = move->next().chunk % stages_.size();
+    }
+    if (const auto& move = handoff.received) {
+      call.to = flowing_[*move] = model_.boundary();
+      call.receive_from = move->previous().chunk % stages_.size();
+    }
+    program_.pass =
+        (handoff.sent ? handoff.sent : handoff.received)->backward ? Pass::backward : Pass::forward;
+    program_.module = "pipeline";
+    stages_.call_in_turn(call);
+  }
+
+  ProgramBuilder& program_;
+  const Training& training_;
+  Transformer& model_;
+  Weights& weights_;
+  Channel stages_;
+  std::vector<Turn> turns_;
+  std::map<std::size_t, std::array<Schedule, 2>> schedules_;  // by chunk
+  std::vector<int> units_;                                    // of every Action, in order
+  std::ptrdiff_t done_ = 0;
+  std::map<std::int64_t, std::vector<View>> inputs_;  // by micro-batch and stage of the chain
+  std::map<Move, View> flowing_;                      // what a Move takes, and then what it gives
+};
 
 }  // namespace
 
-std::vector<std::string> parallel_names() { return {"none", "ddp", "fsdp"}; }
-
 std::string Training::stage_name(int stage) const {
-  const ModuleNames& names = ModuleNames::of(model.family);
+  const ModuleNames& names = model.modules();
   if (stage == 0) return names.tokens;
-  if (stage + 1 == stages()) return "lm_head";
-  return names.block((stage - 1) / 2) + "." + (stage % 2 == 1 ? names.attention : "mlp");
+  if (stage + 1 == stages()) return names.head;
+  const int layer = layer_of(stage);
+  if (model.parallel_residual) return names.block(layer);
+  return names.block(layer) + "." +
+         (stage % 2 == 1             ? names.attention
+          : model.has_experts(layer) ? names.mixture
+                                     : "mlp");
 }
 
 std::vector<Training> calibration_steps(DType dtype, bool for_cpu) {
@@ -87,29 +200,46 @@ void require_modelled(const Training& training) {
         "within that.",
         *model.sliding_window);
   }
-  if (model.layers * training.accumulate > kMostBlockRuns) {
-    throw bad_input("--layers times --accumulate is more than the limit of {}.", kMostBlockRuns);
-  }
+  if (training.budget_bytes &&
+      (training.layout.pp > 1 || training.layout.recompute != Recompute::none))
+    throw bad_input(
+        "--budget plans its own recomputation, for one stage. With --pp, use --recompute in its "
+        "place.");
+  require_workable(training);
 }
 
 Program training_step(Training training) {
   settle(training);
   ProgramBuilder program;
+  program.program().rank = training.rank;
   const View clock = make_clock(program);
-  const std::unique_ptr<Weights> weights = make_weights(program, training);
-  Transformer model(program, training, *weights, clock);
-  for (std::int64_t index = 0; index < training.accumulate; ++index)
-    add_micro_batch(program, training, model, *weights, index);
-  weights->reduce();
+  const Channel tensor_ranks = Channel::along(program, training, Axis::tp, "tp");
+  Weights weights(program, training, tensor_ranks);
+  Transformer model(program, training, weights, tensor_ranks, clock);
+  Passes(program, training, model, weights).add_all();
+  program.pass = Pass::backward;
+  program.stage = -1;
+  weights.reduce();
 
   program.pass = Pass::optimizer;
-  program.stage = -1;
   program.module.clear();
   program.add(op::Tick{clock, training.hyper});
-  OptimizerState(program, training.hyper, clock, weights->master)
-      .add_fused_step(weights->gradients, is_half(training.dtype) ? weights->parameters : View{},
-                      1 / model.loss_scale(), kUpdatePiece);
+  for (const Segment& segment : weights.segments()) {
+    OptimizerState(program, training.hyper, clock, segment.master)
+        .add_fused_step(segment.gradients, is_half(training.dtype) ? segment.parameters : View{},
+                        1 / model.loss_scale(), kUpdatePiece);
+  }
   return program.finish();
+}
+
+std::vector<Program> stage_programs(Training training) {
+  require_modelled(training);
+  std::vector<Program> stages;
+  for (const int rank : training.mesh().group(Axis::pp, 0)) {
+    training.rank = rank;
+    stages.push_back(training_step(training));
+  }
+  return stages;
 }
 
 }  // namespace overlap::workloads

@@ -5,6 +5,7 @@
 #include "backends/kernels/data.h"
 #include "backends/kernels/elementwise.h"
 #include "backends/kernels/optimizers.h"
+#include "backends/kernels/routing.h"
 #include "backends/kernels/rows.h"
 #include "backends/kernels/softmax.h"
 
@@ -42,6 +43,8 @@ using Catalogue = decltype(
     Floating<Embed, AddPositions, EmbedBackward, Norm, NormBackward, PartialColumnSums,
              FinishColumnSums, Gelu, GeluBackward, PassWherePositive, SwiGlu, SwiGluBackward, Drop,
              DropAndAdd, Rotary, CausalSoftmax, CausalSoftmaxBackward, CrossEntropy, Total>{} +
+    Floating<GeGlu, GeGluBackward, SummariseLogits, SharedCrossEntropy, Rearrange, Dispatch,
+             Combine>{} +
     List<RotaryTable<float>, RotaryTable<double>, Tick>{} +
     Updates<Rule::adagrad, Rule::adam, Rule::momentum, Rule::descent>{} +
     Pointwises<op::Formula::scale, op::Formula::add, op::Formula::addcmul, op::Formula::addcdiv,

@@ -89,11 +89,14 @@ struct FillUniform : ElementKernel {
   int64_t first;
   float scale, shift;
   const double* clock;
+  int64_t base, run, stride;
   OVERLAP_KERNEL void bind() {
     if (clock != nullptr) seed += static_cast<std::uint64_t>(*clock) << 32;
   }
   OVERLAP_KERNEL void operator()(int64_t i) const {
-    store(to[i], shift + scale * (2 * random_unit(seed, first + i) - 1));
+    int64_t index = first + i;
+    if (run > 0) index = index / run * stride + index % run;
+    store(to[i], shift + scale * (2 * random_unit(seed, base + index) - 1));
   }
 };
 
@@ -163,7 +166,7 @@ template <class T>
 struct CountWrongInLinear : RowKernel {
   const T *x, *w, *y;
   int64_t n, k;
-  double epsilon;
+  double factor, epsilon;
   unsigned long long* wrong;
 
   template <class Team>
@@ -172,7 +175,7 @@ struct CountWrongInLinear : RowKernel {
     for (int probe = 0; probe < 4; ++probe) {
       const int64_t column = random_bits(probe, row) % n;
       const auto term = [&](int64_t i) {
-        return static_cast<double>(load(x[row * k + i])) * load(w[column * k + i]);
+        return factor * load(x[row * k + i]) * load(w[column * k + i]);
       };
       const double exact = team.sum(k, term);
       const double scale = std::sqrt(team.sum(k, [&](int64_t i) { return term(i) * term(i); }));

@@ -11,6 +11,12 @@ OVERLAP_KERNEL V gelu_gate(V x) {
   return sigmoid(W(1.5957691216057308) * x * (1 + W(0.044715) * x * x));
 }
 
+/// The slope of GELU, where `gate` is that of x.
+template <class W, class V>
+OVERLAP_KERNEL V gelu_slope(V x, V gate) {
+  return gate * (1 + x * (1 - gate) * (W(1.5957691216057308) * (1 + W(3 * 0.044715) * x * x)));
+}
+
 template <class T>
 struct Gelu : MapKernel<T> {
   const T* x;
@@ -40,9 +46,7 @@ struct GeluBackward : MapKernel<T> {
   }
   template <class I, class V>
   OVERLAP_KERNEL void write(I i, Operands<V> in) const {
-    const V gate = gelu_gate<W>(in.a);
-    const V slope = W(1.5957691216057308) * (1 + W(3 * 0.044715) * in.a * in.a);
-    store(d, i, in.b * gate * (1 + in.a * (1 - gate) * slope));
+    store(d, i, in.b * gelu_slope<W>(in.a, gelu_gate<W>(in.a)));
   }
 };
 
@@ -95,6 +99,24 @@ struct SwiGluBackward : MapKernel<T> {
     const V gate = sigmoid(in.a);
     store(d, i, in.c * in.b * gate * (1 + in.a * (1 - gate)));
     store(d_up, i, in.c * in.a * gate);
+  }
+};
+
+template <class T>
+struct GeGlu : SwiGlu<T> {
+  template <class I, class V>
+  OVERLAP_KERNEL void write(I i, Operands<V> in) const {
+    store(this->y, i, in.a * gelu_gate<Wide<T>>(in.a) * in.b);
+  }
+};
+
+template <class T>
+struct GeGluBackward : SwiGluBackward<T> {
+  template <class I, class V>
+  OVERLAP_KERNEL void write(I i, Operands<V> in) const {
+    const V gate = gelu_gate<Wide<T>>(in.a);
+    store(this->d, i, in.c * in.b * gelu_slope<Wide<T>>(in.a, gate));
+    store(this->d_up, i, in.c * in.a * gate);
   }
 };
 

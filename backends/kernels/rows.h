@@ -10,12 +10,15 @@ struct Embed : WideRowKernel<T> {
   const int* tokens;
   const T* table;
   T* out;
+  int64_t first_word, words;
 
   OVERLAP_KERNEL bool packs() const { return this->rows_aligned(table, out); }
   template <class Team>
   OVERLAP_KERNEL void operator()(int64_t row, const Team& team) const {
-    const T* word = table + tokens[row] * this->width;
+    const int64_t own = tokens[row] - first_word;
     T* to = out + row * this->width;
+    if (own < 0 || own >= words) return team.each(this->width, [&](auto j) { store(to, j, 0); });
+    const T* word = table + own * this->width;
     team.each(this->width, [&](auto j) { store(to, j, load(word, j)); });
   }
 };
@@ -43,14 +46,18 @@ struct EmbedBackward : WideRowKernel<T> {
   T* d_table;
   int64_t rows;
   int residues;  ///< a power of two
+  int64_t first_word, words;
 
   OVERLAP_KERNEL bool packs() const { return this->rows_aligned(d_out, d_table); }
   template <class Team>
   OVERLAP_KERNEL void operator()(int64_t residue, const Team& team) const {
-    const auto owned = [&](int64_t row) { return (tokens[row] & (residues - 1)) == residue; };
+    const auto owned = [&](int64_t row) {
+      return (tokens[row] & (residues - 1)) == residue && tokens[row] >= first_word &&
+             tokens[row] < first_word + words;
+    };
     team.each_where(rows, owned, [&](int64_t row) {
       const T* from = d_out + row * this->width;
-      T* to = d_table + tokens[row] * this->width;
+      T* to = d_table + (tokens[row] - first_word) * this->width;
       team.each(this->width, [&](auto j) { store(to, j, load(to, j) + load(from, j)); });
     });
   }
@@ -181,16 +188,18 @@ template <class T>
 struct Rotary : WideRowKernel<T> {
   T* x;
   const Wide<T>* table;
-  int64_t head_dim, seq_len;
+  int64_t head_dim, rotated, seq_len;
   Wide<T> direction;
 
-  OVERLAP_KERNEL bool packs() const { return head_dim / 2 % this->kPack == 0 && aligned(x, table); }
+  OVERLAP_KERNEL bool packs() const {
+    return (head_dim | rotated / 2) % this->kPack == 0 && aligned(x, table);
+  }
   OVERLAP_KERNEL int64_t row_length() const { return this->width / 2; }
 
   template <class Team>
   OVERLAP_KERNEL void operator()(int64_t row, const Team& team) const {
-    const int64_t half = head_dim / 2;
-    const Wide<T>* angles = table + row % seq_len * head_dim;
+    const int64_t half = rotated / 2;
+    const Wide<T>* angles = table + row % seq_len * rotated;
     team.each_in_parts(this->width / head_dim, half, [&](int64_t head, auto j) {
       T* first = x + row * this->width + head * head_dim;
       const auto u = load(first, j);

@@ -94,4 +94,61 @@ struct CrossEntropy : WideRowKernel<T> {
   }
 };
 
+/// On one rank's part of the vocabulary. See op::SummariseLogits.
+template <class T>
+struct SummariseLogits : WideRowKernel<T> {
+  T* logits;
+  const int* targets;
+  int64_t first_word, words;
+  Wide<T>* summaries;
+
+  /// Negative where the target is on another rank.
+  OVERLAP_KERNEL int64_t target_of(int64_t row) const {
+    return targets[row] < first_word + words ? targets[row] - first_word : -1;
+  }
+
+  template <class Team>
+  OVERLAP_KERNEL void operator()(int64_t row, const Team& any) const {
+    using W = Wide<T>;
+    const T* z = logits + row * this->width;
+    const Team team = any.starting_at(z);
+    const W most = team.max(words, [&](auto j) { return load(z, j); });
+    const W sum = team.sum(words, [&](auto j) { return exponential(load(z, j) - most); });
+    team.once([&] {
+      summaries[2 * row] = words > 0 ? std::log(sum) + most : W(-1e30);
+      summaries[2 * row + 1] = target_of(row) >= 0 ? load(z[target_of(row)]) : 0;
+    });
+  }
+};
+
+/// Its `summaries` are those of all `ranks`.
+template <class T>
+struct SharedCrossEntropy : SummariseLogits<T> {
+  int64_t rows, ranks;
+  Wide<T>* losses;
+  Wide<T> scale;
+
+  template <class Team>
+  OVERLAP_KERNEL void operator()(int64_t row, const Team& any) const {
+    using W = Wide<T>;
+    const auto of = [&](int64_t rank) { return this->summaries + 2 * (rank * rows + row); };
+    W most = of(0)[0], sum = 0, right = 0;
+    for (int64_t rank = 1; rank < ranks; ++rank) most = larger(of(rank)[0], most);
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      sum += exponential(of(rank)[0] - most);
+      right += of(rank)[1];
+    }
+    const W log_sum = std::log(sum) + most;
+    T* z = this->logits + row * this->width;
+    const Team team = any.starting_at(z);
+    const int64_t target = this->target_of(row);
+    team.each(this->words, [&](auto j) { store(z, j, exponential(load(z, j) - log_sum) * scale); });
+    team.once([&] {
+      for (int64_t j = this->words; j < this->width; ++j) store(z[j], 0.0F);
+      if (target >= 0) store(z[target], (exponential(right - log_sum) - 1) * scale);
+      losses[row] = log_sum - right;
+    });
+  }
+};
+
 }  // namespace overlap::kernels

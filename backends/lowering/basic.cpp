@@ -1,5 +1,6 @@
 #include "backends/lowering/lowering.h"
 
+#include <cmath>
 #include <limits>
 
 #include "backends/lowering/lowerer.h"
@@ -28,7 +29,10 @@ void lower_op(Lowerer& out, const op::Fill& op) {
                                                       pattern.first,
                                                       static_cast<float>(pattern.scale),
                                                       static_cast<float>(pattern.shift),
-                                                      out.at<double>(op.clock)});
+                                                      out.at<double>(op.clock),
+                                                      pattern.base,
+                                                      pattern.run,
+                                                      pattern.stride});
     });
   }
   with_type(op.to.dtype, [&]<class T>(T) {
@@ -66,7 +70,8 @@ void lower_op(Lowerer& out, const op::CheckLinear& op) {
                                                     out.at<T>(op.y),
                                                     op.n,
                                                     op.k,
-                                                    epsilon_of(op.y.dtype),
+                                                    op.scale,
+                                                    epsilon_of(op.y.dtype) * std::sqrt(op.terms),
                                                     out.addresses.wrong});
   });
 }
@@ -77,14 +82,18 @@ void lower_op(Lowerer& out, const op::Copy& op) {
 }
 
 void lower_op(Lowerer& out, const op::Gemm& op) {
+  const std::int64_t apart = op.groups > 1 ? 1 : 0;
   out.local(GemmCall{.dtype = op.a.dtype,
                      .c_dtype = op.c.dtype,
-                     .a = {out.addresses.of(op.a), op.transpose_a ? op.m : op.k, op.transpose_a},
-                     .b = {out.addresses.of(op.b), op.transpose_b ? op.k : op.n, op.transpose_b},
-                     .c = {out.addresses.of(op.c), op.n},
+                     .a = {out.addresses.of(op.a), op.transpose_a ? op.m : op.k, op.transpose_a,
+                           apart * op.m * op.k},
+                     .b = {out.addresses.of(op.b), op.transpose_b ? op.k : op.n, op.transpose_b,
+                           apart * op.k * op.n},
+                     .c = {out.addresses.of(op.c), op.n, false, apart * op.m * op.n},
                      .m = op.m,
                      .n = op.n,
                      .k = op.k,
+                     .batch = op.groups,
                      .accumulate = op.accumulate,
                      .bias = out.addresses.of(op.bias)});
 }

@@ -9,6 +9,20 @@ namespace overlap::backends {
 
 using kernels::Wide;
 
+namespace {
+
+template <class T, class Loss>
+kernels::SummariseLogits<T> summarising(const Lowerer& out, const Loss& op, const View& summaries) {
+  return {{{}, op.logits.count / op.targets.count},
+          out.at<T>(op.logits),
+          out.at<int>(op.targets),
+          op.words.first,
+          op.words.count,
+          out.at<Wide<T>>(summaries)};
+}
+
+}  // namespace
+
 kernels::Mask Lowerer::mask(const op::Dropout& dropout, std::int64_t first) const {
   return {dropout.seed, first, static_cast<std::uint32_t>(std::ldexp(dropout.probability, 32)),
           1 / (1 - dropout.probability), at<double>(dropout.clock)};
@@ -16,10 +30,13 @@ kernels::Mask Lowerer::mask(const op::Dropout& dropout, std::int64_t first) cons
 
 void lower_op(Lowerer& out, const op::Embed& op) {
   with_floating_type(op.out.dtype, [&]<class T>(T) {
-    out.kernel(op.tokens.count, kernels::Embed<T>{{{}, op.out.count / op.tokens.count},
-                                                  out.at<int>(op.tokens),
-                                                  out.at<T>(op.table),
-                                                  out.at<T>(op.out)});
+    out.kernel(op.tokens.count,
+               kernels::Embed<T>{{{}, op.out.count / op.tokens.count},
+                                 out.at<int>(op.tokens),
+                                 out.at<T>(op.table),
+                                 out.at<T>(op.out),
+                                 op.first_word,
+                                 op.table.count / (op.out.count / op.tokens.count)});
   });
 }
 
@@ -42,7 +59,9 @@ void lower_op(Lowerer& out, const op::EmbedBackward& op) {
                                                    out.at<T>(op.d_out),
                                                    out.at<T>(op.d_table),
                                                    op.tokens.count,
-                                                   residues});
+                                                   residues,
+                                                   op.first_word,
+                                                   op.d_table.count / op.width});
   });
 }
 
@@ -99,6 +118,8 @@ void lower_op(Lowerer& out, const op::Activate& op) {
     if (op.kind == op::Activation::gelu) out.kernel(op.x.count, kernels::Gelu<T>{{}, x, y});
     if (op.kind == op::Activation::swiglu)
       out.kernel(op.x.count, kernels::SwiGlu<T>{{}, x, out.at<T>(op.up), y});
+    if (op.kind == op::Activation::geglu)
+      out.kernel(op.x.count, kernels::GeGlu<T>{{{}, x, out.at<T>(op.up), y}});
   });
 }
 
@@ -109,9 +130,9 @@ void lower_op(Lowerer& out, const op::ActivateBackward& op) {
     if (op.kind == op::Activation::relu)
       out.kernel(op.x.count, kernels::PassWherePositive<T>{{}, x, d, d});
     if (op.kind == op::Activation::gelu) out.kernel(op.x.count, kernels::GeluBackward<T>{{}, x, d});
-    if (op.kind == op::Activation::swiglu)
-      out.kernel(op.x.count,
-                 kernels::SwiGluBackward<T>{{}, x, out.at<T>(op.up), d, out.at<T>(op.d_up)});
+    const kernels::SwiGluBackward<T> gated{{}, x, out.at<T>(op.up), d, out.at<T>(op.d_up)};
+    if (op.kind == op::Activation::swiglu) out.kernel(op.x.count, gated);
+    if (op.kind == op::Activation::geglu) out.kernel(op.x.count, kernels::GeGluBackward<T>{gated});
   });
 }
 
@@ -136,17 +157,31 @@ void lower_op(Lowerer& out, const op::RotaryTable& op) {
 void lower_op(Lowerer& out, const op::Rotary& op) {
   with_floating_type(op.x.dtype, [&]<class T>(T) {
     const std::int64_t width = op.heads * op.head_dim;
+    const std::int64_t rotated = op.rotated > 0 ? op.rotated : op.head_dim;
     out.kernel(op.x.count / width, kernels::Rotary<T>{{{}, width},
                                                       out.at<T>(op.x),
                                                       out.at<Wide<T>>(op.table),
                                                       op.head_dim,
-                                                      op.table.count / op.head_dim,
+                                                      rotated,
+                                                      op.table.count / rotated,
                                                       op.inverse ? -1.0F : 1.0F});
+  });
+}
+
+void lower_op(Lowerer& out, const op::SummariseLogits& op) {
+  with_floating_type(op.logits.dtype, [&]<class T>(T) {
+    out.kernel(op.targets.count, summarising<T>(out, op, op.summary));
   });
 }
 
 void lower_op(Lowerer& out, const op::CrossEntropy& op) {
   with_floating_type(op.logits.dtype, [&]<class T>(T) {
+    if (const std::int64_t rows = op.targets.count; op.summaries) {
+      return out.kernel(
+          rows, kernels::SharedCrossEntropy<T>{
+                    summarising<T>(out, op, op.summaries), rows, op.summaries.count / (2 * rows),
+                    out.at<Wide<T>>(op.losses), static_cast<Wide<T>>(op.gradient_scale)});
+    }
     out.kernel(op.targets.count, kernels::CrossEntropy<T>{{{}, op.logits.count / op.targets.count},
                                                           out.at<T>(op.logits),
                                                           out.at<int>(op.targets),

@@ -5,12 +5,18 @@ namespace overlap::launch {
 namespace {
 
 class Step final : public MeasuringCommand {
-  void declare_own(Flags& flags) override { flags_.declare(flags, /*any_hardware=*/false); }
+  void declare_own(Flags& flags) override {
+    flags_.declare(flags, /*any_hardware=*/false);
+    flags.group = "Layout";
+    flags.integer("--gpus-per-node", "Ranks that hsdp shards over (those of a host)",
+                  flags_.node_size, 1, 1 << 20);
+  }
 
   void set_aside(Flags& flags) override { flags.set_aside({"--plugin", "--unit"}); }
 
   void plan(Session& session) override {
-    if (flags_.parallel != workloads::Parallel::none) require_peers(session);
+    const workloads::Layout layout = flags_.layout.layout();
+    if (layout.communicates() && !layout.splits_model()) require_peers(session);
     steps_ = flags_.resolve(session, TrainingDefaults::of_step);
     for (workloads::Training& training : steps_) {
       flags_.prediction->fit_to_budget(training);

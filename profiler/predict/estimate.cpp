@@ -6,12 +6,12 @@ namespace overlap::profiler {
 namespace {
 
 results::Validation validate(Prediction& prediction, const workloads::Training& training,
-                             const Program& program, const results::StepCase& predicted,
+                             std::span<const Program> stages, const results::StepCase& predicted,
                              StepOptions options) {
   Session& session = prediction.session;
   const Mode other = prediction.target.mode == Mode::benchmark ? Mode::cost_model : Mode::benchmark;
   std::int64_t start_ns = now_ns();
-  const double other_s = planner::simulate(program, prediction.machine(training, other)).both_s;
+  const double other_s = planner::simulate(stages, prediction.machine(training, other))[0].both_s;
   std::vector<results::ModeError> modes{{predicted.mode, predicted.step_s, predicted.took_s},
                                         {name_of(other), other_s, seconds_since(start_ns)}};
   start_ns = now_ns();
@@ -29,12 +29,12 @@ results::Validation validate(Prediction& prediction, const workloads::Training& 
 results::StepCase estimate(Prediction& prediction, const workloads::Training& training,
                            const StepOptions* validation) {
   const std::int64_t start_ns = now_ns();
-  const Program program = workloads::training_step(training);
+  const std::vector<Program> stages = workloads::stage_programs(training);
   const planner::Machine machine = prediction.machine(training, prediction.target.mode);
-  const planner::Simulation simulation = planner::simulate(program, machine);
+  const std::vector<planner::Simulation> simulations = planner::simulate(stages, machine);
   const planner::Hardware& hardware = prediction.hardware();
   results::StepCase result =
-      planner::predicted_case(describe(training), program, machine, simulation);
+      planner::predicted_case(describe(training), stages, machine, simulations);
   result.mode = name_of(prediction.target.mode);
   result.hardware = hardware.name;
   result.device = hardware.summary;
@@ -44,9 +44,9 @@ results::StepCase estimate(Prediction& prediction, const workloads::Training& tr
   result.assumptions = prediction.assumptions(machine);
   result.took_s = seconds_since(start_ns);
   if (validation != nullptr)
-    result.validation = validate(prediction, training, program, result, *validation);
+    result.validation = validate(prediction, training, stages, result, *validation);
   result.traces = prediction.session.write_traces(
-      planner::predicted_timeline(program, simulation, hardware.summary, training.ranks),
+      planner::predicted_timeline(stages[0], simulations[0], hardware.summary, training.ranks),
       "predicted", 1);
   return result;
 }

@@ -36,7 +36,8 @@ std::string name_of(Mode mode) { return mode_names()[static_cast<int>(mode)]; }
 
 bool Target::is_local() const { return lowercase(hardware) == "local"; }
 
-Prediction::Prediction(Session& own, Target wanted, workloads::Parallel parallel, Settings chosen)
+Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& layout,
+                       Settings chosen)
     : session(own), target(std::move(wanted)), settings(std::move(chosen)) {
   if (!target.is_local() && target.mode == Mode::benchmark)
     throw bad_input("--mode benchmark times ops on this device, so it needs --hardware local.");
@@ -46,14 +47,14 @@ Prediction::Prediction(Session& own, Target wanted, workloads::Parallel parallel
                   : planner::hardware_from_json(
                         parse_json(decoded_text(session.from_first_rank(read)), target.hardware),
                         target.hardware);
-  if (parallel == workloads::Parallel::none && target.world_size.value_or(1) > 1)
-    throw bad_input("--world-size needs --parallel ddp or --parallel fsdp.");
-  if (parallel == workloads::Parallel::none) {
+  if (!layout.communicates() && target.world_size.value_or(1) > 1)
+    throw bad_input("--world-size needs --parallel, or a layout such as --tp 8.");
+  if (!layout.communicates()) {
     if (target.network_gbps || !target.link_paths.empty())
       session.notice("without --parallel, the links play no part.");
     return;
   }
-  if (ranks() == 1)
+  if (ranks() == 1 && !layout.splits_model())
     throw bad_input("--parallel needs at least 2 ranks. Say how many with --world-size.");
   settle_links();
 }
@@ -131,7 +132,8 @@ planner::OpCost Prediction::benchmark(Rig& rig, const workloads::Training& train
   }
   const std::size_t known = times.size();
   session.progress("timing each op");
-  time_distinct_ops(rig, workloads::training_step(training), times);
+  for (const Program& stage : workloads::stage_programs(training))
+    time_distinct_ops(rig, stage, times);
   if (times.size() > known) save(session, cache, times);
   return [times](const Op& op) { return times.at(op.signature()); };
 }
@@ -141,13 +143,13 @@ planner::Machine Prediction::machine(const workloads::Training& training, Mode h
   if (target.is_local()) {
     Rig rig(session.job, *session.device, Group::whole(session.job), settings);
     how == Mode::benchmark ? void(cost = benchmark(rig, training)) : calibrate(rig, training.dtype);
-    const bool own_links = training.parallel != workloads::Parallel::none && session.job.size > 1 &&
+    const bool own_links = training.layout.communicates() && session.job.size > 1 &&
                            !target.network_gbps && !target.gpus_per_node &&
                            ranks() == session.job.size;
     if (own_links && links_.empty())
       links_ = measure_links(session, rig, workloads::training_step(training));
   }
-  planner::Links links(hardware_, training.parallel == workloads::Parallel::none ? 1 : ranks(),
+  planner::Links links(hardware_, training.layout.communicates() ? ranks() : 1,
                        hardware_.gpus_per_node);
   if (!links_.empty()) links.learn(links_);
   return {cost ? cost : planner::cost_model(hardware_, training.dtype), links, hardware_.launch_s,

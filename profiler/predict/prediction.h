@@ -29,7 +29,7 @@ struct Target {
 class Prediction {
  public:
   /// Reads the profile and the links, and settles the job's size. Nothing is measured yet.
-  Prediction(Session& own, Target wanted, workloads::Parallel parallel, Settings chosen);
+  Prediction(Session& own, Target wanted, const workloads::Layout& layout, Settings chosen);
 
   bool for_cpu() const { return hardware_.is_cpu; }
   int ranks() const { return target.world_size.value_or(session.job.size); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reports/commands/layout_words.h"
 #include "reports/commands/overlap_words.h"
 #include "reports/commands/training_words.h"
 #include "results/compare/case_rules.h"
@@ -40,6 +41,7 @@ Report step_answer(const StepCase& step) {
   } else if (step.comm_s.known()) {
     for (const Line& line : hidden_and_exposed(step)) lines.push_back(line);
   }
+  for (const Line& line : groups_and_bubble(step)) lines.push_back(line);
   return report;
 }
 
@@ -160,7 +162,7 @@ Report report_step(const results::Launch& launch, const Options& options) {
   report.sections.insert(
       report.sections.end(),
       {step_facts(best), best.validation ? validation_section(*best.validation) : Section(),
-       communication_section(best),
+       groups_section(best), communication_section(best),
        best.budget_bytes.known() ? plan_section(best.plan, options) : Section(),
        modules_section(best.modules, options), assumptions_section(best.assumptions)});
   return report;

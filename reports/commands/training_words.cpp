@@ -98,11 +98,23 @@ std::vector<Line> training_lines(const results::Trained& t) {
   how += fmt::format(", {}, {}", t.dtype, t.optimizer);
   if (t.dropout > 0) how += fmt::format(", dropout {}", +t.dropout);
   if (t.parallel != "none") how += fmt::format(", {} on {} ranks", t.parallel, show(t.world_size));
-  return {{"model",
-           fmt::format("{}: {} layers, width {}, {} heads, vocabulary {}; {} million parameters",
-                       t.model, show(t.layers), show(t.d_model), show(t.heads), show(t.vocab),
-                       format_number(t.parameters / 1e6))},
-          {"training", how}};
+  std::vector<Line> lines{
+      {"model",
+       fmt::format("{}: {} layers, width {}, {} heads, vocabulary {}; {} million parameters",
+                   t.model, show(t.layers), show(t.d_model), show(t.heads), show(t.vocab),
+                   format_number(t.parameters / 1e6))},
+      {"training", how}};
+  if (t.experts.known()) {
+    lines.emplace_back("experts",
+                       fmt::format("{} of width {}, {} to a token. Routing is {}, as in vendors' "
+                                   "benchmarks: real tokens load experts unevenly",
+                                   show(t.experts), show(t.ffn), show(t.top_k), t.routing.c_str()));
+  }
+  if (!t.layout.empty())
+    lines.emplace_back(
+        "layout", (t.world_size > 1 ? fmt::format("dp {}, ", show(t.mesh.dp)) : "") + t.layout);
+  for (const std::string& omission : t.omissions) lines.emplace_back("not as published", omission);
+  return lines;
 }
 
 Section modules_section(const std::vector<ModuleTime>& modules, const Options& options) {

@@ -61,9 +61,10 @@ const CaseRule* listed_rule(const std::string& command) {
   static const auto gemms =
       keys_of(&R::collective, &R::bytes, &R::dtype, &R::group_size, &R::seq_len, &R::d_model,
               &R::layers, &R::d_out, &R::gemm_dtype);
-  static const auto model = keys_of(&S::model, &S::parameters, &S::matmul_flops, &S::dtype,
-                                    &S::seq_len, &S::batch_size, &S::accumulate, &S::optimizer,
-                                    &S::parallel, &S::dropout, &S::bucket_bytes, &S::budget_bytes);
+  static const auto model =
+      keys_of(&S::model, &S::parameters, &S::matmul_flops, &S::dtype, &S::seq_len, &S::batch_size,
+              &S::accumulate, &S::optimizer, &S::parallel, &S::dropout, &S::bucket_bytes,
+              &S::budget_bytes, &S::layout);
   static const auto placed = with_keys(model, keys_of(&S::hardware, &S::world_size));
   static const std::map<std::string, CaseRule> rules{
       {"bandwidth",

@@ -45,7 +45,15 @@ LLAMA = {
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 @pytest.mark.parametrize(
-    ("tag", "ranks"), [("[shared]", 1), ("[one]", 1), ("[ranks]", 2), ("[ranks]", 3)]
+    ("tag", "ranks"),
+    [
+        ("[shared]", 1),
+        ("[one]", 1),
+        ("[ranks]", 2),
+        ("[ranks]", 3),
+        ("[layouts]", 2),
+        ("[layouts]", 4),
+    ],
 )
 def test_the_arithmetic_of_training(backend, tag, ranks):
     if tag == "[shared]":

@@ -3,6 +3,7 @@
 
 #include "planner/rotor.h"
 #include "tests/training/bench.h"
+#include "tests/workloads/random_layouts.h"
 
 namespace {
 
@@ -46,7 +47,10 @@ std::vector<double> shards_of(const std::vector<double>& whole, const workloads:
 
 TEST_CASE("the gradient is the slope of the loss, dropout included", "[one]") {
   std::mt19937 random(7);
-  for (const workloads::Model& model : tiny_models()) {
+  std::vector<workloads::Model> models = small_families(2);
+  for (const workloads::Model& model : tiny_models()) models.push_back(model);
+  for (const workloads::Model& model : models) {
+    INFO(model.name);
     profiler::Executable step(bench().rig, workloads::training_step(tiny_training(model)));
     const View parameters = step.program().view("parameters");
     std::vector<double> start = step.read(parameters);
@@ -121,7 +125,7 @@ TEST_CASE("several ranks end with the parameters of one rank on the whole batch"
     workloads::Training split = alone;
     alone.batch *= job.size * accumulate;
     split.accumulate = accumulate;
-    split.parallel = parallel;
+    split.layout.parallel = parallel;
     split.bucket_bytes = 4096;
     split.rank = job.rank;
     split.ranks = job.size;

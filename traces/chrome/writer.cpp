@@ -46,6 +46,9 @@ void add_detail(Json& args, const Detail& detail, std::int64_t duration_ns) {
     args["Group size"] = call->group_size;
     args["dtype"] = call->dtype;
     args["Process Group Name"] = call->group;
+    if (!call->group_description.empty())
+      args["Process Group Description"] = call->group_description;
+    if (!call->group_ranks.empty()) args["Process Group Ranks"] = call->group_ranks;
     if (call->bytes && call->bus_factor) {
       args["bytes"] = *call->bytes;
       args["algbw (GB/s)"] = per_ns(*call->bytes);

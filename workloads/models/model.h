@@ -6,24 +6,50 @@
 #include <vector>
 
 #include "support/json.h"
+#include "workloads/models/family.h"
 
 namespace overlap::workloads {
 
-enum class Family {
-  gpt2,   ///< LayerNorm, GELU, learned positions, a bias on every linear layer
-  llama,  ///< RMSNorm, SwiGLU, rotary positions, grouped queries
+/// A mixture of experts in place of the MLP.
+struct Experts {
+  std::int64_t count = 0, top_k = 0;
+  std::int64_t ffn = 0;                    ///< of one expert
+  std::int64_t shared = 0;                 ///< further experts, which take every token
+  std::vector<std::int64_t> dense_layers;  ///< in order; these keep the MLP
+};
+
+/// Attention whose queries, keys and values are made from narrow projections of the input.
+struct Latent {
+  std::int64_t query_rank = 0;  ///< 0 where the queries are made directly
+  std::int64_t key_rank = 0, value_dim = 0;
 };
 
 struct Model {
   std::string name;
-  Family family = Family::gpt2;
+  const Family* family = nullptr;
   std::int64_t layers = 0, d_model = 0, heads = 0, kv_heads = 0, head_dim = 0, ffn = 0, vocab = 0;
   std::int64_t positions = 0;  ///< learned ones; 0 makes as many as the sequence has
+  op::Activation activation = op::Activation::swiglu;
   bool tied_head = false;
-  bool qkv_bias = false, attention_out_bias = false, mlp_bias = false;
+  bool qkv_bias = false, attention_out_bias = false, mlp_bias = false, head_bias = false;
+  bool parallel_residual = false;  ///< attention and the MLP both read the block's input
+  bool joined_qkv = false;         ///< one GEMM makes all three
   double norm_epsilon = 1e-5;
   double rope_theta = 10000;
+  double rotary_share =
+      1;  ///< of each head. With latent attention, the heads share that part of a key
   std::optional<std::int64_t> sliding_window;
+  Experts experts;
+  std::optional<Latent> latent;
+  std::vector<std::string> omissions;  ///< what its config has and a step has not
+
+  const ModuleNames& modules() const { return family->modules; }
+  bool learns_positions() const { return !modules().positions.empty(); }
+  bool gated() const { return activation != op::Activation::gelu; }
+  std::int64_t rotary_dim() const;
+  std::int64_t value_dim() const { return latent ? latent->value_dim : head_dim; }
+  bool has_experts(std::int64_t layer) const;
+  bool has_experts() const;
 };
 
 Model gpt2_style(std::string name, std::int64_t layers, std::int64_t d_model, std::int64_t heads,
@@ -33,7 +59,7 @@ Model llama_style(std::string name, std::int64_t layers, std::int64_t d_model, s
 
 std::vector<Model> named_models();
 
-/// From a Hugging Face config.json. Refuses, by name, what is not modelled.
+/// From a Hugging Face config.json. What is not modelled is refused by name, or is an omission.
 Model model_from_config(const Json& config, const std::string& source);
 
 /// A name, a config.json, or a folder that holds one. `read` gives a file's text, or nothing where
@@ -43,10 +69,14 @@ Model find_model(const std::string& name,
 
 /// The size flags.
 struct Sizes {
-  std::optional<std::int64_t> layers, d_model, heads, vocab;
+  std::optional<std::int64_t> layers, d_model, heads, vocab, kv_heads, ffn, experts, top_k;
+  std::optional<bool> gated;
 };
 
-/// The MLP and the key heads keep their ratios to the width and the heads.
+/// Unless they are given, the MLP and the key heads keep their ratios to the width and the heads.
 Model resized(Model model, const Sizes& sizes);
+
+/// Refuses sizes that contradict each other.
+void require_consistent(const Model& model);
 
 }  // namespace overlap::workloads

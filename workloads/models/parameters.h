@@ -9,16 +9,13 @@
 
 namespace overlap::workloads {
 
-/// A family's module names, as in Hugging Face's models.
-struct ModuleNames {
-  std::string root, tokens, positions, blocks, attention_norm, attention;
-  std::vector<std::string> qkv;  ///< one joined layer, or three
-  std::string attention_out, mlp_norm;
-  std::vector<std::string> mlp_in;  ///< one layer, or the gate and the up projection
-  std::string activation, mlp_out, final_norm;
-
-  static const ModuleNames& of(Family family);
-  std::string block(std::int64_t layer) const { return blocks + "." + std::to_string(layer); }
+/// What tensor parallelism does with a tensor.
+enum class Split {
+  outputs,   ///< each rank has some of its rows
+  inputs,    ///< some of its columns
+  whole,     ///< all of it, and the same gradient
+  by_token,  ///< all of it, and under sequence parallelism the gradient of its own tokens
+  by_head,   ///< all of it, and the gradient of its own heads
 };
 
 struct Tensor {
@@ -26,6 +23,11 @@ struct Tensor {
   std::int64_t count = 0;
   int unit = 0;  ///< FSDP's: 0 for what lies outside the blocks, then one per block
   Pattern initial;
+  Split split = Split::whole;
+  std::int64_t columns = 1;
+  std::int64_t experts = 0;  ///< where it is that many experts' matrices, end to end
+  std::int64_t padding = 0;  ///< elements at its end that start as zeros, and are never used
+  bool at_input = false, at_output = false;  ///< outside the blocks: which end of the model uses it
 };
 
 /// In the order of their first use. A tied head is not a tensor of its own.

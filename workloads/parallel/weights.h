@@ -1,42 +1,46 @@
 #pragma once
 
-#include <memory>
+#include <unordered_map>
 
-#include "workloads/models/parameters.h"
-#include "workloads/training_step.h"
+#include "workloads/parallel/store.h"
 
 namespace overlap::workloads {
 
-/// Where a rank keeps weights and gradients, and the collectives that this takes. The model's own
-/// ops are the same under every kind of data parallelism.
+/// All of a rank's tensors, each in the Store of those that are reduced over the same ranks.
 class Weights {
  public:
-  virtual ~Weights() = default;
+  /// `tensor_ranks` are those that may each have a part of a whole tensor's gradient.
+  Weights(ProgramBuilder& program, const Training& training, const Channel& tensor_ranks);
 
-  /// Not set where the model has no such tensor.
-  virtual View parameter(const std::string& name) const = 0;
-  virtual View gradient(const std::string& name) const = 0;
+  /// Not set where the rank has no such tensor.
+  View parameter(const std::string& name) const;
+  /// The gradient's place, and whether something is there to add to. From now on there is.
+  std::pair<View, bool> gradient(const std::string& name);
 
-  /// The stages that follow use `unit`. `next` is the next other block to be used, or 0.
-  virtual void enter(int unit, int next) = 0;
-  /// The unit's gradients for this micro-batch are all there. Returns whether their place is free
-  /// again, so that the next micro-batch must write and not add.
-  virtual bool finish(int unit, std::int64_t micro_batch) = 0;
-  /// After the last backward: whatever makes `gradients` the sum over all ranks.
-  virtual void reduce() = 0;
+  /// As in Store.
+  void enter(int unit, int next);
+  void finish(int unit, std::int64_t micro_batch);
+  void reduce();
+  std::vector<Segment> segments() const;
 
-  /// What the optimizer updates: everything, or this rank's shard.
-  View parameters, gradients;
-  /// fp32 weights behind 16-bit ones; otherwise `parameters`.
-  View master;
+ private:
+  struct Kept {
+    std::unique_ptr<Store> store;
+    Channel sum_over;  ///< whose ranks' gradients are still to be summed, once the Store's are
+  };
+  struct Entry {
+    Tensor tensor;
+    Store* store = nullptr;
+    bool written = false;
+  };
 
- protected:
-  void allocate(ProgramBuilder& program, DType dtype, std::int64_t count);
-  /// Gives first values to elements [first, first + count) of `layout`, which lie at `at`.
-  void initialise(ProgramBuilder& program, const FlatLayout& layout, std::int64_t first,
-                  std::int64_t count, std::int64_t at) const;
+  void keep(const std::vector<Tensor>& tensors, std::unique_ptr<Store> store,
+            const Channel& sum_over);
+
+  ProgramBuilder& program_;
+  std::vector<Kept> kept_;
+  std::unordered_map<std::string, Entry> entries_;
+  std::vector<std::vector<Entry*>> by_unit_;
 };
-
-std::unique_ptr<Weights> make_weights(ProgramBuilder& program, const Training& training);
 
 }  // namespace overlap::workloads

@@ -1,0 +1,42 @@
+#include "workloads/parallel/channel.h"
+
+#include <algorithm>
+
+namespace overlap::workloads {
+
+Channel::Channel(ProgramBuilder& program, const Training& training, ProcessGroup group, int stream)
+    : program_(&program),
+      stream_(stream),
+      size_(static_cast<int>(group.ranks.size())),
+      index_(
+          static_cast<int>(std::ranges::find(group.ranks, training.rank) - group.ranks.begin())) {
+  if (group.name == "dp" && size_ == training.ranks) {
+    program.program().groups[0] = {
+        group.name, {}, group.axis};  // the launch's own is connected already
+  } else {
+    group_ = program.add_group(std::move(group));
+  }
+}
+
+Channel Channel::along(ProgramBuilder& program, const Training& training, Axis axis,
+                       const std::string& name) {
+  const Mesh mesh = training.mesh();
+  if (mesh.size(axis) == 1) return {};
+  const bool beside = training.layout.comm_overlap == CommOverlap::all;
+  return {program,
+          training,
+          {name, mesh.group(axis, training.rank), name},
+          beside ? program.add_stream({name, Side::comm}) : kMainStream};
+}
+
+void Channel::call_in_turn(const op::Communicate& call) const {
+  add(call);
+  program_->program().ops.back().behind = kMainStream;
+}
+
+Op Channel::placed(Work work) const {
+  if (auto* call = std::get_if<op::Communicate>(&work)) call->group = group_;
+  return {std::move(work), Side::comm, program_->pass, program_->module, program_->stage, stream_};
+}
+
+}  // namespace overlap::workloads

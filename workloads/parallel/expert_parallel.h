@@ -1,0 +1,19 @@
+#pragma once
+
+#include "workloads/parallel/tensor_parallel.h"
+
+namespace overlap::workloads {
+
+struct Mixture {
+  std::string module;
+  std::int64_t micro_batch = 0;
+  /// Adds the experts that take every token, where the model has any.
+  std::function<View()> shared_experts;
+};
+
+/// A mixture of experts, which `ranks` share out. Tokens travel to their experts and back in two
+/// all-to-alls; each expert is split by tensor parallelism, as in Megatron.
+View mixture_of_experts(Tape& tape, const Tokens& tokens, TensorParallel& tensor,
+                        const Channel& ranks, const Mixture& mixture, View x);
+
+}  // namespace overlap::workloads

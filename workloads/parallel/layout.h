@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace overlap::workloads {
+
+enum class Parallel { none, ddp, fsdp, zero1, hsdp };
+enum class Recompute { none, selective, full };
+enum class CommOverlap { none, dp, all };
+
+std::vector<std::string> parallel_names();
+std::vector<std::string> recompute_names();
+std::vector<std::string> comm_overlap_names();
+
+/// How a step is spread over ranks. What `tp`, `pp` and `cp` leave of them is `dp`.
+struct Layout {
+  int tp = 1, pp = 1, cp = 1, ep = 1;
+  int virtual_stages = 1;  ///< chunks of the model on each stage of the pipeline
+  bool sequence_parallel = false;
+  /// With `none`, each rank trains by itself, unless the model is split: then it means `ddp`.
+  Parallel parallel = Parallel::none;
+  Recompute recompute = Recompute::none;
+  CommOverlap comm_overlap = CommOverlap::dp;
+  int node_size = 8;  ///< the ranks of a node, within which `hsdp` shards
+
+  bool splits_model() const { return tp > 1 || pp > 1 || cp > 1 || ep > 1; }
+  bool communicates() const { return splits_model() || parallel != Parallel::none; }
+  bool has_buckets() const { return parallel == Parallel::ddp || parallel == Parallel::zero1; }
+  bool operator==(const Layout&) const = default;
+};
+
+struct Training;
+
+/// Why its layout cannot work. Empty where it can.
+std::string obstacle(const Training& training);
+
+/// Refuses a layout that cannot work, with the flags of the nearest that would.
+void require_workable(const Training& training);
+
+}  // namespace overlap::workloads
