@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("OVERLAP_BUILD", ROOT / "build"))
 OVERLAP = BUILD / "bin" / "overlap"
 SHARED = ROOT.parent / "shared"
+MEASUREMENTS = SHARED / "data" / "gpu-measurements"
 SHAPED_LINK = ROOT / "tests" / "tools" / "shaped-link"
 
 Document = dict[str, Any]

@@ -2,38 +2,13 @@
 
 #include <algorithm>
 
+#include "launch/prediction_flags.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "workloads/optimizer.h"
 
 namespace overlap::launch {
-namespace {
-
-void declare_target(Flags& flags, profiler::Target& target, bool any_hardware) {
-  flags.group = any_hardware ? "Prediction" : "Planning, for --budget";
-  flags.add("--mode", "NAME", "Op times from the cost-model (default), or a benchmark of each",
-            [&target](const std::string& name) {
-              target.mode =
-                  static_cast<profiler::Mode>(choose("mode", name, profiler::mode_names()));
-            });
-  flags.toggle("--recalibrate", "Measure this device again, and not from the cache",
-               target.recalibrate);
-  if (!any_hardware) return;
-  flags.text("--hardware", "NAME",
-             "local (default), a name from `overlap list`, or a profile's file", target.hardware);
-  flags.integer("--world-size", "Ranks to predict for (this job's)", target.world_size, 1, 1 << 20);
-  flags.integer("--gpus-per-node", "(8, or as in --links)", target.gpus_per_node, 1, 1 << 20);
-  flags.real("--network-gbps", "RATE", "Gbit/s between nodes, per GPU (the profile's)",
-             target.network_gbps, 1e-6, 1e6);
-  flags.texts("--links", "PATH",
-              "Take the links from results of run or bandwidth, or nccl-tests logs",
-              target.link_paths);
-  flags.text("--collective", "NAME", "For a log in --links that does not name its own",
-             target.link_collective);
-}
-
-}  // namespace
 
 TrainingDefaults TrainingDefaults::of_step(bool for_cpu) {
   if (for_cpu) return {workloads::gpt2_style("small", 4, 128, 4, 2048, 0), 128, 4};
@@ -63,7 +38,7 @@ void TrainingFlags::declare(Flags& flags, bool any_hardware) {
   flags.integer("--accumulate", "Micro-batches in a step (1)", accumulate_, 1, 16384);
   flags.real("--dropout", "P", "On the embedding, the attention weights and each branch (0)",
              dropout_, 0, 0.99);
-  declare_dtype(flags, dtype_, "bf16");
+  declare_training_dtype(flags, dtype_, target, any_hardware);
   flags.add("--optimizer", "NAME", "adamw (default), adam, adagrad or sgd",
             [this](const std::string& name) {
               optimizer_ = static_cast<op::Optimizer>(

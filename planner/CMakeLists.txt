@@ -1,8 +1,8 @@
-overlap_folder(planner USES traces results)
+overlap_folder(planner USES traces results workloads)
 set_source_files_properties(rotor.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-file(GLOB profiles CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} hardware/*.json)
-foreach(profile ${profiles})
-  configure_file(${profile} ${PROJECT_BINARY_DIR}/share/overlap/${profile} COPYONLY)
+file(GLOB data CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} hardware/*.json trainer/*.json)
+foreach(file ${data})
+  configure_file(${file} ${PROJECT_BINARY_DIR}/share/overlap/${file} COPYONLY)
 endforeach()
-install(DIRECTORY hardware DESTINATION share/overlap)
+install(DIRECTORY hardware trainer DESTINATION share/overlap)

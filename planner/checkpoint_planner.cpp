@@ -121,9 +121,8 @@ const Plan* CheckpointPlanner::best(std::int64_t budget_bytes) {
   return fastest;
 }
 
-std::vector<std::int64_t> even_budgets(std::int64_t most, double start_factor, int count) {
+std::vector<std::int64_t> even_budgets(double least, std::int64_t most, int count) {
   std::vector<std::int64_t> budgets(count, most);
-  const double least = most / start_factor;
   for (int i = 0; i + 1 < count; ++i)
     budgets[i] = std::llround(least + (most - least) * i / (count - 1));
   return budgets;

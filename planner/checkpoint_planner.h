@@ -49,8 +49,8 @@ class CheckpointPlanner {
   std::deque<Plan> plans_;
 };
 
-/// From `most` over `start_factor` up to `most`.
-std::vector<std::int64_t> even_budgets(std::int64_t most, double start_factor, int count);
+/// A single one is `most`.
+std::vector<std::int64_t> even_budgets(double least, std::int64_t most, int count);
 
 /// The stretches of stages that are recomputed.
 std::vector<results::Stretch> describe_plan(const Schedule& schedule,

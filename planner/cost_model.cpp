@@ -18,30 +18,38 @@ struct Effort {
   bool attends = false;
 };
 
+constexpr std::int64_t kFusedBlock = 128;
+
+template <class Kind>
+constexpr bool kAttends =
+    std::is_same_v<Kind, op::Attention> || std::is_same_v<Kind, op::AttentionBackward>;
+
 /// Causal attention skips the keys beyond each block of queries, and its backward multiplies five
-/// times where forward does twice. Unless it is fused, its scores pass through memory.
-void add_attention(Effort& effort, const op::AttentionShape& shape, bool backward, bool fused) {
-  const std::int64_t block = fused ? 128 : shape.block;
+/// times where forward does twice. The bytes are those of scores that pass through memory.
+Effort attention_effort(const op::AttentionShape& shape, bool backward, bool fused) {
+  const std::int64_t block = fused ? kFusedBlock : shape.block;
   double pairs = 0;
-  for (std::int64_t first = 0; first < shape.seq_len; first += block) {
-    const std::int64_t end = std::min(first + block, shape.seq_len);
-    pairs += static_cast<double>(end - first) * end;
+  for (std::int64_t first = 0; first < shape.query_count(); first += block) {
+    const std::int64_t end = std::min(first + block, shape.query_count());
+    pairs += static_cast<double>(end - first) * (shape.first_query + end);
   }
   pairs *= static_cast<double>(shape.batch) * shape.heads;
-  effort.attends = true;
-  effort.flops = 2 * pairs * shape.head_dim * (backward ? 5 : 2);
-  if (!fused) effort.bytes += pairs * (backward ? 32 : 12);
+  return {.flops = 2 * pairs * (shape.head_dim * (backward ? 3 : 1) + shape.value_size() * (backward ? 2 : 1)),
+          .bytes = fused ? 0 : pairs * (backward ? 32 : 12),
+          .attends = true};
 }
 
-Effort effort_of(const Op& op, bool fused_attention) {
+/// As this project runs it.
+Effort effort_of(const Op& op) {
   Effort effort{op.name(), op.flops(), static_cast<double>(op.bytes())};
   const auto refine = [&]<class Kind>(const Kind& work) {
     if constexpr (std::is_same_v<Kind, op::Gemm>) {
       effort.kind += work.transpose_a ? " TN" : work.transpose_b ? " NT" : " NN";
-    } else if constexpr (requires { work.shape; }) {
-      add_attention(effort, work.shape, std::is_same_v<Kind, op::AttentionBackward>,
-                    fused_attention);
-      if (work.dropout.probability > 0) effort.kind += " with dropout";
+    } else if constexpr (kAttends<Kind>) {
+      const Effort own =
+          attention_effort(work.shape, std::is_same_v<Kind, op::AttentionBackward>, false);
+      effort = {effort.kind + (work.dropout.probability > 0 ? " with dropout" : ""), own.flops,
+                effort.bytes + own.bytes, true};
     } else if constexpr (requires { work.up; }) {
       if (work.up) effort.kind += " gated";
     }
@@ -64,6 +72,100 @@ double wave_penalty(const op::Gemm& gemm, int sms) {
   }
   return least;
 }
+
+/// benchmarks/fit_ops.py fits the same formulas.
+class Costs {
+ public:
+  Costs(const Hardware& hardware, DType dtype, const Software& software)
+      : rates_(hardware.rates(dtype)),
+        fp8_(software.fp8 ? std::optional(hardware.fp8_rates()) : std::nullopt),
+        software_(software),
+        sms_(hardware.sms),
+        sustained_(hardware.sustained_share),
+        s_per_byte_(1e-9 / hardware.memory_GBps),
+        stragglers_(1 + software.trainer.straggling * std::log2(software.nodes)) {}
+
+  double operator()(const Op& op) const {
+    return stragglers_ * std::visit([&](const auto& work) { return seconds(op, work); }, op.work);
+  }
+
+ private:
+  template <class Kind>
+  double seconds(const Op& op, const Kind& work) const {
+    const Trainer& trainer = software_.trainer;
+    if constexpr (std::is_same_v<Kind, op::Gemm>) {
+      // Trainers keep the head in 16 bits.
+      if (fp8_ && !op.module.ends_with(software_.head))
+        return gemm(op, work, *fp8_, (work.a.bytes() + work.b.bytes()) / 2) +
+               trainer.cast_passes * work.a.bytes() * s_per_byte_;
+      const auto known = calibrated(op);
+      return known ? *known : gemm(op, work, rates_, 0);
+    } else if constexpr (kAttends<Kind>) {
+      constexpr bool backward = std::is_same_v<Kind, op::AttentionBackward>;
+      if (software_.unfused_attention) return unfused(op, work.shape, work.dropout, backward);
+      const double flops = attention_effort(work.shape, backward, true).flops;
+      const auto known = calibrated(op);
+      return (known ? *known : fused(op, work.shape, backward)) +
+             trainer.attention_s_per_pflop * flops / 1e15 * (sms_ > 0 ? 100.0 / sms_ : 1);
+    } else {
+      const auto known = calibrated(op);
+      const double passes =
+          op.pass == Pass::optimizer ? trainer.optimizer_passes : trainer.memory_passes;
+      return passes * (known ? *known : rates_.gemm_fixed_s + op.bytes() * s_per_byte_);
+    }
+  }
+
+  std::optional<double> calibrated(const Op& op) const {
+    if (rates_.ops.empty()) return {};
+    const Effort effort = effort_of(op);
+    const auto fitted = rates_.ops.find(effort.kind);
+    if (fitted == rates_.ops.end()) return {};
+    const LinearCost& cost = fitted->second;
+    return cost.fixed_s + cost.s_per_flop * effort.flops / sustained_ +
+           cost.s_per_byte * effort.bytes;
+  }
+
+  double math_s(double flops, double tflops) const { return flops / 1e12 / tflops / sustained_; }
+
+  /// A group's GEMMs go one by one.
+  double gemm(const Op& op, const op::Gemm& work, const Rates& rates,
+              std::int64_t saved_bytes) const {
+    const double memory_s = (op.bytes() - saved_bytes) * s_per_byte_;
+    const double flops = work.flops() * (sms_ > 0 ? wave_penalty(work, sms_) : 1);
+    return work.groups * rates.gemm_fixed_s +
+           std::max(math_s(flops, rates.gemm_tflops) + rates.gemm_exposed_traffic * memory_s,
+                    memory_s);
+  }
+
+  double fused(const Op& op, const op::AttentionShape& shape, bool backward) const {
+    double flops = attention_effort(shape, backward, true).flops;
+    // The last blocks leave SMs idle: about half of the longest block on each.
+    if (rates_.attention_fixed_s > 0 && !backward)
+      flops += 4.0 * sms_ * (kFusedBlock / 2.0) * (shape.first_query + shape.query_count()) * shape.head_dim;
+    flops *= 1 + rates_.attention_softmax_share * std::max(0.0, 128.0 / shape.head_dim - 1);
+    const double memory_s = op.bytes() * s_per_byte_;
+    const double tflops = rates_.attention_tflops * (backward ? rates_.attention_backward_share : 1);
+    return rates_.attention_fixed_s +
+           std::max(math_s(flops, tflops) + rates_.attention_exposed_traffic * memory_s, memory_s);
+  }
+
+  /// Batched GEMMs over the whole square. Forward writes the scores, reads them, writes the weights
+  /// and reads those; backward takes seven such passes, and dropout two and a half more each way.
+  double unfused(const Op& op, const op::AttentionShape& shape, const op::Dropout& dropout,
+                 bool backward) const {
+    const double scores = shape.flops() / 2 / (shape.head_dim + shape.value_size());
+    const double passes = (backward ? 7 : 4) + (dropout.probability > 0 ? 2.5 : 0);
+    const double score_bytes = scores * size_of(op.accesses()[0].view.dtype) * passes;
+    return math_s(op.flops(), rates_.gemm_tflops) +
+           (op.bytes() + software_.trainer.score_passes * score_bytes) * s_per_byte_;
+  }
+
+  Rates rates_;
+  std::optional<Rates> fp8_;
+  Software software_;
+  int sms_;
+  double sustained_, s_per_byte_, stragglers_;
+};
 
 using Terms = std::array<double, 3>;
 
@@ -93,18 +195,15 @@ LinearCost fit(const std::vector<std::pair<Terms, double>>& points) {
 
 }  // namespace
 
-OpCost cost_model(const Hardware& hardware, DType dtype) {
-  return [hardware, rates = hardware.rates(dtype)](const Op& op) {
-    const Effort effort = effort_of(op, rates.ops.empty());
-    if (const auto fitted = rates.ops.find(effort.kind); fitted != rates.ops.end()) {
-      return fitted->second.fixed_s + fitted->second.s_per_flop * effort.flops +
-             fitted->second.s_per_byte * effort.bytes;
-    }
-    double math_s =
-        effort.flops / 1e12 / (effort.attends ? rates.attention_tflops : rates.gemm_tflops);
-    if (const auto* gemm = std::get_if<op::Gemm>(&op.work); gemm && hardware.sms > 0)
-      math_s *= wave_penalty(*gemm, hardware.sms);
-    return std::max(math_s, effort.bytes / 1e9 / hardware.memory_GBps);
+OpCost cost_model(const Hardware& hardware, DType dtype, const Software& software) {
+  return Costs(hardware, dtype, software);
+}
+
+OpCost slowdown_model(const Hardware& hardware) {
+  if (hardware.nccl_sms == 0) return {};
+  return [without_sms = hardware.sms / (hardware.sms - hardware.nccl_sms),
+          without_bandwidth = hardware.memory_slowdown](const Op& op) {
+    return op.flops() > 0 ? without_sms : without_bandwidth;
   };
 }
 
@@ -113,7 +212,7 @@ void calibrate(Hardware& hardware, DType dtype, const std::vector<Observation>& 
   Terms amounts{};  // of GEMMs, attention and the rest
   Terms seconds{};
   for (const Observation& seen : observations) {
-    const Effort effort = effort_of(seen.op, false);
+    const Effort effort = effort_of(seen.op);
     const double time_s = std::max(seen.seconds, 1e-8);
     by_kind[effort.kind].push_back({{1, effort.flops, effort.bytes}, time_s});
     const int sort = effort.attends ? 1 : effort.flops > 0 ? 0 : 2;

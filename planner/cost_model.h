@@ -3,15 +3,20 @@
 #include <functional>
 
 #include "planner/hardware.h"
-#include "program/program.h"
+#include "planner/trainer.h"
 
 namespace overlap::planner {
 
 /// The seconds that a local op takes by itself.
 using OpCost = std::function<double(const Op&)>;
 
-/// A roofline for each op, or its kind's calibrated cost where the profile has one.
-OpCost cost_model(const Hardware& hardware, DType dtype);
+/// An op's time from its arithmetic and its traffic, or its kind's calibrated cost where the
+/// profile has one.
+OpCost cost_model(const Hardware& hardware, DType dtype, const Software& software = {});
+
+/// How many times as long an op takes beside a collective that fills a node's links. Empty where
+/// the profile has one factor for all ops.
+OpCost slowdown_model(const Hardware& hardware);
 
 struct Observation {
   Op op;

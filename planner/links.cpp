@@ -28,10 +28,16 @@ bool shows_bandwidth(double bus_bytes, double seconds, const std::string& backen
   return bus_bytes >= (backend == "cpu" ? 512 * kKiB : 8 * kMiB);
 }
 
-/// The primitive that a measured collective stands for. DDP and FSDP use only these.
+/// These load a ring of links alike, so each can stand for the others.
+bool is_ring(Primitive primitive) {
+  return primitive != Primitive::all_to_all && primitive != Primitive::sendrecv;
+}
+
+/// The primitive that a measured collective stands for. Training steps use only these.
 std::optional<Primitive> primitive_named(const std::string& collective) {
   for (const Primitive primitive :
-       {Primitive::all_reduce, Primitive::all_gather, Primitive::reduce_scatter}) {
+       {Primitive::all_reduce, Primitive::all_gather, Primitive::reduce_scatter,
+ Primitive::all_to_all, Primitive::sendrecv}) {
     if (collectives::of(primitive).name == collective) return primitive;
   }
   return std::nullopt;
@@ -90,6 +96,7 @@ std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>&
           own = {static_cast<int>(std::clamp(half.group_size.or_else(0), 0.0, 1e7)), 2};
       }
       if (const auto primitive = primitive_named(result.collective); primitive && own.rails > 1) {
+        if (!is_ring(*primitive)) continue;
         // In that time each host's ports carried this much, so its busbw is that of all the rails.
         const auto factor = collectives::of(*primitive).bus_factor;
         result.bytes = result.bytes * own.rails * factor(own.ranks / own.rails) / factor(own.ranks);
@@ -106,13 +113,18 @@ Links::Links(const Hardware& hardware, int ranks, int gpus_per_node)
     : compute_slowdown(hardware.compute_slowdown),
       comm_slowdown(hardware.comm_slowdown),
       hardware_(hardware),
-      shape_{ranks, static_cast<int>(ceil_div(ranks, gpus_per_node))},
-      gpus_per_node_(gpus_per_node) {}
+      job_{ranks, static_cast<int>(ceil_div(ranks, gpus_per_node))},
+      shape_(job_),
+      gpus_per_node_(gpus_per_node),
+      measured_(hardware.links) {
+  std::erase_if(measured_, [](auto& one) { return !primitive_named(one.collective); });
+  fit_curves();
+}
 
 Links Links::among(const std::vector<int>& ranks) const {
   if (ranks.empty()) return *this;
   std::set<int> nodes;
-  for (const int rank : ranks) nodes.insert(rank / gpus_per_node_);
+  for (const int rank : ranks) nodes.insert(nodes.end(), rank / gpus_per_node_);
   Links part = *this;
   part.shape_ = {static_cast<int>(ranks.size()), static_cast<int>(nodes.size())};
   part.fit_curves();
@@ -127,18 +139,38 @@ double Links::latency_s(Primitive primitive, Shape shape) const {
                       (shape.nodes - 1) * hardware_.network_latency_s;
   const double tree = along_node * hardware_.node_latency_s +
                       std::ceil(std::log2(shape.nodes)) * hardware_.network_latency_s;
+  if (!is_ring(primitive))
+    return shape.nodes > 1 ? hardware_.network_latency_s : hardware_.node_latency_s;
   return primitive == Primitive::all_reduce ? 2 * std::min(ring, tree) : ring;
 }
 
-/// A ring per GPU uses all of a node's network ports at once.
+/// All of a node's ports.
 double Links::network_GBps() const {
-  return kNetworkEfficiency * hardware_.network_gbps / 8 * shape_.ranks / shape_.nodes;
+  return kNetworkEfficiency * hardware_.network_gbps / 8 * job_.ranks / job_.nodes;
 }
 
 double Links::busbw_GBps() const {
   if (shape_.nodes == 1) return hardware_.node_busbw_GBps;
   return shape_.per_node() > 1 ? std::min(network_GBps(), hardware_.node_busbw_GBps)
                                : network_GBps();
+}
+
+/// What leaves a node while this call and its like run. A ring per GPU uses all of a group's ports,
+/// and leaves the node once; the others go straight from each GPU.
+double Links::network_bytes(const op::Communicate& call) const {
+  const double on_node = static_cast<double>(job_.ranks) / job_.nodes;
+  const double bytes = static_cast<double>(call.bytes());
+  if (call.primitive == Primitive::sendrecv) return bytes * on_node;
+  if (call.primitive == Primitive::all_to_all) return bytes * on_node * (1 - 1.0 / shape_.nodes);
+  return bytes * collectives::of(call.primitive).bus_factor(shape_.ranks) * on_node * shape_.nodes /
+         shape_.ranks;
+}
+
+double Links::load(Primitive primitive) const {
+  if (shape_.nodes == 1) return 1;
+  const int ports = is_ring(primitive) ? shape_.per_node() : 1;
+  // It opens a few channels however slow the link.
+  return std::clamp(network_GBps() * ports / job_.per_node() / hardware_.node_busbw_GBps, 0.25, 1.0);
 }
 
 /// Where the two smallest sizes would meet a size of zero.
@@ -215,24 +247,71 @@ void Links::fit_curves() {
 void Links::learn(const std::vector<LinkMeasurement>& measured) {
   measured_ = measured;
   fit_curves();
-  if (!curves_.empty()) return;
-  const bool across_hosts = shape_.nodes > 1 && gpus_per_node_in(measured);
+  if (curves_.empty()) refuse();
+}
+
+void Links::refuse() const {
+  const bool across_hosts = shape_.nodes > 1 && gpus_per_node_in(measured_);
   throw bad_input(
       "--links holds no all_reduce, all_gather_into_tensor or reduce_scatter_tensor measured {}, "
       "as this job of {} on {} needs. See --gpus-per-node.",
-      across_hosts ? "across hosts" : "within one host", plural(shape_.ranks, "rank"),
-      plural(shape_.nodes, "node"));
+      across_hosts ? "across hosts" : "within one host", plural(job_.ranks, "rank"),
+      plural(job_.nodes, "node"));
+}
+
+/// By the fit for the fewest GPUs that are enough, or else for the most.
+double Links::node_seconds(Primitive primitive, double bus_bytes) const {
+  const auto distance = [&](const NodeCollective& one) {
+    return std::tuple(one.primitive != primitive, one.gpus < shape_.per_node(),
+                      std::abs(one.gpus - shape_.per_node()));
+  };
+  const auto fit = std::ranges::min_element(hardware_.node_collectives, {}, distance);
+  const double s_per_byte = 1e-9 / hardware_.node_busbw_GBps;
+  if (fit == hardware_.node_collectives.end() || fit->primitive != primitive)
+    return (shape_.nodes > 1 ? 0 : latency_s(primitive, shape_)) + bus_bytes * s_per_byte;
+  return fit->fixed_s +
+         (bus_bytes + std::sqrt(bus_bytes * fit->ramp_bytes)) * s_per_byte / fit->busbw_share;
+}
+
+double Links::assumed_seconds(const op::Communicate& call) const {
+  const auto bus_factor = collectives::of(call.primitive).bus_factor;
+  const double bus_bytes = call.bytes() * bus_factor(shape_.ranks);
+  if (shape_.nodes == 1) return node_seconds(call.primitive, bus_bytes);
+  const bool passes_along_node = is_ring(call.primitive) && shape_.per_node() > 1;
+  return latency_s(call.primitive, shape_) +
+         std::max(network_bytes(call) / 1e9 / network_GBps(),
+                  passes_along_node ? node_seconds(call.primitive, bus_bytes) : 0);
 }
 
 double Links::seconds(const op::Communicate& call) const {
-  const double bus_bytes = call.bytes() * collectives::of(call.primitive).bus_factor(shape_.ranks);
   if (shape_.ranks == 1) return 0;
-  if (curves_.empty()) return latency_s(call.primitive, shape_) + bus_bytes / 1e9 / busbw_GBps();
-  const auto fit = [&](const auto& entry) {
-    return std::pair(entry.second.speaks_for(bus_bytes), entry.first == call.primitive);
+  // Between the CPUs of one host, both directions take the same path.
+  const bool half = hardware_.is_cpu && shape_.nodes == 1 && !(call.from && call.to);
+  return (curves_.empty() ? assumed_seconds(call) : measured_seconds(call)) * (half ? 0.5 : 1) /
+         speed[cross_nodes() ? 1 : 0];
+}
+
+double Links::measured_seconds(const op::Communicate& call) const {
+  const double own_bytes = call.bytes() * collectives::of(call.primitive).bus_factor(shape_.ranks);
+  // The size of the measured call that would load the links as much.
+  const auto like = [&](Primitive primitive, const Curve& curve) {
+    if (curve.shape.nodes == 1 || primitive == Primitive::sendrecv) return own_bytes;
+    if (is_ring(primitive)) return network_bytes(call);
+    return call.bytes() * (1 - 1.0 / shape_.nodes) / (1 - 1.0 / curve.shape.nodes) *
+           collectives::all_but_own_shard(curve.shape.ranks);
   };
-  const auto& [measured, curve] = *std::max_element(
-      curves_.begin(), curves_.end(), [&](auto& a, auto& b) { return fit(a) < fit(b); });
+  const auto fit = [&](const auto& entry) {
+    const auto& [primitive, curve] = entry;
+    return std::tuple(is_ring(primitive) || primitive == call.primitive,
+                      curve.speaks_for(like(primitive, curve)), primitive == call.primitive);
+  };
+  const auto& nearest = *std::ranges::max_element(curves_, {}, fit);
+  if (!std::get<0>(fit(nearest))) {
+    if (is_ring(call.primitive)) refuse();
+    return assumed_seconds(call);
+  }
+  const auto& [measured, curve] = nearest;
+  const double bus_bytes = like(measured, curve);
   if (!curve.speaks_for(bus_bytes)) {
     throw bad_input(
         "--links holds only messages up to {}, whose time is mostly latency, which says nothing of "
@@ -247,11 +326,11 @@ double Links::seconds(const op::Communicate& call) const {
   const double more_hops_s = latency_s(call.primitive, shape_) - latency_s(measured, curve.shape);
   // What was measured within a host says nothing of the network, which may be the slower.
   const double network_s =
-      curve.shape.nodes == 1 && shape_.nodes > 1 ? bus_bytes / 1e9 / network_GBps() : 0;
+      curve.shape.nodes == 1 && shape_.nodes > 1 ? network_bytes(call) / 1e9 / network_GBps() : 0;
   // A switch can reduce, which lifts all_reduce's busbw above what the links give to the others.
   const bool borrowed = measured == Primitive::all_reduce && call.primitive != measured;
   const double wire_s =
-      borrowed && hardware_.sms > 0 ? bus_bytes / 1e9 / hardware_.node_busbw_GBps : 0;
+      borrowed && hardware_.sms > 0 ? own_bytes / 1e9 / hardware_.node_busbw_GBps : 0;
   return std::max({curve.seconds(bus_bytes), network_s, wire_s}) +
          std::max(more_hops_s, -curve.latency_s() / 2);
 }
@@ -296,11 +375,21 @@ std::vector<std::string> Links::assumptions() const {
         "the links were measured in {} groups at once, and a node's network is taken as their sum",
         show(split->rails)));
   }
+  if (!curves_.empty() && curves_.begin()->second.shape.nodes > 1 &&
+      std::ranges::all_of(measured_, [](auto& one) { return one.hosts > 1; }))
+    lines.emplace_back("a group within one node has the profile's links, which are not measured");
   const auto large = [](const auto& entry) { return entry.second.speaks_for(INFINITY); };
   if (!curves_.empty() && std::count_if(curves_.begin(), curves_.end(), large) < 3)
     lines.emplace_back(
         "a collective that was not measured, or only at small sizes, has the busbw of one that "
         "was");
+  if (hardware_.nccl_sms > 0 && !slowdowns_measured_) {
+    lines.push_back(fmt::format(
+        "beside NCCL a GEMM loses up to {:.0f} SMs, a kernel that is bound by memory takes up to "
+        "{:.2f}x as long, and the collective {:.2f}x (`overlap run` measures it)",
+        hardware_.nccl_sms, hardware_.memory_slowdown, comm_slowdown));
+    return lines;
+  }
   lines.push_back(
       fmt::format("while both run, compute takes {:.2f}x as long and communication {:.2f}x ({})",
                   compute_slowdown, comm_slowdown,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 
@@ -9,18 +10,6 @@
 
 namespace overlap::planner {
 
-/// One timed collective.
-struct LinkMeasurement {
-  std::string collective, backend;
-  Count ranks, hosts;
-  Bytes bytes;
-  Seconds time_s;
-  Number compute_slowdown, comm_slowdown;  ///< each under the other's steady load
-  Count rails = 1;                         ///< above 1, it stands for the sum of that many groups
-  OVERLAP_KEYS(collective, backend, ranks, hosts, bytes, time_s, compute_slowdown, comm_slowdown,
-               rails)
-};
-
 /// Adds a case of `run` or `bandwidth`, unless it says nothing of the links.
 void add_measurement(std::vector<LinkMeasurement>& all, const results::RunCase& result,
                      const std::string& backend, int ranks, int hosts);
@@ -29,7 +18,7 @@ std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>&
 /// How long collectives take on some number of ranks, and what overlap costs each side.
 class Links {
  public:
-  /// From the profile's own figures.
+  /// From the profile's own figures, and the measurements that it holds.
   Links(const Hardware& hardware, int ranks, int gpus_per_node);
 
   /// Takes those on one host where the job fits one or there are no others, and otherwise those
@@ -38,14 +27,22 @@ class Links {
   /// Of those measured across hosts.
   static std::optional<int> gpus_per_node_in(const std::vector<LinkMeasurement>& measured);
 
-  /// Between some of the job's ranks, which fill the nodes in order. None stands for all.
+  /// Between some of the job's ranks, which fill the nodes in order. None stands for all. The other
+  /// ranks of their nodes are taken to be in like groups, which use the network at the same time.
   Links among(const std::vector<int>& ranks) const;
 
   double seconds(const op::Communicate& call) const;
+  bool cross_nodes() const { return shape_.nodes > 1; }
+  /// The share of a node's link rate that they reach. NCCL takes SMs and memory bandwidth in about
+  /// that proportion.
+  double load(op::Primitive primitive) const;
+  bool slowdowns_measured() const { return slowdowns_measured_; }
   std::vector<std::string> assumptions() const;
 
   double compute_slowdown = 1;
   double comm_slowdown = 1;
+  /// Factors on the speed of calls within a node and across nodes, to ask what if.
+  std::array<double, 2> speed{1, 1};
 
  private:
   struct Shape {
@@ -68,10 +65,15 @@ class Links {
   double latency_s(op::Primitive primitive, Shape shape) const;
   double network_GBps() const;
   double busbw_GBps() const;
+  double network_bytes(const op::Communicate& call) const;
+  double node_seconds(op::Primitive primitive, double bus_bytes) const;
+  double assumed_seconds(const op::Communicate& call) const;
+  double measured_seconds(const op::Communicate& call) const;
   void fit_curves();
+  [[noreturn]] void refuse() const;
 
   Hardware hardware_;
-  Shape shape_;
+  Shape job_, shape_;
   int gpus_per_node_;
   std::vector<LinkMeasurement> measured_;
   std::map<op::Primitive, Curve> curves_;

@@ -19,17 +19,17 @@ std::optional<int> peer_of(const Program& program, const op::Communicate& call, 
 
 }  // namespace
 
-std::vector<int> ranks_in(const Program& program, const op::Communicate& call) {
+std::vector<int> ends_of(const Program& program, const op::Communicate& call) {
+  if (call.primitive != op::Primitive::sendrecv) return {};
   std::vector<int> ranks{program.rank};
   for (const int step : {1, -1}) {
     const auto peer = peer_of(program, call, step);
     if (peer && *peer != ranks.back()) ranks.push_back(*peer);
   }
-  return ranks.size() > 1 ? ranks : program.groups[call.group].ranks;
+  return ranks.size() > 1 ? ranks : std::vector<int>();
 }
 
 Meetings::Meetings(std::span<const Program> ranks) {
-  if (ranks.size() == 1) return;
   // A group, and a sender and a receiver, or for its collectives its first rank and nobody.
   using Channel = std::tuple<int, int, int>;
   std::map<std::pair<Channel, int>, Place> first_to_come;

@@ -15,8 +15,9 @@ struct Place {
   auto operator<=>(const Place&) const = default;
 };
 
-/// The job's ranks between which a call moves data. Empty for the launch's own group.
-std::vector<int> ranks_in(const Program& program, const op::Communicate& call);
+/// The job's ranks between which a sendrecv moves data. Empty for a collective, and where they are
+/// not known.
+std::vector<int> ends_of(const Program& program, const op::Communicate& call);
 
 /// Which calls of some ranks' Programs are one call: a group's nth collective on each of its ranks,
 /// and the nth send from one rank to another with the nth receive there.

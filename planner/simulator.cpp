@@ -1,13 +1,9 @@
 #include "planner/simulator.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
-#include <algorithm>
-#include <numeric>
-#include "planner/meetings.h"
-#include "program/order.h"
-#include "results/overlap_case.h"
 #include "support/error.h"
 #include "traces/chrome/writer.h"
 #include "traces/program_timeline.h"
@@ -15,33 +11,50 @@
 namespace overlap::planner {
 namespace {
 
-/// What playing one Program takes.
-struct Part {
-  const Program& program;
-  std::vector<double> costs;
-  Order order;
-};
+using Task = Simulator::Task;
+using Tasks = std::vector<Task>;
+using Resource = Task::Resource;
 
-std::vector<double> costs_of(const Program& program, const Machine& machine) {
-  std::map<std::vector<int>, Links> links;
-  std::vector<double> costs;
+Tasks tasks_of(const Program& program, const Machine& machine) {
+  const bool by_op = machine.slowdown && !machine.links.slowdowns_measured();
+  std::map<std::pair<int, std::vector<int>>, Links> links;  // by group, and a send's two ends
+  Tasks tasks;
+  tasks.reserve(program.ops.size());
+  double total_s = 0;
+  const Op* previous = nullptr;
+  std::uint8_t axis = 0;  // local work among the calls belongs with the call before it
   for (const Op& op : program.ops) {
     if (std::holds_alternative<op::External>(op.work))
       throw bad_input("the cost of the plug-in {} is not known", op.name());
-    const op::Communicate* call = op.communication();
-    if (call == nullptr) {
-      costs.push_back(machine.local(op));
-      continue;
+    Task task{.issue_s = machine.launch_s, .stream = op.stream};
+    if (const op::Communicate* call = op.communication()) {
+      axis = axis_index(program.groups[call->group].axis);
+      task.handoff = call->handoff;
+      const std::pair key(call->group, ends_of(program, *call));
+      auto known = links.find(key);
+      if (known == links.end()) {
+        const auto& ranks = key.second.empty() ? program.groups[call->group].ranks : key.second;
+        known = links.emplace(key, machine.links.among(ranks)).first;
+      }
+      task.cost_s = known->second.seconds(*call);
+      task.contention = by_op ? known->second.load(call->primitive) : 1;
+      task.resource = known->second.cross_nodes() ? Resource::network : Resource::node;
+    } else if (op.side == Side::comm) {
+      task = {machine.local(op), machine.launch_s, 1, op.stream, Resource::node};
+    } else {
+      task.cost_s = machine.local(op);
+      task.contention = (by_op ? machine.slowdown(op) : machine.links.compute_slowdown) - 1;
+      if (previous != nullptr && previous->module != op.module) task.issue_s += machine.module_s;
+      previous = &op;
     }
-    const std::vector<int> ranks = ranks_in(program, *call);
-    auto known = links.find(ranks);
-    if (known == links.end()) known = links.emplace(ranks, machine.links.among(ranks)).first;
-    costs.push_back(known->second.seconds(*call));
+    task.axis = axis;
+    total_s += task.cost_s;
+    tasks.push_back(task);
   }
-  if (!(std::accumulate(costs.begin(), costs.end(), 0.0) < 1e8))
+  if (!(total_s < 1e8))
     throw bad_input(
         "this step would take more than three years, which is beyond what is simulated.");
-  return costs;
+  return tasks;
 }
 
 /// One stream's place in its ops.
@@ -57,39 +70,39 @@ struct Lane {
   int op() const { return ops[next]; }
 };
 
-using Times = std::vector<std::pair<double, double>>;
-
-/// One run of the ops of the chosen sides.
+/// One run of the ops.
 class Play {
  public:
-  Play(const std::vector<Part>& parts, const Meetings& meetings, const Machine& machine,
-       bool compute, bool comm)
-      : parts_(parts), meetings_(meetings), links_(machine.links) {
-    for (std::size_t part = 0; part < parts.size(); ++part) {
-      const Program& program = parts[part].program;
+  Play(std::span<const Tasks> tasks, std::span<const Waits> waits, const Meetings* meetings,
+       double comm_slowdown)
+      : tasks_(tasks), waits_(waits), meetings_(meetings), comm_slowdown_(comm_slowdown) {
+    for (std::size_t part = 0; part < tasks.size(); ++part) {
       first_lanes_.push_back(lanes_.size());
-      lanes_.insert(lanes_.end(), program.streams.size(), {part});
-      waits_.push_back(parts[part].order.waits(compute, comm));
-      times.emplace_back(program.ops.size());
-      issued_s_.emplace_back(program.ops.size());
-      for (int i = 0, issued = 0; i < std::ssize(program.ops); ++i) {
-        if (!(program.ops[i].side == Side::compute ? compute : comm)) continue;
+      played.emplace_back().ops.resize(tasks[part].size());
+      double host_s = tasks[part].empty() ? 0 : -tasks[part][0].issue_s;
+      for (int i = 0; i < std::ssize(tasks[part]); ++i) {
+        const Task& task = tasks[part][i];
+        lanes_.resize(std::max(lanes_.size(), first_lanes_[part] + task.stream + 1), {part});
         lane_of({part, i}).ops.push_back(i);
-        issued_s_[part][i] = issued++ * machine.launch_s;
+        played[part].ops[i].issued_s = host_s += task.issue_s;
       }
     }
     while (!std::ranges::all_of(lanes_, &Lane::done)) advance(start_ready_ops());
   }
 
-  std::vector<Times> times;  ///< by part
+  std::vector<Simulation> played;  ///< by part
 
  private:
+  /// What runs on a rank.
+  struct Busy {
+    std::array<int, 3> ops{};  ///< by Resource
+    double load = 0;
+  };
+
   Lane& lane_of(Place place) {
-    return lanes_[first_lanes_[place.part] + parts_[place.part].program.ops[place.op].stream];
+    return lanes_[first_lanes_[place.part] + tasks_[place.part][place.op].stream];
   }
-  int side_of(const Lane& lane) const {
-    return static_cast<int>(parts_[lane.part].program.ops[lane.op()].side);
-  }
+  const Task& task_of(const Lane& lane) const { return tasks_[lane.part][lane.op()]; }
 
   /// From when the op could start by itself; infinity while it waits for another.
   double ready_s(Place place) {
@@ -100,7 +113,7 @@ class Play {
     const bool waits = next_beside(place.op) < place.op ||
                        std::ranges::any_of(waits_[place.part][place.op],
                                            [&](int op) { return next_beside(op) <= op; });
-    return waits ? INFINITY : issued_s_[place.part][place.op];
+    return waits ? INFINITY : played[place.part].ops[place.op].issued_s;
   }
 
   /// Returns when the next op that only waits to be issued can start.
@@ -110,28 +123,37 @@ class Play {
       if (lane.running || lane.done()) continue;
       const Place place{lane.part, lane.op()};
       double ready = ready_s(place);
-      for (const Place partner : meetings_.of(place)) ready = std::max(ready, ready_s(partner));
+      if (meetings_ != nullptr && std::isfinite(ready) && task_of(lane).resource != Resource::device) {
+        for (const Place partner : meetings_->of(place)) ready = std::max(ready, ready_s(partner));
+      }
       if (ready > now_) {
         until = std::min(until, ready);
         continue;
       }
       lane.running = true;
-      lane.left_s = parts_[lane.part].costs[lane.op()];
-      times[lane.part][lane.op()].first = now_;
+      lane.left_s = task_of(lane).cost_s;
+      played[lane.part].ops[lane.op()].start_s = now_;
     }
     return until;
   }
 
   void advance(double until) {
-    busy_.assign(parts_.size(), {});
+    busy_.assign(tasks_.size(), {});
     for (const Lane& lane : lanes_) {
-      if (lane.running) ++busy_[lane.part][side_of(lane)];
+      if (!lane.running) continue;
+      const Task& task = task_of(lane);
+      Busy& busy = busy_[lane.part];
+      ++busy.ops[static_cast<int>(task.resource)];
+      if (task.resource != Resource::device) busy.load = std::max(busy.load, task.contention);
     }
-    const std::array beside{links_.compute_slowdown, links_.comm_slowdown};
     for (Lane& lane : lanes_) {
       if (!lane.running) continue;
-      const int side = side_of(lane);
-      lane.slowdown = busy_[lane.part][side] * (busy_[lane.part][1 - side] > 0 ? beside[side] : 1);
+      const Task& task = task_of(lane);
+      const Busy& busy = busy_[lane.part];
+      const double beside = task.resource == Resource::device ? task.contention * busy.load
+                            : busy.ops[0] > 0 ? (comm_slowdown_ - 1) * task.contention
+                                              : 0;
+      lane.slowdown = busy.ops[static_cast<int>(task.resource)] * (1 + beside);
       until = std::min(until, now_ + lane.left_s * lane.slowdown);
     }
     if (std::isinf(until))
@@ -140,77 +162,81 @@ class Play {
       if (!lane.running) continue;
       lane.running = now_ + lane.left_s * lane.slowdown > until;
       lane.left_s = std::max(0.0, lane.left_s - (until - now_) / lane.slowdown);
-      if (!lane.running) times[lane.part][lane.ops[lane.next++]].second = until;
+      if (lane.running) continue;
+      Simulation& own = played[lane.part];
+      own.both_s = own.ops[lane.ops[lane.next++]].end_s = until;
     }
     now_ = until;
   }
 
-  const std::vector<Part>& parts_;
-  const Meetings& meetings_;
-  const Links& links_;
+  std::span<const Tasks> tasks_;
+  std::span<const Waits> waits_;
+  const Meetings* meetings_;  // null where there are none
+  double comm_slowdown_;
   std::vector<Lane> lanes_;
   std::vector<std::size_t> first_lanes_;
-  std::vector<Waits> waits_;
-  std::vector<std::vector<double>> issued_s_;
-  std::vector<std::array<int, 2>> busy_;  // running ops, by part and side
+  std::vector<Busy> busy_;  // by part
   double now_ = 0;
 };
 
-double end_of(const Times& times) {
-  double end = 0;
-  for (const auto& span : times) end = std::max(end, span.second);
-  return end;
-}
-
 }  // namespace
 
-std::vector<Simulation> simulate(std::span<const Program> ranks, const Machine& machine) {
-  std::vector<Part> parts;
-  for (const Program& program : ranks)
-    parts.push_back({program, costs_of(program, machine), Order(program)});
-  const Meetings meetings(ranks);
-  const auto play = [&](bool compute, bool comm) {
-    return Play(parts, meetings, machine, compute, comm).times;
-  };
-  const std::vector<Times> both = play(true, true), compute = play(true, false),
-                           comm = play(false, true);
+results::OpSpans Simulation::spans() const {
+  results::OpSpans all(1);
+  all[0].reserve(ops.size());
+  for (const Played& op : ops)
+    all[0].emplace_back(std::llround(op.start_s * 1e9), std::llround(op.end_s * 1e9));
+  return all;
+}
+
+Simulator::Simulator(std::span<const Program> ranks, bool together) : ranks_(ranks) {
+  if (together && ranks.size() > 1) meetings_.emplace(ranks);
+  for (const Program& program : ranks) waits_.push_back(Order(program).waits());
+}
+
+void Simulator::use(const Machine& machine) {
+  tasks_.clear();
+  for (const Program& program : ranks_) tasks_.push_back(tasks_of(program, machine));
+  comm_slowdown_ = machine.links.comm_slowdown;
+}
+
+std::vector<Simulation> Simulator::play(const WhatIf& what_if) const {
+  std::vector<Tasks> tasks = tasks_;
+  for (Tasks& of_rank : tasks) {
+    for (Task& task : of_rank) {
+      const bool costs = task.resource == Resource::device
+                             ? what_if.computes
+                             : what_if.axes[task.axis] && (what_if.hands_off || !task.handoff);
+      if (!costs) task.cost_s = task.issue_s = 0;
+      if (!costs || !what_if.slows) task.contention = 0;
+    }
+  }
+  if (meetings_ && what_if.meets) return Play(tasks, waits_, &*meetings_, comm_slowdown_).played;
   std::vector<Simulation> all;
-  for (std::size_t i = 0; i < ranks.size(); ++i) {
-    Simulation own{results::OpSpans(1), end_of(compute[i]), end_of(comm[i]), end_of(both[i])};
-    for (const auto& [start, end] : both[i])
-      own.spans[0].emplace_back(std::llround(start * 1e9), std::llround(end * 1e9));
-    all.push_back(std::move(own));
+  for (std::size_t i = 0; i < tasks.size(); ++i)
+    all.push_back(std::move(Play({&tasks[i], 1}, {&waits_[i], 1}, nullptr, comm_slowdown_).played[0]));
+  return all;
+}
+
+std::vector<Simulation> simulate(std::span<const Program> ranks, const Machine& machine) {
+  Simulator simulator(ranks);
+  simulator.use(machine);
+  std::vector<Simulation> all = simulator.play({});
+  const auto compute = simulator.play({.axes = {}, .meets = false});
+  const auto comm = simulator.play({.computes = false});
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    all[i].compute_s = compute[i].both_s;
+    all[i].comm_s = comm[i].both_s;
   }
   return all;
 }
 
-results::StepCase predicted_case(const results::Trained& trained, std::span<const Program> stages,
-                                 const Machine& machine, std::span<const Simulation> simulations) {
-  Simulation s;
-  std::vector<results::OpSpans> spans;
-  for (const Simulation& own : simulations) {
-    spans.push_back(own.spans);
-    s = {{},
-         std::max(s.compute_s, own.compute_s),
-         std::max(s.comm_s, own.comm_s),
-         std::max(s.both_s, own.both_s)};
-  }
-  results::StepCase result =
-      results::step_case(trained, stages, spans, s.both_s, machine.workspace_bytes);
-  result.predicted = true;
-  if (s.comm_s == 0) return result;
-  results::ThreeWay& figures = result;
-  figures = results::three_way({{s.compute_s}, {s.comm_s}, {s.both_s}}, /*ends_apart=*/false);
-  figures.rounds = {};
-  figures.samples = {};
-  return result;
-}
-
 traces::Timeline predicted_timeline(const Program& program, const Simulation& simulation,
                                     const std::string& device, int ranks) {
+  const results::OpSpans spans = simulation.spans();
   std::vector<traces::OpSlice> slices;
   for (std::size_t i = 0; i < program.ops.size(); ++i) {
-    const auto [start, end] = simulation.spans[0][i];
+    const auto [start, end] = spans[0][i];
     slices.push_back({.op = &program.ops[i],
                       .id = static_cast<std::int64_t>(i) + 1,
                       .start_ns = traces::kFirstTimeNs + start,

@@ -5,7 +5,6 @@
 #include <map>
 
 #include "collectives/collective.h"
-#include "program/memory_plan.h"
 #include "support/statistics.h"
 
 namespace overlap::results {
@@ -72,7 +71,11 @@ std::vector<ModuleTime> module_tree(const std::vector<std::pair<const Op*, doubl
   return modules;
 }
 
-std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int ranks) {
+double repeats_of(const Abridged* abridged, std::span<const Program> stages, const Program& program, const Op& op) {
+  return abridged ? abridged->repeats[&program - stages.data()][&op - program.ops.data()] : 1;
+}
+
+std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int ranks, const Abridged* abridged) {
   std::vector<GroupTime> groups;
   for (const std::string& axis : axes_of(stages[0])) {
     GroupTime most{{}, axis, 0, 0};
@@ -82,12 +85,13 @@ std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int rank
         const op::Communicate* call = op.communication();
         if (call == nullptr || program.groups[call->group].axis != axis) continue;
         const auto size = static_cast<int>(program.groups[call->group].ranks.size());
-        ++calls;
+        const double repeats = repeats_of(abridged, stages, program, op);
+        calls += repeats;
         if (call->from)
           bytes +=
-              call->bytes() * collectives::of(call->primitive).bus_factor(size > 0 ? size : ranks);
+              repeats * call->bytes() * collectives::of(call->primitive).bus_factor(size > 0 ? size : ranks);
       }
-      if (bytes > most.sent_bytes) most = {{}, axis, calls, std::round(bytes)};
+      if (bytes > most.sent_bytes) most = {{}, axis, std::round(calls), std::round(bytes)};
     }
     groups.push_back(most);
   }
@@ -145,22 +149,26 @@ ThreeWay step_three_way(const Rounds& slowest, const std::vector<double>& paced)
 }
 
 StepCase step_case(const Trained& trained, std::span<const Program> stages,
-                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes) {
+                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes, const Abridged* abridged) {
   std::array<double, 4> flops{};
   std::vector<std::pair<const Op*, double>> of_modules;
   double optimizer_s = NAN;
-  MemoryPlan plan;
+  MemoryPlan plan = abridged ? abridged->memory : MemoryPlan();
+  const bool details = abridged == nullptr || abridged->details;
   for (std::size_t stage = 0; stage < stages.size(); ++stage) {
     const std::vector<double> seconds = op_seconds(spans[stage]);
     double updating_s = 0;
+    const double share = (abridged ? abridged->stages[stage] : 1) / trained.mesh.pp;
     for (const Op& op : stages[stage].ops) {
+      const double repeats = repeats_of(abridged, stages, stages[stage], op);
       const double own_s = seconds.empty() ? NAN : seconds[&op - stages[stage].ops.data()];
-      flops[static_cast<int>(op.pass)] += op.flops() / stages.size();
+      flops[static_cast<int>(op.pass)] += op.flops() * repeats * share;
       if (op.pass == Pass::optimizer) updating_s += own_s;
-      if (op.pass != Pass::optimizer && op.side == Side::compute)
-        of_modules.emplace_back(&op, own_s);
+      if (op.pass != Pass::optimizer && op.side == Side::compute && details)
+        of_modules.emplace_back(&op, own_s * repeats);
     }
     optimizer_s = std::fmax(optimizer_s, updating_s);
+    if (abridged) continue;
     if (MemoryPlan own = plan_memory(stages[stage]); own.arena_bytes > plan.arena_bytes)
       plan = std::move(own);
   }
@@ -184,9 +192,9 @@ StepCase step_case(const Trained& trained, std::span<const Program> stages,
                    of(Role::activation) + of(Role::data),
                    workspace_bytes};
   result.modules = module_tree(of_modules);
-  result.buckets = collective_calls(stages[0], spans[0]);
-  result.groups = traffic_by_axis(stages, static_cast<int>(trained.world_size));
-  if (stages.size() == 1) result.bubble_s = 0;
+  if (details) result.buckets = collective_calls(stages[0], spans[0]);
+  result.groups = traffic_by_axis(stages, static_cast<int>(trained.world_size), abridged);
+  if (trained.mesh.pp == 1) result.bubble_s = 0;
   return result;
 }
 

@@ -3,8 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "program/program.h"
+#include "program/memory_plan.h"
 #include "results/overlap_case.h"
+#include "results/prediction.h"
 
 namespace overlap::results {
 
@@ -117,7 +118,7 @@ struct Predicted {
 };
 
 /// Of `step` and of `estimate`.
-struct StepCase : Parts<Trained, Timed, Predicted, ThreeWay, ByRank, Traced> {
+struct StepCase : Parts<Trained, Timed, Predicted, Forecast, ThreeWay, ByRank, Traced> {
   Count matmul_flops, recomputed_flops;
   Seconds step_s;
   Number tokens_per_s, tflops;
@@ -167,10 +168,19 @@ std::vector<std::string> axes_of(const Program& program);
 /// `paced` is compute with its waits for a pipeline's turns. They are no part of what is exposed.
 ThreeWay step_three_way(const Rounds& slowest, const std::vector<double>& paced);
 
+/// For Programs that stand for a longer step than they are.
+struct Abridged {
+  std::vector<std::vector<double>> repeats;  ///< by Program and op: how often it runs in that step
+  std::vector<int> stages;                   ///< by Program: how many it stands for
+  MemoryPlan memory;                         ///< the largest rank's
+  bool details = true;                       ///< whether modules and calls are wanted
+};
+
 /// What `step` and `estimate` have in common, from a Program of each stage of the pipeline and its
 /// spans. Without spans, the ops' times are not known. Memory is the largest rank's, and FLOPs are
 /// the mean rank's. The groups' costs and a pipeline's bubble are left to the caller.
 StepCase step_case(const Trained& trained, std::span<const Program> stages,
-                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes);
+                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes,
+ const Abridged* abridged = nullptr);
 
 }  // namespace overlap::results

@@ -22,10 +22,10 @@ struct Diagnosis {
   OVERLAP_KEYS(outcome, why, to_change, timeline_misleads)
 };
 
-/// Of a case of `step` or `estimate`, among its launch's.
+/// Of a case of `step`, `estimate` or `plan`, among its launch's.
 struct Standing {
   bool fastest = false;
-  bool as_fast = false;  ///< within the noise of the fastest
+  bool as_fast = false;  ///< within the noise of the fastest, or for `plan` its error
   OVERLAP_KEYS(fastest, as_fast)
 };
 

@@ -8,11 +8,11 @@ namespace {
 class Checkpoint final : public MeasuringCommand {
   void declare_own(Flags& flags) override {
     flags.add("--free-memory", "SIZE",
-              "The largest budget; a bare number is MiB (GPU 56000, or what is free)",
+              "The largest budget; a bare number is MiB (what needs no checkpoints)",
               [this](const std::string& text) {
                 options_.most_bytes = parse_size(text, "--free-memory", kMiB);
               });
-    flags.real("--start-factor", "X", "The smallest budget is the largest over this (10)",
+    flags.real("--start-factor", "X", "The smallest budget is the largest over this (10 with --free-memory)",
                options_.start_factor, 1, 1e6);
     flags.integer("--sample-points", "Budgets, evenly spaced (15)", options_.points, 1, 1000);
     flags.toggle("--plan-only", "Predict, and run nothing", options_.plan_only);
@@ -35,11 +35,11 @@ class Checkpoint final : public MeasuringCommand {
     });
     if (!options_.plan_only && !flags_.prediction->can_run()) {
       throw bad_input(
-          "plans can run only on this hardware and these ranks. For any other, add --plan-only.");
+          "plans can run only on this hardware and these ranks, with no --trainer. For any other, add --plan-only.");
     }
     if (options_.most_bytes == 0) throw bad_input("--free-memory must be more than 0.");
-    if (steps.size() > 1)
-      throw bad_input("checkpoint sweeps budgets, so it takes one --bucket-size.");
+    if (steps.size() > 1 || flags_.target.network_gbps.size() > 1)
+      throw bad_input("checkpoint sweeps budgets, so it takes one --bucket-size and one --network-gbps.");
     sweep_.emplace(*flags_.prediction, steps[0], options_);
   }
 

@@ -11,13 +11,13 @@ BudgetSweep::BudgetSweep(Prediction& prediction, workloads::Training training,
       session_(prediction.session),
       training_(std::move(training)),
       options_(options) {
-  const planner::Machine machine = prediction.machine(training_, prediction.target.mode);
+  const planner::Basis basis = prediction.checkpoint_basis(training_);
   const std::int64_t start_ns = now_ns();
-  planner_.emplace(make_planner(training_, machine));
+  planner_.emplace(make_planner(training_, basis));
   for (const std::int64_t budget : budgets())
     rows_.push_back({budget, planner_->best(budget), planner_->periodic(budget)});
   session_.update(
-      encode(results::CheckpointLaunch{seconds_since(start_ns), prediction.assumptions(machine)}));
+      encode(results::CheckpointLaunch{seconds_since(start_ns), prediction.assumptions(basis)}));
   std::int64_t largest = 0;
   for (const Row& row : rows_) largest = std::max(largest, row.best ? row.best->peak_bytes : 0);
   if (!options.plan_only) {
@@ -36,10 +36,12 @@ std::vector<std::int64_t> BudgetSweep::budgets() {
   const auto room = static_cast<std::int64_t>(
       options_.plan_only ? prediction_.hardware().memory_bytes
                          : -0.97 * max_over_ranks(session_.job, -session_.device->free_bytes()));
-  const std::int64_t wanted =
-      prediction_.for_cpu() ? round_up(planner_->plain().peak_bytes, kMiB) : 56000 * kMiB;
-  return planner::even_budgets(options_.most_bytes.value_or(std::min(wanted, room)),
-                               options_.start_factor, options_.points);
+  const std::int64_t most =
+      options_.most_bytes.value_or(std::min(round_up(planner_->plain().peak_bytes, kMiB), room));
+  if (options_.most_bytes || options_.start_factor)
+    return planner::even_budgets(most / options_.start_factor.value_or(10), most, options_.points);
+  const std::int64_t least = planner_->smallest().peak_bytes;
+  return planner::even_budgets(least, most, least < most ? options_.points : 1);
 }
 
 results::CheckpointCase BudgetSweep::planned_case(const planner::Plan* best,
@@ -47,6 +49,7 @@ results::CheckpointCase BudgetSweep::planned_case(const planner::Plan* best,
   results::CheckpointCase result{{describe(training_), {}}, best != nullptr};
   result.plain_s = planner_->plain().predicted_s;
   result.plain_bytes = planner_->plain().peak_bytes;
+  if (prediction_.target.fp8) result.dtype = "fp8";
   result.hardware = prediction_.hardware().name;
   result.mode = name_of(prediction_.target.mode);
   if (periodic != nullptr) {

@@ -6,7 +6,7 @@ namespace overlap::profiler {
 
 struct BudgetOptions {
   std::optional<std::int64_t> most_bytes;
-  double start_factor = 10;
+  std::optional<double> start_factor;
   int points = 15;
   bool plan_only = false;
 };

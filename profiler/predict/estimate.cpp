@@ -6,12 +6,13 @@ namespace overlap::profiler {
 namespace {
 
 results::Validation validate(Prediction& prediction, const workloads::Training& training,
-                             std::span<const Program> stages, const results::StepCase& predicted,
+                             planner::StepModel& model, const results::StepCase& predicted,
                              StepOptions options) {
   Session& session = prediction.session;
   const Mode other = prediction.target.mode == Mode::benchmark ? Mode::cost_model : Mode::benchmark;
   std::int64_t start_ns = now_ns();
-  const double other_s = planner::simulate(stages, prediction.machine(training, other))[0].both_s;
+  model.use(prediction.basis(training, model.programs(), other).machine());
+  const double other_s = model.step_s();
   std::vector<results::ModeError> modes{{predicted.mode, predicted.step_s, predicted.took_s},
                                         {name_of(other), other_s, seconds_since(start_ns)}};
   start_ns = now_ns();
@@ -29,25 +30,19 @@ results::Validation validate(Prediction& prediction, const workloads::Training& 
 results::StepCase estimate(Prediction& prediction, const workloads::Training& training,
                            const StepOptions* validation) {
   const std::int64_t start_ns = now_ns();
-  const std::vector<Program> stages = workloads::stage_programs(training);
-  const planner::Machine machine = prediction.machine(training, prediction.target.mode);
-  const std::vector<planner::Simulation> simulations = planner::simulate(stages, machine);
-  const planner::Hardware& hardware = prediction.hardware();
-  results::StepCase result =
-      planner::predicted_case(describe(training), stages, machine, simulations);
-  result.mode = name_of(prediction.target.mode);
-  result.hardware = hardware.name;
-  result.device = hardware.summary;
-  result.memory_bytes = hardware.memory_bytes;
-  result.fits = result.peak_bytes <= result.memory_bytes;
+  planner::StepModel model(training, prediction.software(training));
+  const planner::Basis basis = prediction.basis(training, model.programs(), prediction.target.mode);
+  results::StepCase result = planner::forecast(model, basis, describe(training), /*details=*/true);
+  prediction.label(result, basis);
   result.plan = plan_of(training);
-  result.assumptions = prediction.assumptions(machine);
+  if (model.abridged()) {
+    result.assumptions.push_back(fmt::format("the trace and the list of calls show {}{}; the other figures are of the whole step",
+        training.accumulate > planner::kKindsOfMicroBatch ? "three micro-batches of rank 0" : "rank 0", training.layout.pp > 1 ? " by itself, with its layers in one chunk" : ""));
+  }
+  const traces::Timeline timeline = planner::predicted_timeline(model.programs()[0], model.play()[0], basis.hardware.summary, training.ranks);
   result.took_s = seconds_since(start_ns);
-  if (validation != nullptr)
-    result.validation = validate(prediction, training, stages, result, *validation);
-  result.traces = prediction.session.write_traces(
-      planner::predicted_timeline(stages[0], simulations[0], hardware.summary, training.ranks),
-      "predicted", 1);
+  if (validation != nullptr) result.validation = validate(prediction, training, model, result, *validation);
+  result.traces = prediction.session.write_traces(timeline, "predicted", 1);
   return result;
 }
 

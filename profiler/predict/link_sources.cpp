@@ -17,13 +17,15 @@ Measurements from_first_rank(Session& session, const std::function<Measurements(
 
 }  // namespace
 
-Measurements measure_links(Session& session, Rig& rig, const Program& step) {
+Measurements measure_links(Session& session, Rig& rig, std::span<const Program> stages) {
   const bool on_cpu = session.device->info().is_host;
   std::map<op::Primitive, View> largest;
-  for (const Op& op : step.ops) {
-    const op::Communicate* call = op.communication();
-    if (call == nullptr || call->bytes() <= largest[call->primitive].bytes()) continue;
-    largest[call->primitive] = call->from.count > call->to.count ? call->from : call->to;
+  for (const Program& stage : stages) {
+    for (const Op& op : stage.ops) {
+      const op::Communicate* call = op.communication();
+      if (call == nullptr || call->bytes() <= largest[call->primitive].bytes()) continue;
+      largest[call->primitive] = call->from.count > call->to.count ? call->from : call->to;
+    }
   }
   const auto hosts =
       static_cast<int>(sum_over_ranks(session.job, session.job.local_rank == 0 ? 1 : 0));

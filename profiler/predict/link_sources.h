@@ -8,7 +8,7 @@ namespace overlap::profiler {
 
 /// A short `run` of the step's own collectives on this job.
 std::vector<planner::LinkMeasurement> measure_links(Session& session, Rig& rig,
-                                                    const Program& step);
+                                                    std::span<const Program> stages);
 
 /// From the user's files and folders.
 std::vector<planner::LinkMeasurement> load_links(Session& session,

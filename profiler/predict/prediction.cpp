@@ -3,8 +3,10 @@
 #include "profiler/cache.h"
 #include "profiler/predict/link_sources.h"
 #include "support/encoding.h"
+#include "support/files.h"
 #include "support/text.h"
 #include "support/units.h"
+#include "support/whole_file.h"
 
 namespace overlap::profiler {
 namespace {
@@ -20,7 +22,12 @@ planner::Hardware local_hardware(const Session& session) {
                          : device.name;
   hardware.is_cpu = device.is_host;
   if (session.job.size > 1) hardware.gpus_per_node = session.job.local_size;
-  if (device.is_host) hardware.memory_bytes /= session.job.local_size;
+  if (device.is_host) {
+    hardware.memory_bytes /= session.job.local_size;
+  } else {
+    hardware.context_bytes = 640 * kMiB;  // as in the profiles that we ship
+    hardware.nccl_bytes = 256 * kMiB;
+  }
   return hardware;
 }
 
@@ -41,16 +48,19 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
     : session(own), target(std::move(wanted)), settings(std::move(chosen)) {
   if (!target.is_local() && target.mode == Mode::benchmark)
     throw bad_input("--mode benchmark times ops on this device, so it needs --hardware local.");
-  const auto read = [&] { return planner::read_hardware(target.hardware); };
-  hardware_ = target.is_local()
-                  ? local_hardware(session)
-                  : planner::hardware_from_json(
-                        parse_json(decoded_text(session.from_first_rank(read)), target.hardware),
-                        target.hardware);
+  const auto read = [&](auto text_of, const std::string& name) {
+    return parse_json(decoded_text(session.from_first_rank([&] { return text_of(name); })), name);
+  };
+  hardware_ = target.is_local() ? local_hardware(session) : planner::hardware_from_json(read(planner::read_hardware, target.hardware), target.hardware);
+  const std::string& trainer = target.trainer.empty() ? hardware_.trainer : target.trainer;
+  software_ = {planner::trainer_from_json(read(planner::read_trainer, trainer), trainer), target.fp8, target.unfused_attention};
+  if (target.mode == Mode::benchmark && !software_.is_plain())
+    throw bad_input("--mode benchmark times this program's own ops, so it takes no --trainer, fp8 or unfused attention.");
+  if (target.fp8) hardware_.fp8_rates();  // to refuse it early
   if (!layout.communicates() && target.world_size.value_or(1) > 1)
     throw bad_input("--world-size needs --parallel, or a layout such as --tp 8.");
   if (!layout.communicates()) {
-    if (target.network_gbps || !target.link_paths.empty())
+    if (!target.network_gbps.empty() || !target.link_paths.empty())
       session.notice("without --parallel, the links play no part.");
     return;
   }
@@ -60,26 +70,41 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
 }
 
 void Prediction::settle_links() {
-  if (!target.link_paths.empty())
-    links_ = load_links(session, target.link_paths, target.link_collective);
-  const auto measured_per_node = planner::Links::gpus_per_node_in(links_);
-  if (target.network_gbps && measured_per_node)
+  std::vector<planner::LinkMeasurement>& links = hardware_.links;
+  const bool rate_given = !target.network_gbps.empty();
+  if (!target.link_paths.empty()) {
+    links = load_links(session, target.link_paths, target.link_collective);
+  } else if (rate_given) {
+    std::erase_if(links, [](auto& saved) { return saved.hosts > 1; });
+  }
+  const auto measured_per_node = target.link_paths.empty() ? std::nullopt : planner::Links::gpus_per_node_in(links);
+  if (rate_given && measured_per_node)
     throw bad_input("--links and --network-gbps both give the network's rate. Pass one.");
   // A CPU that is given a network is one rank to a node.
   hardware_.gpus_per_node = target.gpus_per_node.value_or(
-      measured_per_node.value_or(target.network_gbps && for_cpu() ? 1 : hardware_.gpus_per_node));
+      measured_per_node.value_or(rate_given && for_cpu() ? 1 : hardware_.gpus_per_node));
   if (!target.gpus_per_node && measured_per_node && *measured_per_node < ranks()) {
     session.notice(fmt::format(
         "--links ran with {} to a host, so this job does too, and only results across hosts count. "
         "See --gpus-per-node.",
         plural(*measured_per_node, "rank")));
   }
-  hardware_.network_gbps = target.network_gbps.value_or(hardware_.network_gbps);
-  if (target.network_gbps && ranks() <= hardware_.gpus_per_node)
+  use_network(0);
+  if (rate_given && ranks() <= hardware_.gpus_per_node)
     session.notice("the job fits one node, so --network-gbps plays no part. See --gpus-per-node.");
   if (!target.link_paths.empty())
-    planner::Links(hardware_, ranks(), hardware_.gpus_per_node)
-        .learn(links_);  // to refuse them early
+    planner::Links(hardware_, ranks(), hardware_.gpus_per_node).learn(links);  // to refuse them early
+}
+
+void Prediction::use_network(std::size_t index) {
+  if (index < target.network_gbps.size()) hardware_.network_gbps = target.network_gbps[index];
+}
+
+planner::Software Prediction::software(const workloads::Training& training) const {
+  planner::Software own = software_;
+  own.nodes = static_cast<int>(ceil_div(training.ranks, hardware_.gpus_per_node));
+  own.head = training.model.modules().head;
+  return own;
 }
 
 void Prediction::calibrate(Rig& rig, DType dtype) {
@@ -123,7 +148,7 @@ void Prediction::calibrate(Rig& rig, DType dtype) {
                              printable(cache.path().string())));
 }
 
-planner::OpCost Prediction::benchmark(Rig& rig, const workloads::Training& training) {
+planner::OpCost Prediction::benchmark(Rig& rig, std::span<const Program> programs) {
   const DeviceCache cache(rig, "ops");
   OpTimes& times = op_times_;
   const Json saved = target.recalibrate || !times.empty() ? Json::object() : cache.load();
@@ -132,58 +157,94 @@ planner::OpCost Prediction::benchmark(Rig& rig, const workloads::Training& train
   }
   const std::size_t known = times.size();
   session.progress("timing each op");
-  for (const Program& stage : workloads::stage_programs(training))
+  for (const Program& stage : programs)
     time_distinct_ops(rig, stage, times);
   if (times.size() > known) save(session, cache, times);
-  return [times](const Op& op) { return times.at(op.signature()); };
+  return [all = std::make_shared<OpTimes>(times)](const Op& op) { return all->at(op.signature()); };
 }
 
-planner::Machine Prediction::machine(const workloads::Training& training, Mode how) {
-  planner::OpCost cost;
+planner::Basis Prediction::basis(const workloads::Training& training, std::span<const Program> programs, Mode how) {
+  planner::OpCost timed;
+  const bool communicates = training.layout.communicates();
   if (target.is_local()) {
     Rig rig(session.job, *session.device, Group::whole(session.job), settings);
-    how == Mode::benchmark ? void(cost = benchmark(rig, training)) : calibrate(rig, training.dtype);
-    const bool own_links = training.layout.communicates() && session.job.size > 1 &&
-                           !target.network_gbps && !target.gpus_per_node &&
-                           ranks() == session.job.size;
-    if (own_links && links_.empty())
-      links_ = measure_links(session, rig, workloads::training_step(training));
+    how == Mode::benchmark ? void(timed = benchmark(rig, programs)) : calibrate(rig, training.dtype);
+    const bool own_links = communicates && session.job.size > 1 && target.network_gbps.empty() && !target.gpus_per_node && ranks() == session.job.size;
+    if (own_links && hardware_.links.empty()) hardware_.links = measure_links(session, rig, programs);
   }
-  planner::Links links(hardware_, training.layout.communicates() ? ranks() : 1,
-                       hardware_.gpus_per_node);
-  if (!links_.empty()) links.learn(links_);
-  return {cost ? cost : planner::cost_model(hardware_, training.dtype), links, hardware_.launch_s,
-          target.is_local()
-              ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)]
-              : hardware_.rates(training.dtype).workspace_bytes};
+  return {hardware_, software(training), training.dtype, communicates ? ranks() : 1,
+          target.is_local() ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)] : hardware_.rates(training.dtype).workspace_bytes,
+          timed};
 }
 
-std::vector<std::string> Prediction::assumptions(const planner::Machine& machine) const {
+std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) const {
   std::vector<std::string> all = hardware_.assumptions;
   if (target.is_local()) {
     all.emplace_back(target.mode == Mode::benchmark
                          ? "each op takes as long as it did when it was timed on this device"
                          : "op times follow this device's calibration on other shapes");
   }
-  for (std::string& line : machine.links.assumptions()) all.push_back(std::move(line));
-  all.emplace_back("no data loading, gradient clipping, logging, Python overhead or slow rank");
+  if (hardware_.sustained_share != 1)
+    all.push_back(fmt::format("under its power limit, the device sustains {} of a short burst's rate", format_share(hardware_.sustained_share)));
+  for (std::string& line : basis.machine().links.assumptions()) all.push_back(std::move(line));
+  const planner::Trainer& trainer = software_.trainer;
+  if (trainer.name == "ideal") {
+    all.emplace_back("no data loading, gradient clipping, logging, Python overhead or slow rank");
+  } else {
+    all.push_back(fmt::format("the trainer is {}{}{} (see --trainer); no data loading, saving or restarts", trainer.name, trainer.summary.empty() ? "" : ": ", trainer.summary));
+  }
+  if (software_.fp8) all.emplace_back("fp8 is for the blocks' GEMMs; weights, activations and transfers stay in bf16");
   return all;
 }
 
-planner::CheckpointPlanner make_planner(const workloads::Training& training,
-                                        planner::Machine machine) {
-  const auto build = [training](const Schedule& schedule) {
+void Prediction::label(results::StepCase& step, const planner::Basis& basis) const {
+  step.mode = name_of(target.mode);
+  if (!target.network_gbps.empty()) step.network_gbps = basis.hardware.network_gbps;
+  step.assumptions = assumptions(basis);
+}
+
+void Prediction::require_replaceable(const std::string& path) {
+  session.from_first_rank([&] {
+    require_writable(path);
+    std::error_code ignored;
+    if (is_stream(path) || !std::filesystem::exists(path, ignored)) return "";
+    try {
+      planner::hardware_from_json(parse_json(read_file(path, kMiB), path), path);
+    } catch (const Error&) {
+      throw bad_input("{} is no hardware profile, so --save-profile will not replace it.", printable(path));
+    }
+    return "";
+  });
+}
+
+void Prediction::save_profile(const std::string& path, DType dtype) {
+  if (target.is_local()) {
+    Rig rig(session.job, *session.device, Group::whole(session.job), settings);
+    calibrate(rig, dtype);
+  }
+  session.write_files([&](const auto&, const auto&) { write_whole(path, pretty_json(to_json(hardware_))); });
+  session.notice(fmt::format("saved the profile. Use it anywhere with --hardware {}", printable(shell_word(path))));
+}
+
+planner::Basis Prediction::checkpoint_basis(const workloads::Training& training) {
+  return basis(training, target.is_local() ? workloads::stage_programs(training) : std::vector<Program>(), target.mode);
+}
+
+planner::CheckpointPlanner make_planner(const workloads::Training& training, const planner::Basis& basis) {
+  const auto build = [training, software = basis.software](const Schedule& schedule) {
     workloads::Training scheduled = training;
     scheduled.schedule = schedule;
-    return workloads::training_step(scheduled);
+    Program program = workloads::training_step(scheduled);
+    adapt(program, software);
+    return program;
   };
-  return {build, std::move(machine)};
+  return {build, basis.machine()};
 }
 
 void Prediction::fit_to_budget(workloads::Training& training) {
   if (!training.budget_bytes) return;
   const std::int64_t budget_bytes = *training.budget_bytes;
-  planner::CheckpointPlanner planner = make_planner(training, machine(training, target.mode));
+  planner::CheckpointPlanner planner = make_planner(training, checkpoint_basis(training));
   const planner::Plan* plan = planner.best(budget_bytes);
   if (plan == nullptr) {
     throw AgreedError(

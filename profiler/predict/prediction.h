@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planner/checkpoint_planner.h"
+#include "planner/forecast.h"
 #include "profiler/op_times.h"
 #include "profiler/step.h"
 
@@ -15,8 +16,10 @@ std::string name_of(Mode mode);
 struct Target {
   Mode mode = Mode::cost_model;
   std::string hardware = "local";
+  std::string trainer;  ///< empty for the profile's
+  bool fp8 = false, unfused_attention = false;
   std::optional<int> world_size, gpus_per_node;
-  std::optional<double> network_gbps;
+  std::vector<double> network_gbps;  ///< several for a sweep
   std::vector<std::string> link_paths;
   std::string link_collective;
   bool recalibrate = false;
@@ -24,7 +27,7 @@ struct Target {
   bool is_local() const;
 };
 
-/// The way from a Target to a planner's Machine: profiles are read, and what has to be measured is
+/// The way from a Target to a planner's Basis: profiles are read, and what has to be measured is
 /// measured or taken from the cache.
 class Prediction {
  public:
@@ -34,13 +37,28 @@ class Prediction {
   bool for_cpu() const { return hardware_.is_cpu; }
   int ranks() const { return target.world_size.value_or(session.job.size); }
   /// Whether this launch could run what is predicted.
-  bool can_run() const { return target.is_local() && ranks() == session.job.size; }
+  bool can_run() const {
+    return target.is_local() && ranks() == session.job.size && software_.is_plain();
+  }
 
-  planner::Machine machine(const workloads::Training& training, Mode how);
-  /// Of the last Machine.
+  planner::Software software(const workloads::Training& training) const;
+  /// For the Bases that follow: the sweep's nth rate, where there is one.
+  void use_network(std::size_t index);
+  /// What has to be timed here is taken from `programs`.
+  planner::Basis basis(const workloads::Training& training, std::span<const Program> programs, Mode how);
+  /// Of the last Basis.
   const planner::Hardware& hardware() const { return hardware_; }
-  std::vector<std::string> assumptions(const planner::Machine& machine) const;
+  std::vector<std::string> assumptions(const planner::Basis& basis) const;
+  /// Adds what the Target says of a predicted case.
+  void label(results::StepCase& step, const planner::Basis& basis) const;
 
+  /// Refuses a file that `save_profile` could not or should not replace.
+  void require_replaceable(const std::string& path);
+  /// With all that has been measured, and all that the flags have changed.
+  void save_profile(const std::string& path, DType dtype);
+
+  /// For any checkpoints of this step.
+  planner::Basis checkpoint_basis(const workloads::Training& training);
   /// Where `training` has a budget, gives it the fastest schedule within that, or refuses with the
   /// least that would do.
   void fit_to_budget(workloads::Training& training);
@@ -52,14 +70,13 @@ class Prediction {
  private:
   void settle_links();
   void calibrate(Rig& rig, DType dtype);
-  planner::OpCost benchmark(Rig& rig, const workloads::Training& training);
+  planner::OpCost benchmark(Rig& rig, std::span<const Program> programs);
 
   planner::Hardware hardware_;
+  planner::Software software_;
   OpTimes op_times_;
-  std::vector<planner::LinkMeasurement> links_;
 };
 
-planner::CheckpointPlanner make_planner(const workloads::Training& training,
-                                        planner::Machine machine);
+planner::CheckpointPlanner make_planner(const workloads::Training& training, const planner::Basis& basis);
 
 }  // namespace overlap::profiler

@@ -4,6 +4,7 @@
 
 #include "reports/commands/layout_words.h"
 #include "reports/commands/overlap_words.h"
+#include "reports/commands/prediction_words.h"
 #include "reports/commands/training_words.h"
 #include "results/compare/case_rules.h"
 #include "results/verdicts.h"
@@ -23,23 +24,20 @@ Report step_answer(const StepCase& step) {
   std::vector<Line>& lines = report.answer;
   if (step.fits == false) {
     report.headline = fmt::format("DOES NOT FIT: a rank needs {}, and {} has {}.",
-                                  show(step.peak_bytes), device, show(step.memory_bytes));
+                                  show(Unit::bytes, step.needed_bytes.or_else(step.peak_bytes)), device, show(step.memory_bytes));
     lines.emplace_back(
         "TO CHANGE",
         fmt::format(
-            "Lower --batch-size or --seq-len, {}, or let --budget SIZE checkpoint the activations.",
+            "Lower --batch-size or --seq-len, {}, or let --budget SIZE checkpoint the activations. `overlap plan` finds layouts that fit.",
             step.parallel == "fsdp" ? "shard over more ranks" : "shard with --parallel fsdp"));
   }
-  lines.emplace_back(predicted ? "PREDICTED" : "STEP",
-                     fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank", show(step.step_s),
-                                 interval_words(step.step_interval),
-                                 show(Unit::count, step.tokens_per_s), show(step.tflops)));
-  if (step.comm_s.known() && predicted) {
-    lines.emplace_back("EXPOSED",
-                       fmt::format("{}; {} of the communication is hidden", show(step.exposed_s),
-                                   step.hidden_share < 0 ? "none" : show(step.hidden_share)));
-  } else if (step.comm_s.known()) {
-    for (const Line& line : hidden_and_exposed(step)) lines.push_back(line);
+  if (predicted) {
+    for (const Line& line : prediction_lines(step)) lines.push_back(line);
+  } else {
+    lines.emplace_back("STEP", fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank", show(step.step_s), interval_words(step.step_interval), show(Unit::count, step.tokens_per_s), show(step.tflops)));
+    if (step.comm_s.known()) {
+      for (const Line& line : hidden_and_exposed(step)) lines.push_back(line);
+    }
   }
   for (const Line& line : groups_and_bubble(step)) lines.push_back(line);
   return report;
@@ -54,6 +52,8 @@ Section step_facts(const StepCase& step) {
   if (memory.device_bytes.known())
     held += fmt::format("; the device sees {}, {} of it new", show(memory.device_bytes),
                         show(memory.device_growth_bytes));
+  if (step.needed_bytes > step.peak_bytes)
+    held += fmt::format("; {} with the context, NCCL and the allocator's waste", show(step.needed_bytes));
   if (step.fits)
     held +=
         fmt::format(": {} in {}", *step.fits ? "fits" : "DOES NOT FIT", show(step.memory_bytes));
@@ -158,10 +158,15 @@ Report report_step(const results::Launch& launch, const Options& options) {
   if (best.predicted == true)
     report.title = fmt::format("overlap estimate: predicted by {} for {}", best.mode.c_str(),
                                best.device.c_str());
-  if (steps.size() > 1) add_choices(report, launch, steps);
+  if (Section sweep = network_section(steps); !sweep.title.empty()) {
+    report.answer.insert(report.answer.begin(), network_line(steps));
+    report.sections.push_back(std::move(sweep));
+  } else if (steps.size() > 1) {
+    add_choices(report, launch, steps);
+  }
   report.sections.insert(
       report.sections.end(),
-      {step_facts(best), best.validation ? validation_section(*best.validation) : Section(),
+      {step_facts(best), breakdown_section(best), sensitivities_section(best), best.validation ? validation_section(*best.validation) : Section(),
        groups_section(best), communication_section(best),
        best.budget_bytes.known() ? plan_section(best.plan, options) : Section(),
        modules_section(best.modules, options), assumptions_section(best.assumptions)});

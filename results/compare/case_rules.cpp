@@ -75,7 +75,8 @@ const CaseRule* listed_rule(const std::string& command) {
       // Each search takes its own path, so only its outcome is comparable.
       {"tune", {gemms, keys_of(&TuneCase::both_s), "", key_of(&TuneCase::recommended)}},
       {"step", {model, keys_of(&S::step_s)}},
-      {"estimate", {with_keys(placed, keys_of(&S::mode)), keys_of(&S::step_s)}},
+      {"estimate", {with_keys(placed, keys_of(&S::mode, &S::network_gbps)), keys_of(&S::step_s)}},
+      {"plan", {placed, keys_of(&S::step_s)}},
       {"checkpoint", {placed, keys_of(&CheckpointCase::step_s, &CheckpointCase::predicted_s)}},
       {"optimizer",
        {keys_of(&O::optimizer, &O::variant, &O::dtype, &O::shape, &O::tensors),

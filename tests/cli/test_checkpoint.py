@@ -11,8 +11,16 @@ PLAN = ("checkpoint", "--plan-only", "--hardware", "a100-80")
 DEEP = (*SMALL, "--layers", 6, "--seq-len", 32, "--dtype", "fp32", "--mode", "benchmark")
 
 
-def test_the_default_sweep_for_a_gpu():
+def test_the_default_sweep_runs_from_the_least_memory_to_no_checkpoints():
     cases = results(*PLAN)["cases"]
+    assert len({str(case["plan"]) for case in cases}) == 15
+    assert cases[0]["peak_bytes"] == cases[0]["budget_bytes"]
+    assert not results(*PLAN, "--budget", f"{cases[0]['peak_bytes'] - 1}B")["cases"][0]["feasible"]
+    assert cases[-1]["plan"] == []
+
+
+def test_a_sweep_starts_at_a_tenth_of_the_free_memory():
+    cases = results(*PLAN, "--free-memory", 56000)["cases"]
     assert [case["budget_bytes"] for case in cases] == [
         (5600 + 3600 * i) * 2**20 for i in range(15)
     ]

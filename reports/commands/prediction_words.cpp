@@ -1,0 +1,81 @@
+#include "reports/commands/prediction_words.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace overlap::reports {
+
+std::vector<Line> prediction_lines(const results::StepCase& step) {
+  const std::string interval =
+      step.step_interval_s.known() ? " (95%: " + show(step.step_interval_s) + ")" : "";
+  std::vector<Line> lines{
+      {"PREDICTED", fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank{}", show(step.step_s),
+                                interval, show(Unit::count, step.tokens_per_s), show(step.tflops),
+                                step.mfu.known() ? ", MFU " + show(step.mfu) : "")}};
+  if (step.comm_s.known()) {
+    lines.emplace_back("EXPOSED",
+                       fmt::format("{}; {} of the communication is hidden", show(step.exposed_s),
+                                   step.hidden_share < 0 ? "none" : show(step.hidden_share)));
+  }
+  if (!step.sensitivities.empty()) {
+    const results::Sensitivity& most = step.sensitivities[0];
+    lines.emplace_back("LEANS ON", fmt::format("{}: a tenth worse adds {}", most.text,
+                                               format_share(most.change, 1)));
+  }
+  if (!step.unchecked.empty())
+    lines.emplace_back("NOT CHECKED",
+                       "against a published step, so the interval is wider: " +
+                           join(step.unchecked, "; "));
+  return lines;
+}
+
+Section breakdown_section(const results::StepCase& step) {
+  BarChart chart{"Where a step's time goes", "part", "time", "ms", {"time"}};
+  Table table{{left("part"), right("time"), right("share")}};
+  for (const results::StepPart& part : step.breakdown) {
+    if (part.time_s == 0) continue;
+    chart.bars.push_back({part.name, {part.time_s * 1e3}});
+    table.rows.push_back({part.name, show(part.time_s), format_share(part.time_s / step.step_s, 1)});
+  }
+  return {"Breakdown", {chart}, table};
+}
+
+Section sensitivities_section(const results::StepCase& step) {
+  Table table{{left("if this were a tenth worse"), left("key"), right("step")}};
+  for (const results::Sensitivity& one : step.sensitivities) {
+    if (one.change >= 0.0005)
+      table.rows.push_back({one.text, one.key, format_change(one.change, 1)});
+  }
+  return {.title = "Sensitivity", .table = table, .brief_rows = 0};
+}
+
+Section network_section(const std::vector<results::StepCase>& steps) {
+  const results::StepCase& first = steps[0];
+  const auto differs_otherwise = [&](const results::StepCase& step) {
+    return !step.network_gbps.known() ||
+           step.bucket_bytes.or_else(0) != first.bucket_bytes.or_else(0);
+  };
+  if (steps.size() < 2 || std::ranges::any_of(steps, differs_otherwise)) return {};
+  LineChart chart{"Step time against the network's rate",
+                  {"Gbit/s per GPU", Axis::Scale::log},
+                  {"step (s)"},
+                  {{"predicted"}}};
+  Table table{{right("Gbit/s per GPU"), right("step"), right("against the first"),
+               right("95% interval"), right("exposed"), right("MFU")}};
+  for (const results::StepCase& step : steps) {
+    chart.series[0].points.push_back({step.network_gbps, step.step_s, "", step.step_interval_s.low,
+                                      step.step_interval_s.high});
+    table.rows.push_back({fmt::format("{:g}", +step.network_gbps), show(step.step_s),
+                          &step == &first ? "" : format_change(step.step_s / first.step_s - 1, 1),
+                          show(step.step_interval_s), show(step.exposed_s), show(step.mfu)});
+  }
+  return {"Network", {chart}, table, {"All else is about the fastest."}};
+}
+
+Line network_line(const std::vector<results::StepCase>& steps) {
+  const auto [slow, fast] = std::ranges::minmax_element(steps, std::less<double>(), &results::StepCase::network_gbps);
+  return {"NETWORK", fmt::format("{:g} Gbit/s saves {} of the step at {:g}", +fast->network_gbps, format_share(1 - fast->step_s / slow->step_s, 1), +slow->network_gbps)};
+}
+
+}  // namespace overlap::reports

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "reports/report.h"
+#include "results/step_case.h"
+
+/// What the Reports of `estimate` and `plan` say of a predicted step.
+namespace overlap::reports {
+
+/// The step with its interval, its rates, and what it leans on.
+std::vector<Line> prediction_lines(const results::StepCase& step);
+
+Section breakdown_section(const results::StepCase& step);
+Section sensitivities_section(const results::StepCase& step);
+
+/// For cases that differ only in the network's rate; otherwise empty.
+Section network_section(const std::vector<results::StepCase>& steps);
+Line network_line(const std::vector<results::StepCase>& steps);
+
+}  // namespace overlap::reports

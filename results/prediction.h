@@ -1,0 +1,79 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/record.h"
+
+/// What a predicted step says beyond a measured one.
+namespace overlap::results {
+
+/// "compute", "slowdown", "launches", "bubble", "optimizer", or a group's exposed communication.
+struct StepPart {
+  std::string name;
+  Seconds time_s;
+  OVERLAP_KEYS(name, time_s)
+};
+
+/// What the step would take if one number were `factor` times what is assumed.
+struct Sensitivity {
+  std::string key;  ///< in the hardware's file or the trainer's
+  std::string text;
+  Number factor;
+  Change change;
+  OVERLAP_KEYS(key, text, factor, change)
+};
+
+struct NamedSize {
+  std::string name;
+  Number value;
+  OVERLAP_KEYS(name, value)
+};
+
+/// What tells whether a step is like those that its trainer was checked on.
+struct Traits {
+  std::vector<std::string> features;
+  std::vector<NamedSize> sizes;
+  OVERLAP_KEYS(features, sizes)
+};
+
+struct Forecast {
+  Text trainer, attention;
+  Number network_gbps;  ///< where a flag gave it
+  Range<Seconds> step_interval_s;
+  Share mfu;
+  Bytes needed_bytes;  ///< `peak_bytes`, the context, NCCL's buffers and the allocator's waste
+  std::vector<StepPart> breakdown;
+  std::vector<Sensitivity> sensitivities;  ///< the largest first
+  std::optional<Traits> traits;
+  std::vector<std::string> unchecked;  ///< the traits that widen the interval
+  OVERLAP_KEYS(trainer, attention, network_gbps, step_interval_s, mfu, needed_bytes, breakdown,
+               sensitivities, traits, unchecked)
+};
+
+/// How to ask one trainer for a layout. Where it cannot do that, there are no flags.
+struct TrainerFlags {
+  std::vector<std::string> flags;
+  std::vector<std::string> notes;
+  OVERLAP_KEYS(flags, notes)
+};
+
+/// What a case of `plan` has beyond one of `estimate`.
+struct Planned {
+  std::vector<std::string> flags, step_flags;
+  TrainerFlags megatron, torchtitan;
+  OVERLAP_KEYS(flags, step_flags, megatron, torchtitan)
+};
+
+struct PlanLaunch {
+  Count global_batch;
+  Count layouts_searched, layouts_simulated;
+  Seconds planning_s;
+  /// Where nothing fits: what the smallest layout needs, and a job that would do.
+  Bytes least_bytes, memory_bytes;
+  Count least_world_size;
+  OVERLAP_KEYS(global_batch, layouts_searched, layouts_simulated, planning_s, least_bytes,
+               memory_bytes, least_world_size)
+};
+
+}  // namespace overlap::results
