@@ -13,7 +13,7 @@ import json
 import math
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -146,7 +146,7 @@ def with_checked(files: Files, cases: list[Document], errors: Array) -> Files:
     changed = dict(files)
     for trainer in TRAINERS:
         own = [case["traits"] for case in cases if case["trainer"] == trainer]
-        sizes: dict[str, list[float]] = {size["name"]: [] for size in own[0]["sizes"]}
+        sizes: dict[str, list[float]] = defaultdict(list)
         for size in (size for traits in own for size in traits["sizes"]):
             sizes[size["name"]].append(size["value"])
         checked = {

@@ -38,6 +38,15 @@ void Flags::set_aside(std::initializer_list<std::string_view> names) {
   }
 }
 
+void Flags::watch(const std::function<void(const Flag&, const std::string&)>& watcher) {
+  for (Flag& flag : flags_) {
+    flag.set = [watcher, unwatched = flag](const std::string& value) {
+      unwatched.set(value);
+      watcher(unwatched, value);
+    };
+  }
+}
+
 std::int64_t Flags::parse_integer(const std::string& text, const std::string& flag,
                                   std::int64_t least, std::int64_t most) {
   const bool negative = text.starts_with('-');

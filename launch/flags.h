@@ -64,6 +64,9 @@ class Flags {
   /// Leaves flags that do not apply, and the groups named, to --help-all. They are still accepted.
   void set_aside(std::initializer_list<std::string_view> names);
 
+  /// Tells `watcher` of each value that one of the flags so far has taken.
+  void watch(const std::function<void(const Flag&, const std::string&)>& watcher);
+
   const std::vector<Flag>& all() const { return flags_; }
 
   static std::int64_t parse_integer(const std::string& text, const std::string& flag,

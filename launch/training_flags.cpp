@@ -103,22 +103,15 @@ workloads::Layout TrainingFlags::settled_layout(Session& session) const {
   return settled;
 }
 
-std::vector<workloads::Training> TrainingFlags::resolve(
-    Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
-  prediction.emplace(session, target, layout.layout(), settings);
-  const workloads::Layout chosen = settled_layout(session);
+workloads::Training TrainingFlags::training_for(Session& session, const workloads::Layout& chosen,
+                                                const TrainingDefaults& defaults) const {
   const bool for_cpu = prediction->for_cpu();
   const int ranks = prediction->ranks();
-  const TrainingDefaults defaults = defaults_for(for_cpu);
   if (session.device) {
     agree(session.job, [&] { profiler::require_effective(settings, session.device->info()); });
   } else {
     profiler::refuse_for_profile(settings);
   }
-  if (!chosen.communicates() && ranks > 1)
-    session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
-  if (!bucket_sizes_.empty() && !chosen.has_buckets())
-    throw bad_input("--bucket-size is for --parallel ddp or zero1.");
   if (std::any_of(bucket_sizes_.begin(), bucket_sizes_.end(),
                   [](auto bytes) { return bytes < kKiB; })) {
     session.notice(
@@ -139,7 +132,7 @@ std::vector<workloads::Training> TrainingFlags::resolve(
       .dtype = dtype_.value_or(DType::bf16),
       .seq_len = seq_len_.value_or(defaults.seq_len),
       .batch = batch_.value_or(defaults.batch),
-      .accumulate = accumulate_,
+      .accumulate = accumulate_.value_or(1),
       .dropout = dropout_,
       .hyper = workloads::default_hyper(optimizer_),
       .layout = chosen,
@@ -148,7 +141,6 @@ std::vector<workloads::Training> TrainingFlags::resolve(
       .attention_block = workloads::attention_block(for_cpu),
       .fused_attention = session.device && !session.device->info().fused_attention.empty(),
       .budget_bytes = budget_bytes_};
-  workloads::require_modelled(training);
   training.hyper.lr = lr_.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {
     session.notice(
@@ -164,10 +156,43 @@ std::vector<workloads::Training> TrainingFlags::resolve(
                     "leave that out. Trainers pad it: --vocab {}.",
                     training.model.vocab, round_up(training.model.vocab, 64)));
   }
+  return training;
+}
+
+std::vector<workloads::Training> TrainingFlags::resolve(
+    Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
+  prediction.emplace(session, target, layout.layout(), settings);
+  const workloads::Layout chosen = settled_layout(session);
+  if (!chosen.communicates() && prediction->ranks() > 1)
+    session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
+  if (!bucket_sizes_.empty() && !chosen.has_buckets())
+    throw bad_input("--bucket-size is for --parallel ddp or zero1.");
+  workloads::Training training = training_for(session, chosen, defaults_for(prediction->for_cpu()));
+  workloads::require_modelled(training);
+  adapt(training, prediction->software(training), !bucket_sizes_.empty());
   if (bucket_sizes_.empty()) return {training};
   std::vector<workloads::Training> all(bucket_sizes_.size(), training);
   for (std::size_t i = 0; i < all.size(); ++i) all[i].bucket_bytes = bucket_sizes_[i];
   return all;
+}
+
+planner::LayoutSearch TrainingFlags::resolve_search(Session& session) {
+  if (budget_bytes_) throw bad_input("plan searches --recompute, so it takes no --budget.");
+  if (bucket_sizes_.size() > 1) throw bad_input("plan takes one --bucket-size.");
+  workloads::Layout any;
+  if (target.world_size.value_or(session.job.size) > 1) any.parallel = workloads::Parallel::ddp;
+  prediction.emplace(session, target, any, settings);
+  any.node_size = prediction->hardware().gpus_per_node;
+  workloads::Training training =
+      training_for(session, any, TrainingDefaults::of_step(prediction->for_cpu()));
+  workloads::require_modelled(training);
+  adapt(training, prediction->software(training), /*bucket_given=*/true);
+  if (!bucket_sizes_.empty()) training.bucket_bytes = bucket_sizes_[0];
+  return {training,
+          0,
+          {layout.tp, layout.pp, layout.cp, layout.ep, layout.virtual_stages,
+           layout.sequence_parallel ? std::optional(true) : std::nullopt, layout.parallel,
+           layout.recompute, layout.comm_overlap, batch_, accumulate_, !bucket_sizes_.empty()}};
 }
 
 Json TrainingFlags::encoded(results::StepCase result) const {

@@ -2,6 +2,7 @@
 
 #include "launch/layout_flags.h"
 #include "launch/shared_flags.h"
+#include "planner/layout_search.h"
 #include "profiler/predict/prediction.h"
 
 namespace overlap::launch {
@@ -25,6 +26,9 @@ class TrainingFlags {
   std::vector<workloads::Training> resolve(Session& session,
                                            TrainingDefaults (*defaults_for)(bool cpu));
 
+  /// For `plan`, where the layout's flags pin a choice.
+  planner::LayoutSearch resolve_search(Session& session);
+
   /// With its tree cut to --depth.
   Json encoded(results::StepCase result) const;
 
@@ -37,11 +41,12 @@ class TrainingFlags {
 
  private:
   workloads::Layout settled_layout(Session& session) const;
+  workloads::Training training_for(Session& session, const workloads::Layout& chosen,
+                                   const TrainingDefaults& defaults) const;
 
   std::string model_;
   workloads::Sizes sizes_;
-  std::optional<std::int64_t> seq_len_, batch_;
-  std::int64_t accumulate_ = 1;
+  std::optional<std::int64_t> seq_len_, batch_, accumulate_;
   double dropout_ = 0;
   std::optional<DType> dtype_;
   op::Optimizer optimizer_ = op::Optimizer::adamw;

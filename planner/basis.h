@@ -11,7 +11,7 @@ struct Basis {
   DType dtype = DType::bf16;
   int ranks = 1;
   std::int64_t workspace_bytes = 0;
-  OpCost benchmarked;                    ///< where set, it replaces the cost model
+  OpCost benchmarked;                 ///< where set, it replaces the cost model
   std::array<double, 2> speed{1, 1};  ///< as that of Links
 
   Machine machine() const;

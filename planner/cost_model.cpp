@@ -34,7 +34,8 @@ Effort attention_effort(const op::AttentionShape& shape, bool backward, bool fus
     pairs += static_cast<double>(end - first) * (shape.first_query + end);
   }
   pairs *= static_cast<double>(shape.batch) * shape.heads;
-  return {.flops = 2 * pairs * (shape.head_dim * (backward ? 3 : 1) + shape.value_size() * (backward ? 2 : 1)),
+  return {.flops = 2 * pairs *
+                   (shape.head_dim * (backward ? 3 : 1) + shape.value_size() * (backward ? 2 : 1)),
           .bytes = fused ? 0 : pairs * (backward ? 32 : 12),
           .attends = true};
 }
@@ -141,10 +142,12 @@ class Costs {
     double flops = attention_effort(shape, backward, true).flops;
     // The last blocks leave SMs idle: about half of the longest block on each.
     if (rates_.attention_fixed_s > 0 && !backward)
-      flops += 4.0 * sms_ * (kFusedBlock / 2.0) * (shape.first_query + shape.query_count()) * shape.head_dim;
+      flops += 4.0 * sms_ * (kFusedBlock / 2.0) * (shape.first_query + shape.query_count()) *
+               shape.head_dim;
     flops *= 1 + rates_.attention_softmax_share * std::max(0.0, 128.0 / shape.head_dim - 1);
     const double memory_s = op.bytes() * s_per_byte_;
-    const double tflops = rates_.attention_tflops * (backward ? rates_.attention_backward_share : 1);
+    const double tflops =
+        rates_.attention_tflops * (backward ? rates_.attention_backward_share : 1);
     return rates_.attention_fixed_s +
            std::max(math_s(flops, tflops) + rates_.attention_exposed_traffic * memory_s, memory_s);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "planner/interval.h"
+#include "support/error.h"
 
 namespace overlap::planner {
 namespace {
@@ -38,7 +39,8 @@ void add_times(results::StepCase& step, const StepModel& model) {
     double sum_s = 0;
     for (results::GroupTime& group : step.groups) {
       group.comm_s = several ? model.step_s({.computes = false, .axes = only(group.name)}) : comm_s;
-      group.exposed_s = several ? std::max(0.0, both_s - model.step_s({.axes = ~only(group.name)})) : exposed_s;
+      group.exposed_s =
+          several ? std::max(0.0, both_s - model.step_s({.axes = ~only(group.name)})) : exposed_s;
       sum_s += group.exposed_s;
     }
     for (const results::GroupTime& group : step.groups) {
@@ -46,15 +48,22 @@ void add_times(results::StepCase& step, const StepModel& model) {
       step.breakdown.push_back({"exposed " + group.name, share * (exposed_s - slowdown_s)});
     }
   }
-  step.breakdown.insert(step.breakdown.end(), {{"slowdown", slowdown_s}, {"bubble", step.bubble_s}, {"optimizer", optimizer_s}});
+  step.breakdown.insert(
+      step.breakdown.end(),
+      {{"slowdown", slowdown_s}, {"bubble", step.bubble_s}, {"optimizer", optimizer_s}});
 }
 
 results::Traits traits_of(const results::StepCase& step, const Basis& basis) {
   const results::Degrees& mesh = step.mesh;
   const int node = basis.hardware.gpus_per_node;
   const bool copies = mesh.dp * mesh.cp > 1;
-  results::Traits traits{{basis.hardware.name, step.dtype == "fp16" || step.dtype == "bf16" ? "16 bits" : step.dtype, std::string(step.attention) + " attention"},
-                         {{"ranks", +step.world_size}, {"sequence length", +step.seq_len}, {"width", +step.d_model}, {"tokens in a micro-batch", step.batch_size * step.seq_len / mesh.cp}}};
+  results::Traits traits{
+      {basis.hardware.name, step.dtype == "fp16" || step.dtype == "bf16" ? "16 bits" : step.dtype,
+       std::string(step.attention) + " attention"},
+      {{"ranks", +step.world_size},
+       {"sequence length", +step.seq_len},
+       {"width", +step.d_model},
+       {"tokens in a micro-batch", step.batch_size * step.seq_len / mesh.cp}}};
   const auto feature = [&](bool has, const std::string& name) {
     if (has) traits.features.push_back(name);
   };
@@ -64,7 +73,10 @@ results::Traits traits_of(const results::StepCase& step, const Basis& basis) {
   feature(step.recompute != "none", step.recompute + " recomputation");
   feature(step.virtual_stages > 1, "interleaving");
   feature(mesh.pp > 1, "pp");
-  for (const auto& [name, degree, stride] : {std::tuple<std::string, double, double>{"tp", mesh.tp, 1}, {"cp", mesh.cp, mesh.tp}, {"ep", mesh.ep, mesh.tp}}) {
+  for (const auto& [name, degree, stride] :
+       {std::tuple<std::string, double, double>{"tp", mesh.tp, 1},
+        {"cp", mesh.cp, mesh.tp},
+        {"ep", mesh.ep, mesh.tp}}) {
     feature(degree > 1, name);
     feature(degree > 1 && degree * stride > node, name + " across nodes");
   }
@@ -78,7 +90,8 @@ results::Traits traits_of(const results::StepCase& step, const Basis& basis) {
 
 std::int64_t needed_bytes(const StepModel& model, const Basis& basis) {
   const std::int64_t peak_bytes = model.memory().arena_bytes + basis.workspace_bytes;
-  const auto communicators = std::ranges::count_if(model.programs()[0].groups, [](const ProcessGroup& group) { return !group.axis.empty(); });
+  const auto communicators = std::ranges::count_if(
+      model.programs()[0].groups, [](const ProcessGroup& group) { return !group.axis.empty(); });
   return peak_bytes + std::llround(peak_bytes * basis.software.trainer.allocator_waste) +
          basis.hardware.context_bytes + communicators * basis.hardware.nccl_bytes;
 }
@@ -96,7 +109,8 @@ results::StepCase forecast(StepModel& model, const Basis& basis, const results::
   model.use(basis.machine());
   results::StepCase step = model.counted(trained, details);
   if (!(step.step_s < 1e8))
-    throw bad_input("this step would take more than three years, which is beyond what is simulated.");
+    throw bad_input(
+        "this step would take more than three years, which is beyond what is simulated.");
   add_times(step, model);
   step.predicted = true;
   step.hardware = hardware.name;
@@ -108,13 +122,15 @@ results::StepCase forecast(StepModel& model, const Basis& basis, const results::
   step.needed_bytes = needed_bytes(model, basis);
   step.fits = step.needed_bytes <= step.memory_bytes;
   if (!basis.benchmarked) {
-    const double peak = (software.fp8 ? hardware.fp8_rates() : hardware.rates(basis.dtype)).peak_tflops;
+    const double peak =
+        (software.fp8 ? hardware.fp8_rates() : hardware.rates(basis.dtype)).peak_tflops;
     if (peak > 0) step.mfu = step.tflops / peak;
   }
   step.sensitivities = std::move(moved);
   step.traits = traits_of(step, basis);
   const Doubt doubt = doubt_about(*step.traits, software.trainer.checked);
-  step.step_interval_s = Interval{step.step_s * doubt.measured_over_predicted.low, step.step_s * doubt.measured_over_predicted.high};
+  step.step_interval_s = Interval{step.step_s * doubt.measured_over_predicted.low,
+                                  step.step_s * doubt.measured_over_predicted.high};
   step.unchecked = doubt.unchecked;
   return step;
 }

@@ -51,8 +51,9 @@ Json rates_json(const Rates& rates) {
 NodeCollective node_collective_from(const Json& json) {
   Fields fields(json, {"collective"});
   // In the order of op::Primitive.
-  const std::size_t primitive = choose("collective", text_at(json, "collective"),
-                                       {"all_reduce", "all_gather", "reduce_scatter", "all_to_all"});
+  const std::size_t primitive =
+      choose("collective", text_at(json, "collective"),
+             {"all_reduce", "all_gather", "reduce_scatter", "all_to_all"});
   const NodeCollective collective{static_cast<op::Primitive>(primitive), fields.count("gpus", 8),
                                   fields.number("busbw_share", 1), fields.number("fixed_s", 0),
                                   fields.number("ramp_bytes", 0)};

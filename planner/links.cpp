@@ -37,7 +37,7 @@ bool is_ring(Primitive primitive) {
 std::optional<Primitive> primitive_named(const std::string& collective) {
   for (const Primitive primitive :
        {Primitive::all_reduce, Primitive::all_gather, Primitive::reduce_scatter,
- Primitive::all_to_all, Primitive::sendrecv}) {
+        Primitive::all_to_all, Primitive::sendrecv}) {
     if (collectives::of(primitive).name == collective) return primitive;
   }
   return std::nullopt;
@@ -170,7 +170,8 @@ double Links::load(Primitive primitive) const {
   if (shape_.nodes == 1) return 1;
   const int ports = is_ring(primitive) ? shape_.per_node() : 1;
   // It opens a few channels however slow the link.
-  return std::clamp(network_GBps() * ports / job_.per_node() / hardware_.node_busbw_GBps, 0.25, 1.0);
+  return std::clamp(network_GBps() * ports / job_.per_node() / hardware_.node_busbw_GBps, 0.25,
+                    1.0);
 }
 
 /// Where the two smallest sizes would meet a size of zero.

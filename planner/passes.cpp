@@ -30,8 +30,10 @@ std::vector<std::int64_t> kept_bytes(const Program& program, const workloads::Tr
     if (op.stage < 0 || (call != nullptr && call->handoff)) continue;
     for (const Access& access : op.accesses()) {
       const Buffer& buffer = program.buffers[access.view.buffer];
-      if (from_forward[access.view.buffer] && op.pass != Pass::forward) kept[op.stage] += buffer.bytes();
-      from_forward[access.view.buffer] = op.pass == Pass::forward && buffer.role == Role::activation;
+      if (from_forward[access.view.buffer] && op.pass != Pass::forward)
+        kept[op.stage] += buffer.bytes();
+      from_forward[access.view.buffer] =
+          op.pass == Pass::forward && buffer.role == Role::activation;
     }
   }
   for (std::int64_t& bytes : kept) bytes /= training.accumulate;

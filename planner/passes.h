@@ -10,7 +10,7 @@ namespace overlap::planner {
 struct Visit {
   int stage = 0;
   bool backward = false;
-  int kind = 0;      ///< of micro-batch
+  int kind = 0;     ///< of micro-batch
   int last_op = 0;  ///< that computes. Recomputation and calls belong to the Visit that follows
 };
 

@@ -51,9 +51,9 @@ class Cursors {
 };
 
 /// One stage's clocks.
-class Stage {
+class Clocks {
  public:
-  explicit Stage(const StageTimes& times) : times_(times) {
+  explicit Clocks(const StageTimes& times) : times_(times) {
     for (const auto& chunk : times.chunks) {
       forward_s_ += chunk[0][kFirstBatch];
       backward_s_ += chunk[1][kLastBatch];
@@ -73,10 +73,13 @@ class Stage {
   void run(int chunk, bool backward, int kind) {
     main_s_ = std::max(main_s_, input_[backward ? 1 : 0]);
     const double seconds = times_.chunks[chunk][backward ? 1 : 0][kind];
-    const auto share = [&](double part, double whole) { return times_.queued && whole > 0 ? part / whole : 1; };
+    const auto share = [&](double part, double whole) {
+      return times_.queued && whole > 0 ? part / whole : 1;
+    };
     if (backward && kind == kLastBatch) {
-      reduced_s_ = std::max(reduced_s_, main_s_ + backward_left_s_ +
-                                            times_.reducing_s * share(backward_left_s_, backward_s_));
+      reduced_s_ =
+          std::max(reduced_s_, main_s_ + backward_left_s_ +
+                                   times_.reducing_s * share(backward_left_s_, backward_s_));
       backward_left_s_ -= seconds;
     }
     main_s_ += seconds;
@@ -87,20 +90,26 @@ class Stage {
     main_s_ = std::max(main_s_, gathered_s);
   }
 
-  double end_s() const { return std::max(std::max(main_s_, reduced_s_) + times_.ending_s, link_s_); }
+  double end_s() const {
+    return std::max(std::max(main_s_, reduced_s_) + times_.ending_s, link_s_);
+  }
 
  private:
   const StageTimes& times_;
   double main_s_ = 0, link_s_ = 0, reduced_s_ = 0;
   std::array<double, 2> input_{};  // when the next forward has it, and the next backward
-  double forward_s_ = 0, forward_done_s_ = 0;     // of the first micro-batch
+  double forward_s_ = 0, forward_done_s_ = 0;    // of the first micro-batch
   double backward_s_ = 0, backward_left_s_ = 0;  // of the last
 };
 
 }  // namespace
 
+bool PipelinePlay::takes(const workloads::Pipeline& pipeline) {
+  return pipeline.micro_batches * pipeline.stages * pipeline.chunks <= kMostChunkRuns;
+}
+
 PipelinePlay::PipelinePlay(const workloads::Pipeline& pipeline) : pipeline_(pipeline) {
-  if (std::int64_t{pipeline.stages} * pipeline.chunks * pipeline.micro_batches > kMostChunkRuns) {
+  if (!takes(pipeline)) {
     throw bad_input("--pp times --virtual-stages times --accumulate is more than the limit of {}.",
                     kMostChunkRuns);
   }
@@ -135,9 +144,8 @@ PipelinePlay::Event PipelinePlay::event_of(int stage, const Turn& turn) const {
   return {stage, chunk / pipeline_.stages, static_cast<std::uint8_t>(kind), backward};
 }
 
-double PipelinePlay::play(const std::vector<StageTimes>& times,
-                                            bool block, bool meet) const {
-  std::vector<Stage> stages(times.begin(), times.end());
+double PipelinePlay::play(const std::vector<StageTimes>& times, bool block, bool meet) const {
+  std::vector<Clocks> stages(times.begin(), times.end());
   for (auto event = events_.begin(); event != events_.end();) {
     if (event->chunk >= 0) {
       stages[event->stage].run(event->chunk, event->backward, event->kind);
@@ -149,13 +157,12 @@ double PipelinePlay::play(const std::vector<StageTimes>& times,
     for (auto member = event; member != end; ++member)
       start_s = std::max(start_s, stages[member->stage].ready_s());
     for (; event != end; ++event) {
-      Stage& stage = stages[event->stage];
+      Clocks& stage = stages[event->stage];
       stage.hand(meet ? start_s : stage.ready_s(), event->sends && event->receives,
-                                event->receives ? std::optional(event->backward) : std::nullopt,
-                                block);
+                 event->receives ? std::optional(event->backward) : std::nullopt, block);
     }
   }
-  return std::ranges::max_element(stages, {}, &Stage::end_s)->end_s();
+  return std::ranges::max_element(stages, {}, &Clocks::end_s)->end_s();
 }
 
 }  // namespace overlap::planner

@@ -25,7 +25,7 @@ struct StageTimes {
   /// backward. Where they are `queued`, each chunk's share goes whenever its data is there.
   double gathering_s = 0, reducing_s = 0;
   bool queued = false;
-  double ending_s = 0;  ///< the optimizer's
+  double ending_s = 0;   ///< the optimizer's
   double handoff_s = 0;  ///< of one call that sends and receives
   double one_way_s = 0;
 };
@@ -33,7 +33,9 @@ struct StageTimes {
 /// A pipeline's schedule, played a chunk at a time by the Simulator's rules.
 class PipelinePlay {
  public:
-  /// Refuses a schedule that is too long.
+  /// Whether its schedule is short enough.
+  static bool takes(const workloads::Pipeline& pipeline);
+  /// Refuses one that is not.
   explicit PipelinePlay(const workloads::Pipeline& pipeline);
 
   /// When the last stage ends. Where handoffs `block`, a stage does nothing else during one. Unless

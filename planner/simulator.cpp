@@ -123,7 +123,8 @@ class Play {
       if (lane.running || lane.done()) continue;
       const Place place{lane.part, lane.op()};
       double ready = ready_s(place);
-      if (meetings_ != nullptr && std::isfinite(ready) && task_of(lane).resource != Resource::device) {
+      if (meetings_ != nullptr && std::isfinite(ready) &&
+          task_of(lane).resource != Resource::device) {
         for (const Place partner : meetings_->of(place)) ready = std::max(ready, ready_s(partner));
       }
       if (ready > now_) {
@@ -214,7 +215,8 @@ std::vector<Simulation> Simulator::play(const WhatIf& what_if) const {
   if (meetings_ && what_if.meets) return Play(tasks, waits_, &*meetings_, comm_slowdown_).played;
   std::vector<Simulation> all;
   for (std::size_t i = 0; i < tasks.size(); ++i)
-    all.push_back(std::move(Play({&tasks[i], 1}, {&waits_[i], 1}, nullptr, comm_slowdown_).played[0]));
+    all.push_back(
+        std::move(Play({&tasks[i], 1}, {&waits_[i], 1}, nullptr, comm_slowdown_).played[0]));
   return all;
 }
 

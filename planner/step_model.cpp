@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/error.h"
 #include "support/units.h"
 
 namespace overlap::planner {
@@ -14,7 +15,8 @@ using workloads::Training;
 std::int64_t most_in_flight(const workloads::Pipeline& pipeline, int stage,
                             const std::vector<std::int64_t>& kept) {
   workloads::Pipeline filled = pipeline;  // from here on it only repeats
-  filled.micro_batches = std::min<std::int64_t>(pipeline.micro_batches, 3 * std::int64_t{pipeline.stages});
+  filled.micro_batches =
+      std::min<std::int64_t>(pipeline.micro_batches, 3 * std::int64_t{pipeline.stages});
   std::int64_t held = 0, most = 0;
   for (const workloads::Turn& turn : workloads::pipeline_schedule(filled, stage)) {
     const auto* move = std::get_if<workloads::Move>(&turn);
@@ -49,8 +51,8 @@ StepModel::StepModel(const Training& training, const Software& software,
   simulator_.emplace(programs_, /*together=*/whole);
 }
 
-/// A stage has as many layers whether or not they are interleaved. So the brief step is not, and its
-/// model's layers are put in the order in which the stages hold them.
+/// A stage has as many layers whether or not they are interleaved. So the brief step is not, and
+/// its model's layers are put in the order in which the stages hold them.
 void StepModel::abridge(const Software& software) {
   const workloads::Pipeline pipeline = training_.pipeline();
   pipeline_.emplace(pipeline);
@@ -91,9 +93,9 @@ void StepModel::add_sample(const Training& brief, const Software& software) {
   Program& program = programs_.emplace_back(workloads::training_step(brief));
   adapt(program, software);
   const int index = brief.mesh().index(workloads::Axis::pp, brief.rank);
-  Sample& sample = samples_.emplace_back(
-      Sample{chunk_starts(brief.pipeline(), brief.model.layers)[index],
-             visits_of(program, brief.accumulate), kept_bytes(program, brief), plan_memory(program)});
+  Sample& sample = samples_.emplace_back(Sample{
+      chunk_starts(brief.pipeline(), brief.model.layers)[index],
+      visits_of(program, brief.accumulate), kept_bytes(program, brief), plan_memory(program)});
   counts_.stages.push_back(0);
   std::vector<double>& repeats = counts_.repeats.emplace_back();
   for (const Visit& visit : sample.visits)
@@ -124,13 +126,16 @@ MemoryPlan StepModel::memory_of(int stage) const {
   const int sampled = training_.mesh().index(workloads::Axis::pp, programs_[own.program].rank);
   MemoryPlan plan = sample.memory;
   const auto add = [&](Role role, std::int64_t bytes) {
-    for (std::int64_t* sum : {&plan.arena_bytes, &plan.live_bytes, &plan.role_bytes[static_cast<int>(role)]})
+    for (std::int64_t* sum :
+         {&plan.arena_bytes, &plan.live_bytes, &plan.role_bytes[static_cast<int>(role)]})
       *sum += bytes;
   };
   add(Role::activation, most_in_flight(training_.pipeline(), stage, kept) -
-                            most_in_flight({training_.layout.pp, 1, batches}, sampled, {std::reduce(kept.begin(), kept.end())}));
+                            most_in_flight({training_.layout.pp, 1, batches}, sampled,
+                                           {std::reduce(kept.begin(), kept.end())}));
   for (const char* labels : {"tokens", "targets"})
-    add(Role::data, programs_[own.program].view(labels).bytes() / batches * (training_.accumulate - batches));
+    add(Role::data,
+        programs_[own.program].view(labels).bytes() / batches * (training_.accumulate - batches));
   return plan;
 }
 
@@ -190,9 +195,11 @@ double StepModel::step_s(const WhatIf& what_if) const {
   std::vector<StageTimes> times;
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     StageTimes& own = times.emplace_back(times_of(stages_[i], played[stages_[i].program]));
-    if (what_if.axes[axis_index("pp")]) std::tie(own.one_way_s, own.handoff_s) = std::pair(handoffs_s_[i][0], handoffs_s_[i][1]);
+    if (what_if.axes[axis_index("pp")])
+      std::tie(own.one_way_s, own.handoff_s) = std::pair(handoffs_s_[i][0], handoffs_s_[i][1]);
   }
-  return pipeline_->play(times, training_.layout.comm_overlap != workloads::CommOverlap::all, what_if.meets);
+  return pipeline_->play(times, training_.layout.comm_overlap != workloads::CommOverlap::all,
+                         what_if.meets);
 }
 
 results::StepCase StepModel::counted(const results::Trained& trained, bool details) const {
@@ -200,13 +207,15 @@ results::StepCase StepModel::counted(const results::Trained& trained, bool detai
   for (const Simulation& own : play()) spans.push_back(own.spans());
   results::Abridged counts = counts_;
   counts.details = details;
-  results::StepCase result = results::step_case(trained, programs_, spans, step_s(), workspace_bytes_, &counts);
+  results::StepCase result =
+      results::step_case(trained, programs_, spans, step_s(), workspace_bytes_, &counts);
   if (stages_.size() > 1) result.modules = for_all_layers(result.modules);
   return result;
 }
 
 /// Each layer takes the times of the one that stands for it, and its parents change by as much.
-std::vector<results::ModuleTime> StepModel::for_all_layers(const std::vector<results::ModuleTime>& sampled) const {
+std::vector<results::ModuleTime> StepModel::for_all_layers(
+    const std::vector<results::ModuleTime>& sampled) const {
   const workloads::ModuleNames& names = training_.model.modules();
   const auto block = [&](std::int64_t layer) { return names.root + "." + names.block(layer); };
   const auto is_within = [](const std::string& name, const std::string& parent) {
@@ -229,12 +238,15 @@ std::vector<results::ModuleTime> StepModel::for_all_layers(const std::vector<res
     forward_s += module->forward_s;
     backward_s += module->backward_s;
     for (; module != sampled.end() && is_within(module->name, from); ++module)
-      all.push_back({block(layer) + module->name.substr(from.size()), module->forward_s, module->backward_s});
+      all.push_back(
+          {block(layer) + module->name.substr(from.size()), module->forward_s, module->backward_s});
   }
   for (results::ModuleTime& module : std::span(all).first(before)) {
-    if (is_within(blocks, module.name)) module = {module.name, module.forward_s + forward_s, module.backward_s + backward_s};
+    if (is_within(blocks, module.name))
+      module = {module.name, module.forward_s + forward_s, module.backward_s + backward_s};
   }
-  std::copy_if(list, sampled.end(), std::back_inserter(all), [&](auto& module) { return !is_within(module.name, blocks); });
+  std::copy_if(list, sampled.end(), std::back_inserter(all),
+               [&](auto& module) { return !is_within(module.name, blocks); });
   return all;
 }
 

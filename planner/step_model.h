@@ -56,7 +56,8 @@ class StepModel {
   int chunk_of(const Stage& stage, int chain_stage) const;
   MemoryPlan memory_of(int stage) const;
   StageTimes times_of(const Stage& stage, const Simulation& played) const;
-  std::vector<results::ModuleTime> for_all_layers(const std::vector<results::ModuleTime>& sampled) const;
+  std::vector<results::ModuleTime> for_all_layers(
+      const std::vector<results::ModuleTime>& sampled) const;
 
   workloads::Training training_;
   std::vector<Program> programs_;

@@ -10,7 +10,8 @@ namespace overlap::planner {
 namespace {
 
 Interval interval_from(const Json& json, const std::string& key) {
-  const bool pair = json.is_array() && json.size() == 2 && json[0].is_number() && json[1].is_number();
+  const bool pair =
+      json.is_array() && json.size() == 2 && json[0].is_number() && json[1].is_number();
   if (!pair || json[0] <= 0 || json[0] > json[1])
     throw bad_input("{} must be two positive numbers, the smaller first", key);
   return {json[0], json[1]};

@@ -53,7 +53,8 @@ Report plain_report(const Launch& launch, const Options& /*options*/) {
 Report report_of_one(const Launch& launch, const Options& options) {
   const Reporter* reporter = reporters().find(launch.command);
   Report report{"Nothing was measured."};
-  if (!launch.cases->empty() || reads_files(launch))
+  const bool found_none = launch.command == "plan" && launch.complete == true;
+  if (!launch.cases->empty() || reads_files(launch) || found_none)
     report = (reporter != nullptr ? *reporter : plain_report)(launch, options);
   if (report.title.empty()) {
     report.title = "overlap " + launch.command;

@@ -71,11 +71,13 @@ std::vector<ModuleTime> module_tree(const std::vector<std::pair<const Op*, doubl
   return modules;
 }
 
-double repeats_of(const Abridged* abridged, std::span<const Program> stages, const Program& program, const Op& op) {
+double repeats_of(const Abridged* abridged, std::span<const Program> stages, const Program& program,
+                  const Op& op) {
   return abridged ? abridged->repeats[&program - stages.data()][&op - program.ops.data()] : 1;
 }
 
-std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int ranks, const Abridged* abridged) {
+std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int ranks,
+                                       const Abridged* abridged) {
   std::vector<GroupTime> groups;
   for (const std::string& axis : axes_of(stages[0])) {
     GroupTime most{{}, axis, 0, 0};
@@ -88,8 +90,8 @@ std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int rank
         const double repeats = repeats_of(abridged, stages, program, op);
         calls += repeats;
         if (call->from)
-          bytes +=
-              repeats * call->bytes() * collectives::of(call->primitive).bus_factor(size > 0 ? size : ranks);
+          bytes += repeats * call->bytes() *
+                   collectives::of(call->primitive).bus_factor(size > 0 ? size : ranks);
       }
       if (bytes > most.sent_bytes) most = {{}, axis, std::round(calls), std::round(bytes)};
     }
@@ -149,7 +151,8 @@ ThreeWay step_three_way(const Rounds& slowest, const std::vector<double>& paced)
 }
 
 StepCase step_case(const Trained& trained, std::span<const Program> stages,
-                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes, const Abridged* abridged) {
+                   std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes,
+                   const Abridged* abridged) {
   std::array<double, 4> flops{};
   std::vector<std::pair<const Op*, double>> of_modules;
   double optimizer_s = NAN;

@@ -181,6 +181,6 @@ struct Abridged {
 /// the mean rank's. The groups' costs and a pipeline's bubble are left to the caller.
 StepCase step_case(const Trained& trained, std::span<const Program> stages,
                    std::span<const OpSpans> spans, double step_s, std::int64_t workspace_bytes,
- const Abridged* abridged = nullptr);
+                   const Abridged* abridged = nullptr);
 
 }  // namespace overlap::results

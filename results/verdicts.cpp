@@ -52,7 +52,9 @@ void rank_steps(const Launch& launch, Json& cases) {
       steps, {}, [](const StepCase& step) { return step.step_s.or_else(INFINITY); });
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const bool fastest = &steps[i] == &*best;
-    const bool near = launch.command == "plan" ? steps[i].step_s <= best->step_interval_s.high : steps[i].step_interval.low <= best->step_interval.high;
+    const bool near = launch.command == "plan"
+                          ? steps[i].step_s <= best->step_interval_s.high
+                          : steps[i].step_interval.low <= best->step_interval.high;
     put(cases[i], Standing{fastest, !fastest && near});
   }
 }
@@ -71,7 +73,8 @@ SameLosses same_losses(const Launch& launch) {
 void add_verdicts(Json& document) {
   const Launch launch(document);
   Json& cases = document["cases"];
-  if (launch.command == "step" || launch.command == "estimate" || launch.command == "plan") rank_steps(launch, cases);
+  if (launch.command == "step" || launch.command == "estimate" || launch.command == "plan")
+    rank_steps(launch, cases);
   if (launch.command == "checkpoint") put(document, same_losses(launch));
   if (launch.command == "run") diagnose_runs(launch, cases);
   if (launch.command == "run" || launch.by_pairs())

@@ -12,7 +12,8 @@ class Checkpoint final : public MeasuringCommand {
               [this](const std::string& text) {
                 options_.most_bytes = parse_size(text, "--free-memory", kMiB);
               });
-    flags.real("--start-factor", "X", "The smallest budget is the largest over this (10 with --free-memory)",
+    flags.real("--start-factor", "X",
+               "The smallest budget is the largest over this (10 with --free-memory)",
                options_.start_factor, 1, 1e6);
     flags.integer("--sample-points", "Budgets, evenly spaced (15)", options_.points, 1, 1000);
     flags.toggle("--plan-only", "Predict, and run nothing", options_.plan_only);
@@ -35,11 +36,13 @@ class Checkpoint final : public MeasuringCommand {
     });
     if (!options_.plan_only && !flags_.prediction->can_run()) {
       throw bad_input(
-          "plans can run only on this hardware and these ranks, with no --trainer. For any other, add --plan-only.");
+          "plans can run only on this hardware and these ranks, with no --trainer. For any other, "
+          "add --plan-only.");
     }
     if (options_.most_bytes == 0) throw bad_input("--free-memory must be more than 0.");
     if (steps.size() > 1 || flags_.target.network_gbps.size() > 1)
-      throw bad_input("checkpoint sweeps budgets, so it takes one --bucket-size and one --network-gbps.");
+      throw bad_input(
+          "checkpoint sweeps budgets, so it takes one --bucket-size and one --network-gbps.");
     sweep_.emplace(*flags_.prediction, steps[0], options_);
   }
 
@@ -54,7 +57,7 @@ class Checkpoint final : public MeasuringCommand {
 };
 
 const bool kCheckpoint = add_command<Checkpoint>(
-    "checkpoint", 12, "Find the fastest activation checkpoints for each memory budget",
+    "checkpoint", 13, "Find the fastest activation checkpoints for each memory budget",
     "overlap checkpoint --model gpt2-xl --hardware a100-40 --plan-only --budget 30G");
 
 }  // namespace

@@ -10,7 +10,8 @@ class Estimate final : public MeasuringCommand {
   void declare_own(Flags& flags) override {
     flags_.declare(flags, /*any_hardware=*/true);
     flags.toggle("--validate", "Also run the step, and show both modes beside it", validate_);
-    flags.text("--save-profile", "FILE", "Write the hardware as measured, for --hardware elsewhere", profile_path_);
+    flags.text("--save-profile", "FILE", "Write the hardware as measured, for --hardware elsewhere",
+               profile_path_);
   }
 
   void set_aside(Flags& flags) override {
@@ -24,7 +25,8 @@ class Estimate final : public MeasuringCommand {
     const auto steps = flags_.resolve(session, TrainingDefaults::of_step);
     if (validate_ && !flags_.prediction->can_run()) {
       throw bad_input(
-          "--validate runs the step here, so it needs --hardware local, as many ranks as --world-size, and no --trainer, fp8 or unfused attention.");
+          "--validate runs the step here, so it needs --hardware local, as many ranks as "
+          "--world-size, and no --trainer, fp8 or unfused attention.");
     }
     profiler::Prediction& prediction = *flags_.prediction;
     if (!profile_path_.empty()) prediction.require_replaceable(profile_path_);
@@ -44,7 +46,8 @@ class Estimate final : public MeasuringCommand {
       const auto& [rate, training] = steps_[i];
       prediction.use_network(rate);
       session.start_case(profiler::label_of(training), i, steps_.size());
-      session.add_case(flags_.encoded(profiler::estimate(prediction, training, validate_ ? &flags_.options : nullptr)));
+      session.add_case(flags_.encoded(
+          profiler::estimate(prediction, training, validate_ ? &flags_.options : nullptr)));
     }
     if (!profile_path_.empty()) prediction.save_profile(profile_path_, steps_[0].second.dtype);
     return Exit::done;

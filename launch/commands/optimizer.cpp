@@ -86,7 +86,7 @@ class Optimizer final : public MeasuringCommand {
 };
 
 const bool kOptimizer = add_command<Optimizer>(
-    "optimizer", 13, "Time optimizers as for-loop, foreach and fused",
+    "optimizer", 14, "Time optimizers as for-loop, foreach and fused",
     "overlap optimizer --optimizer adamw --dtype bf16,fp32 --shape 768x3072 --xlsx");
 
 }  // namespace

@@ -36,12 +36,17 @@ results::StepCase estimate(Prediction& prediction, const workloads::Training& tr
   prediction.label(result, basis);
   result.plan = plan_of(training);
   if (model.abridged()) {
-    result.assumptions.push_back(fmt::format("the trace and the list of calls show {}{}; the other figures are of the whole step",
-        training.accumulate > planner::kKindsOfMicroBatch ? "three micro-batches of rank 0" : "rank 0", training.layout.pp > 1 ? " by itself, with its layers in one chunk" : ""));
+    result.assumptions.push_back(fmt::format(
+        "the trace and the list of calls show {}{}; the other figures are of the whole step",
+        training.accumulate > planner::kKindsOfMicroBatch ? "three micro-batches of rank 0"
+                                                          : "rank 0",
+        training.layout.pp > 1 ? " by itself, with its layers in one chunk" : ""));
   }
-  const traces::Timeline timeline = planner::predicted_timeline(model.programs()[0], model.play()[0], basis.hardware.summary, training.ranks);
+  const traces::Timeline timeline = planner::predicted_timeline(
+      model.programs()[0], model.play()[0], basis.hardware.summary, training.ranks);
   result.took_s = seconds_since(start_ns);
-  if (validation != nullptr) result.validation = validate(prediction, training, model, result, *validation);
+  if (validation != nullptr)
+    result.validation = validate(prediction, training, model, result, *validation);
   result.traces = prediction.session.write_traces(timeline, "predicted", 1);
   return result;
 }

@@ -51,11 +51,17 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
   const auto read = [&](auto text_of, const std::string& name) {
     return parse_json(decoded_text(session.from_first_rank([&] { return text_of(name); })), name);
   };
-  hardware_ = target.is_local() ? local_hardware(session) : planner::hardware_from_json(read(planner::read_hardware, target.hardware), target.hardware);
+  hardware_ = target.is_local()
+                  ? local_hardware(session)
+                  : planner::hardware_from_json(read(planner::read_hardware, target.hardware),
+                                                target.hardware);
   const std::string& trainer = target.trainer.empty() ? hardware_.trainer : target.trainer;
-  software_ = {planner::trainer_from_json(read(planner::read_trainer, trainer), trainer), target.fp8, target.unfused_attention};
+  software_ = {planner::trainer_from_json(read(planner::read_trainer, trainer), trainer),
+               target.fp8, target.unfused_attention};
   if (target.mode == Mode::benchmark && !software_.is_plain())
-    throw bad_input("--mode benchmark times this program's own ops, so it takes no --trainer, fp8 or unfused attention.");
+    throw bad_input(
+        "--mode benchmark times this program's own ops, so it takes no --trainer, fp8 or unfused "
+        "attention.");
   if (target.fp8) hardware_.fp8_rates();  // to refuse it early
   if (!layout.communicates() && target.world_size.value_or(1) > 1)
     throw bad_input("--world-size needs --parallel, or a layout such as --tp 8.");
@@ -77,7 +83,8 @@ void Prediction::settle_links() {
   } else if (rate_given) {
     std::erase_if(links, [](auto& saved) { return saved.hosts > 1; });
   }
-  const auto measured_per_node = target.link_paths.empty() ? std::nullopt : planner::Links::gpus_per_node_in(links);
+  const auto measured_per_node =
+      target.link_paths.empty() ? std::nullopt : planner::Links::gpus_per_node_in(links);
   if (rate_given && measured_per_node)
     throw bad_input("--links and --network-gbps both give the network's rate. Pass one.");
   // A CPU that is given a network is one rank to a node.
@@ -93,7 +100,8 @@ void Prediction::settle_links() {
   if (rate_given && ranks() <= hardware_.gpus_per_node)
     session.notice("the job fits one node, so --network-gbps plays no part. See --gpus-per-node.");
   if (!target.link_paths.empty())
-    planner::Links(hardware_, ranks(), hardware_.gpus_per_node).learn(links);  // to refuse them early
+    planner::Links(hardware_, ranks(), hardware_.gpus_per_node)
+        .learn(links);  // to refuse them early
 }
 
 void Prediction::use_network(std::size_t index) {
@@ -157,23 +165,31 @@ planner::OpCost Prediction::benchmark(Rig& rig, std::span<const Program> program
   }
   const std::size_t known = times.size();
   session.progress("timing each op");
-  for (const Program& stage : programs)
-    time_distinct_ops(rig, stage, times);
+  for (const Program& stage : programs) time_distinct_ops(rig, stage, times);
   if (times.size() > known) save(session, cache, times);
   return [all = std::make_shared<OpTimes>(times)](const Op& op) { return all->at(op.signature()); };
 }
 
-planner::Basis Prediction::basis(const workloads::Training& training, std::span<const Program> programs, Mode how) {
+planner::Basis Prediction::basis(const workloads::Training& training,
+                                 std::span<const Program> programs, Mode how) {
   planner::OpCost timed;
   const bool communicates = training.layout.communicates();
   if (target.is_local()) {
     Rig rig(session.job, *session.device, Group::whole(session.job), settings);
-    how == Mode::benchmark ? void(timed = benchmark(rig, programs)) : calibrate(rig, training.dtype);
-    const bool own_links = communicates && session.job.size > 1 && target.network_gbps.empty() && !target.gpus_per_node && ranks() == session.job.size;
-    if (own_links && hardware_.links.empty()) hardware_.links = measure_links(session, rig, programs);
+    how == Mode::benchmark ? void(timed = benchmark(rig, programs))
+                           : calibrate(rig, training.dtype);
+    const bool own_links = communicates && session.job.size > 1 && target.network_gbps.empty() &&
+                           !target.gpus_per_node && ranks() == session.job.size;
+    if (own_links && hardware_.links.empty())
+      hardware_.links = measure_links(session, rig, programs);
   }
-  return {hardware_, software(training), training.dtype, communicates ? ranks() : 1,
-          target.is_local() ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)] : hardware_.rates(training.dtype).workspace_bytes,
+  return {hardware_,
+          software(training),
+          training.dtype,
+          communicates ? ranks() : 1,
+          target.is_local()
+              ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)]
+              : hardware_.rates(training.dtype).workspace_bytes,
           timed};
 }
 
@@ -185,15 +201,21 @@ std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) co
                          : "op times follow this device's calibration on other shapes");
   }
   if (hardware_.sustained_share != 1)
-    all.push_back(fmt::format("under its power limit, the device sustains {} of a short burst's rate", format_share(hardware_.sustained_share)));
+    all.push_back(
+        fmt::format("under its power limit, the device sustains {} of a short burst's rate",
+                    format_share(hardware_.sustained_share)));
   for (std::string& line : basis.machine().links.assumptions()) all.push_back(std::move(line));
   const planner::Trainer& trainer = software_.trainer;
   if (trainer.name == "ideal") {
     all.emplace_back("no data loading, gradient clipping, logging, Python overhead or slow rank");
   } else {
-    all.push_back(fmt::format("the trainer is {}{}{} (see --trainer); no data loading, saving or restarts", trainer.name, trainer.summary.empty() ? "" : ": ", trainer.summary));
+    all.push_back(
+        fmt::format("the trainer is {}{}{} (see --trainer); no data loading, saving or restarts",
+                    trainer.name, trainer.summary.empty() ? "" : ": ", trainer.summary));
   }
-  if (software_.fp8) all.emplace_back("fp8 is for the blocks' GEMMs; weights, activations and transfers stay in bf16");
+  if (software_.fp8)
+    all.emplace_back(
+        "fp8 is for the blocks' GEMMs; weights, activations and transfers stay in bf16");
   return all;
 }
 
@@ -211,7 +233,8 @@ void Prediction::require_replaceable(const std::string& path) {
     try {
       planner::hardware_from_json(parse_json(read_file(path, kMiB), path), path);
     } catch (const Error&) {
-      throw bad_input("{} is no hardware profile, so --save-profile will not replace it.", printable(path));
+      throw bad_input("{} is no hardware profile, so --save-profile will not replace it.",
+                      printable(path));
     }
     return "";
   });
@@ -222,15 +245,20 @@ void Prediction::save_profile(const std::string& path, DType dtype) {
     Rig rig(session.job, *session.device, Group::whole(session.job), settings);
     calibrate(rig, dtype);
   }
-  session.write_files([&](const auto&, const auto&) { write_whole(path, pretty_json(to_json(hardware_))); });
-  session.notice(fmt::format("saved the profile. Use it anywhere with --hardware {}", printable(shell_word(path))));
+  session.write_files(
+      [&](const auto&, const auto&) { write_whole(path, pretty_json(to_json(hardware_))); });
+  session.notice(fmt::format("saved the profile. Use it anywhere with --hardware {}",
+                             printable(shell_word(path))));
 }
 
 planner::Basis Prediction::checkpoint_basis(const workloads::Training& training) {
-  return basis(training, target.is_local() ? workloads::stage_programs(training) : std::vector<Program>(), target.mode);
+  return basis(training,
+               target.is_local() ? workloads::stage_programs(training) : std::vector<Program>(),
+               target.mode);
 }
 
-planner::CheckpointPlanner make_planner(const workloads::Training& training, const planner::Basis& basis) {
+planner::CheckpointPlanner make_planner(const workloads::Training& training,
+                                        const planner::Basis& basis) {
   const auto build = [training, software = basis.software](const Schedule& schedule) {
     workloads::Training scheduled = training;
     scheduled.schedule = schedule;

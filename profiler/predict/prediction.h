@@ -45,7 +45,8 @@ class Prediction {
   /// For the Bases that follow: the sweep's nth rate, where there is one.
   void use_network(std::size_t index);
   /// What has to be timed here is taken from `programs`.
-  planner::Basis basis(const workloads::Training& training, std::span<const Program> programs, Mode how);
+  planner::Basis basis(const workloads::Training& training, std::span<const Program> programs,
+                       Mode how);
   /// Of the last Basis.
   const planner::Hardware& hardware() const { return hardware_; }
   std::vector<std::string> assumptions(const planner::Basis& basis) const;
@@ -77,6 +78,7 @@ class Prediction {
   OpTimes op_times_;
 };
 
-planner::CheckpointPlanner make_planner(const workloads::Training& training, const planner::Basis& basis);
+planner::CheckpointPlanner make_planner(const workloads::Training& training,
+                                        const planner::Basis& basis);
 
 }  // namespace overlap::profiler

@@ -24,6 +24,7 @@ __all__ = [
     "estimate",
     "list",
     "optimizer",
+    "plan",
     "report",
     "run",
     "step",
@@ -87,6 +88,11 @@ def step(**flags: Flag) -> Result:
 def estimate(**flags: Flag) -> Result:
     """That step, predicted."""
     return _call("estimate", [], flags)
+
+
+def plan(**flags: Flag) -> Result:
+    """The layouts that fit, fastest first."""
+    return _call("plan", [], flags)
 
 
 def checkpoint(**flags: Flag) -> Result:

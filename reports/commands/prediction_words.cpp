@@ -24,9 +24,8 @@ std::vector<Line> prediction_lines(const results::StepCase& step) {
                                                format_share(most.change, 1)));
   }
   if (!step.unchecked.empty())
-    lines.emplace_back("NOT CHECKED",
-                       "against a published step, so the interval is wider: " +
-                           join(step.unchecked, "; "));
+    lines.emplace_back("NOT CHECKED", "against a published step, so the interval is wider: " +
+                                          join(step.unchecked, "; "));
   return lines;
 }
 
@@ -36,7 +35,8 @@ Section breakdown_section(const results::StepCase& step) {
   for (const results::StepPart& part : step.breakdown) {
     if (part.time_s == 0) continue;
     chart.bars.push_back({part.name, {part.time_s * 1e3}});
-    table.rows.push_back({part.name, show(part.time_s), format_share(part.time_s / step.step_s, 1)});
+    table.rows.push_back(
+        {part.name, show(part.time_s), format_share(part.time_s / step.step_s, 1)});
   }
   return {"Breakdown", {chart}, table};
 }
@@ -64,8 +64,8 @@ Section network_section(const std::vector<results::StepCase>& steps) {
   Table table{{right("Gbit/s per GPU"), right("step"), right("against the first"),
                right("95% interval"), right("exposed"), right("MFU")}};
   for (const results::StepCase& step : steps) {
-    chart.series[0].points.push_back({step.network_gbps, step.step_s, "", step.step_interval_s.low,
-                                      step.step_interval_s.high});
+    chart.series[0].points.push_back(
+        {step.network_gbps, step.step_s, "", step.step_interval_s.low, step.step_interval_s.high});
     table.rows.push_back({fmt::format("{:g}", +step.network_gbps), show(step.step_s),
                           &step == &first ? "" : format_change(step.step_s / first.step_s - 1, 1),
                           show(step.step_interval_s), show(step.exposed_s), show(step.mfu)});
@@ -74,8 +74,11 @@ Section network_section(const std::vector<results::StepCase>& steps) {
 }
 
 Line network_line(const std::vector<results::StepCase>& steps) {
-  const auto [slow, fast] = std::ranges::minmax_element(steps, std::less<double>(), &results::StepCase::network_gbps);
-  return {"NETWORK", fmt::format("{:g} Gbit/s saves {} of the step at {:g}", +fast->network_gbps, format_share(1 - fast->step_s / slow->step_s, 1), +slow->network_gbps)};
+  const auto [slow, fast] =
+      std::ranges::minmax_element(steps, std::less<double>(), &results::StepCase::network_gbps);
+  return {"NETWORK",
+          fmt::format("{:g} Gbit/s saves {} of the step at {:g}", +fast->network_gbps,
+                      format_share(1 - fast->step_s / slow->step_s, 1), +slow->network_gbps)};
 }
 
 }  // namespace overlap::reports

@@ -24,17 +24,22 @@ Report step_answer(const StepCase& step) {
   std::vector<Line>& lines = report.answer;
   if (step.fits == false) {
     report.headline = fmt::format("DOES NOT FIT: a rank needs {}, and {} has {}.",
-                                  show(Unit::bytes, step.needed_bytes.or_else(step.peak_bytes)), device, show(step.memory_bytes));
+                                  show(Unit::bytes, step.needed_bytes.or_else(step.peak_bytes)),
+                                  device, show(step.memory_bytes));
     lines.emplace_back(
         "TO CHANGE",
         fmt::format(
-            "Lower --batch-size or --seq-len, {}, or let --budget SIZE checkpoint the activations. `overlap plan` finds layouts that fit.",
+            "Lower --batch-size or --seq-len, {}, or let --budget SIZE checkpoint the activations. "
+            "`overlap plan` finds layouts that fit.",
             step.parallel == "fsdp" ? "shard over more ranks" : "shard with --parallel fsdp"));
   }
   if (predicted) {
     for (const Line& line : prediction_lines(step)) lines.push_back(line);
   } else {
-    lines.emplace_back("STEP", fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank", show(step.step_s), interval_words(step.step_interval), show(Unit::count, step.tokens_per_s), show(step.tflops)));
+    lines.emplace_back("STEP",
+                       fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank", show(step.step_s),
+                                   interval_words(step.step_interval),
+                                   show(Unit::count, step.tokens_per_s), show(step.tflops)));
     if (step.comm_s.known()) {
       for (const Line& line : hidden_and_exposed(step)) lines.push_back(line);
     }
@@ -53,7 +58,8 @@ Section step_facts(const StepCase& step) {
     held += fmt::format("; the device sees {}, {} of it new", show(memory.device_bytes),
                         show(memory.device_growth_bytes));
   if (step.needed_bytes > step.peak_bytes)
-    held += fmt::format("; {} with the context, NCCL and the allocator's waste", show(step.needed_bytes));
+    held += fmt::format("; {} with the context, NCCL and the allocator's waste",
+                        show(step.needed_bytes));
   if (step.fits)
     held +=
         fmt::format(": {} in {}", *step.fits ? "fits" : "DOES NOT FIT", show(step.memory_bytes));
@@ -166,8 +172,9 @@ Report report_step(const results::Launch& launch, const Options& options) {
   }
   report.sections.insert(
       report.sections.end(),
-      {step_facts(best), breakdown_section(best), sensitivities_section(best), best.validation ? validation_section(*best.validation) : Section(),
-       groups_section(best), communication_section(best),
+      {step_facts(best), breakdown_section(best), sensitivities_section(best),
+       best.validation ? validation_section(*best.validation) : Section(), groups_section(best),
+       communication_section(best),
        best.budget_bytes.known() ? plan_section(best.plan, options) : Section(),
        modules_section(best.modules, options), assumptions_section(best.assumptions)});
   return report;

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "workloads/parallel/mesh.h"
+
 namespace overlap::workloads {
 
 enum class Parallel { none, ddp, fsdp, zero1, hsdp };
@@ -31,6 +33,9 @@ struct Layout {
 };
 
 struct Training;
+
+/// How many ranks share one copy of the weights that `copies` have.
+int weight_shards(const Training& training, Axis copies);
 
 /// Why its layout cannot work. Empty where it can.
 std::string obstacle(const Training& training);

@@ -1,7 +1,5 @@
 #include "workloads/parallel/weights.h"
 
-#include <numeric>
-
 #include "workloads/parallel/shards.h"
 
 namespace overlap::workloads {
@@ -29,12 +27,7 @@ Copies copies_along(ProgramBuilder& program, const Training& training, Axis axis
                          data_stream(training));
   };
   Copies copies{channel(name, ranks)};
-  const Layout& layout = training.layout;
-  const int on_node =
-      layout.node_size % mesh.stride(axis) == 0 ? layout.node_size / mesh.stride(axis) : 1;
-  const int shards = layout.parallel == Parallel::fsdp   ? mesh.size(axis)
-                     : layout.parallel == Parallel::hsdp ? std::gcd(on_node, mesh.size(axis))
-                                                         : 1;
+  const int shards = weight_shards(training, axis);
   if (shards == mesh.size(axis)) copies.shards = copies.all;
   if (shards == mesh.size(axis) || shards == 1) return copies;
   std::vector<int> sharing, alike;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "results/prediction.h"
+#include "workloads/training_step.h"
+
+/// A layout as the words of a command line. None of these says what the model is.
+namespace overlap::planner {
+
+/// For `estimate` and `step`.
+std::vector<std::string> own_flags(const workloads::Training& training);
+
+/// As in megatron/training/arguments.py of Megatron-LM in late 2025.
+results::TrainerFlags megatron_flags(const workloads::Training& training, bool fp8);
+
+/// As in torchtitan/config/job_config.py of torchtitan 0.2.0.
+results::TrainerFlags torchtitan_flags(const workloads::Training& training, bool fp8);
+
+}  // namespace overlap::planner

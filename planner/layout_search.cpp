@@ -1,0 +1,295 @@
+#include "planner/layout_search.h"
+
+#include <algorithm>
+#include <set>
+
+#include "planner/screen.h"
+#include "support/text.h"
+#include "support/units.h"
+
+namespace overlap::planner {
+namespace {
+
+using workloads::CommOverlap;
+using workloads::Parallel;
+using workloads::Recompute;
+using workloads::Training;
+
+constexpr std::size_t kMostListed = 150;
+constexpr std::int64_t kMostOps = 700'000;  // to build and play, once something fits
+constexpr int kMostRanks = 1 << 17;
+/// A layout counts as this much slower for each faster one of the same mesh and sharding, so that
+/// the work is not all spent on one.
+constexpr double kForVariety = 0.015;
+/// Of the layouts that nothing beats in both time and memory, so many are tried in any case.
+constexpr std::size_t kOfTheFrontier = 8, kFastestFirst = 12;
+constexpr std::int64_t kFewestContextTokens = 1024;
+
+struct Candidate {
+  workloads::Layout layout;
+  std::int64_t batch = 0, accumulate = 0;
+  Rough rough;
+  double priority = 0;
+};
+
+/// The pinned value alone, or else all.
+template <class T>
+std::vector<T> choices(const std::optional<T>& pin, std::vector<T> all) {
+  return pin ? std::vector<T>{*pin} : std::move(all);
+}
+
+template <class T>
+std::vector<T> divisors(std::int64_t number, std::int64_t most) {
+  std::vector<T> all;
+  for (T divisor = 1; divisor <= std::min(number, most); ++divisor) {
+    if (number % divisor == 0) all.push_back(divisor);
+  }
+  return all;
+}
+
+/// All workable layouts of one size of job, each through the Screen.
+class Candidates {
+ public:
+  Candidates(const LayoutSearch& search, int ranks, Screen& screen, double room_bytes)
+      : pins_(search.pins),
+        global_batch_(search.global_batch),
+        tried_(search.training),
+        screen_(screen),
+        room_bytes_(room_bytes) {
+    tried_.ranks = ranks;
+    workloads::Layout& layout = tried_.layout;
+    const workloads::Model& model = tried_.model;
+    for (const int tp : choices(pins_.tp, divisors<int>(ranks, std::max(layout.node_size, 8)))) {
+      for (const int pp : choices(pins_.pp, divisors<int>(ranks / tp, model.layers))) {
+        for (const int cp : choices(
+                 pins_.cp,
+                 divisors<int>(ranks / tp / pp,
+                               std::max<std::int64_t>(2, tried_.seq_len / kFewestContextTokens)))) {
+          for (const int ep : choices(
+                   pins_.ep,
+                   divisors<int>(ranks / tp / pp, model.has_experts() ? model.experts.count : 1))) {
+            std::tie(layout.tp, layout.pp, layout.cp, layout.ep) = std::tie(tp, pp, cp, ep);
+            add_micro_batches();
+          }
+        }
+      }
+    }
+  }
+
+  std::vector<Candidate> all;
+  std::string first_obstacle;
+
+ private:
+  bool workable(const std::string& found) {
+    if (first_obstacle.empty()) first_obstacle = found;
+    return found.empty();
+  }
+
+  void add_micro_batches() {
+    const workloads::Layout& layout = tried_.layout;
+    if (tried_.ranks % (std::int64_t{layout.tp} * layout.pp * layout.cp) != 0)
+      return void(workable(obstacle(tried_)));
+    const int dp = tried_.mesh().dp;
+    const std::int64_t each = global_batch_ / dp;
+    for (const std::int64_t batch : choices(pins_.batch, divisors<std::int64_t>(each, 4096))) {
+      tried_.batch = batch;
+      tried_.accumulate = pins_.accumulate.value_or(std::max<std::int64_t>(each / batch, 1));
+      if (batch * tried_.accumulate * dp != global_batch_ || tried_.accumulate > 16384) continue;
+      const std::size_t before = all.size();
+      add_the_rest();
+      const auto too_large = [&](const Candidate& one) {
+        return one.rough.peak_bytes > room_bytes_;
+      };
+      if (all.size() > before && std::all_of(all.begin() + before, all.end(), too_large)) return;
+    }
+  }
+
+  /// Those that divide the layers evenly, a few small ones, and the most.
+  std::vector<int> interleavings() const {
+    const std::int64_t layers = tried_.model.layers, stages = tried_.layout.pp;
+    std::vector<int> found{1};
+    for (int chunks = 2; stages > 1 && chunks * stages <= layers; ++chunks) {
+      if (chunks <= 4 || layers % (chunks * stages) == 0 || chunks == layers / stages)
+        found.push_back(chunks);
+    }
+    return found;
+  }
+
+  std::vector<Parallel> shardings() {
+    const workloads::Mesh mesh = tried_.mesh();
+    const int copies = mesh.size(workloads::Axis::replicas);
+    if (pins_.parallel) {
+      const bool lone = *pins_.parallel == Parallel::none ? copies > 1 : tried_.ranks == 1;
+      return lone ? std::vector<Parallel>() : std::vector{*pins_.parallel};
+    }
+    if (copies == 1) return {Parallel::none};
+    std::vector found{Parallel::zero1, Parallel::ddp, Parallel::fsdp};
+    tried_.layout.parallel = Parallel::hsdp;
+    const int shards = weight_shards(tried_, workloads::Axis::replicas);
+    if (shards > 1 && shards < copies) found.push_back(Parallel::hsdp);
+    return found;
+  }
+
+  void add_the_rest() {
+    workloads::Layout& layout = tried_.layout;
+    std::vector overlaps{CommOverlap::dp};
+    if (layout.splits_model()) overlaps.push_back(CommOverlap::all);
+    if (tried_.mesh().size(workloads::Axis::replicas) > 1) overlaps.push_back(CommOverlap::none);
+    const std::vector<Parallel> parallels = shardings();
+    for (const int chunks : choices(pins_.virtual_stages, interleavings())) {
+      for (const bool shares :
+           layout.tp > 1 ? choices(pins_.sequence_parallel, {true, false}) : std::vector{false}) {
+        std::tie(layout.virtual_stages, layout.sequence_parallel) = std::tie(chunks, shares);
+        if (!workable(obstacle(tried_)) || !PipelinePlay::takes(tried_.pipeline())) continue;
+        for (const Recompute recompute :
+             choices(pins_.recompute, {Recompute::none, Recompute::selective, Recompute::full})) {
+          for (const CommOverlap overlap : choices(pins_.comm_overlap, overlaps)) {
+            for (const Parallel parallel : parallels) {
+              std::tie(layout.recompute, layout.comm_overlap, layout.parallel) =
+                  std::tie(recompute, overlap, parallel);
+              if (!pins_.bucket || layout.has_buckets())
+                all.push_back({layout, tried_.batch, tried_.accumulate, screen_(tried_)});
+            }
+          }
+        }
+      }
+    }
+  }
+
+  const Pins& pins_;
+  std::int64_t global_batch_;
+  Training tried_;
+  Screen& screen_;
+  double room_bytes_;
+};
+
+/// Those that may fit, in the order in which to try them.
+std::vector<Candidate> in_turn(std::vector<Candidate> all, double room_bytes) {
+  std::erase_if(all, [&](const Candidate& one) { return one.rough.peak_bytes > room_bytes; });
+  std::ranges::stable_sort(all, {}, [](const Candidate& one) { return one.rough.step_s; });
+  std::map<std::tuple<int, int, int, int, Parallel>, int> faster;
+  std::vector<Candidate*> frontier;
+  for (Candidate& one : all) {
+    const workloads::Layout& l = one.layout;
+    one.priority =
+        one.rough.step_s * (1 + kForVariety * faster[{l.tp, l.pp, l.cp, l.ep, l.parallel}]++);
+    if (frontier.empty() || one.rough.peak_bytes < 0.9 * frontier.back()->rough.peak_bytes)
+      frontier.push_back(&one);
+  }
+  const std::size_t taken = std::min(kOfTheFrontier, frontier.size());
+  for (std::size_t i = 0; i < taken; ++i) {
+    double& priority = frontier[i * frontier.size() / taken]->priority;
+    priority = std::min(priority, all[std::min(kFastestFirst, all.size() - 1)].rough.step_s);
+  }
+  std::ranges::stable_sort(all, {}, &Candidate::priority);
+  return all;
+}
+
+class Searcher {
+ public:
+  Searcher(const LayoutSearch& search, const Basis& basis)
+      : search_(search),
+        basis_(basis),
+        screen_(basis),
+        // The Screen counts too little, if anything.
+        room_bytes_(basis.hardware.memory_bytes) {}
+
+  Found run(const std::function<results::Trained(const Training&)>& describe) {
+    const int ranks = search_.training.ranks;
+    const Candidates candidates(search_, ranks, screen_, room_bytes_);
+    if (candidates.all.empty()) {
+      throw bad_input("no layout with these flags works on {} with --global-batch {}{}{}.",
+                      plural(ranks, "rank"), search_.global_batch,
+                      candidates.first_obstacle.empty()
+                          ? ", which must be dp times --batch-size times --accumulate"
+                          : ": ",
+                      candidates.first_obstacle);
+    }
+    Found found{{.global_batch = search_.global_batch,
+                 .layouts_searched = candidates.all.size(),
+                 .memory_bytes = basis_.hardware.memory_bytes}};
+    std::int64_t ops = 0, simulated = 0;
+    const auto consider = [&](const Candidate& candidate) {
+      const Training training = training_of(candidate, ranks);
+      StepModel model(training, basis_.software);
+      for (const Program& program : model.programs()) ops += std::ssize(program.ops);
+      ops += training.accumulate * training.layout.pp * training.layout.virtual_stages /
+             2;  // its schedule
+      ++simulated;
+      const std::int64_t bytes = needed_bytes(model, basis_);
+      if (bytes <= basis_.hardware.memory_bytes)
+        found.layouts.emplace_back(training,
+                                   forecast(model, basis_, describe(training), /*details=*/false));
+      return bytes;
+    };
+    for (const Candidate& candidate : in_turn(candidates.all, room_bytes_)) {
+      if (found.layouts.size() == kMostListed || ops > (found.layouts.empty() ? 2 : 1) * kMostOps)
+        break;
+      consider(candidate);
+    }
+    std::int64_t least_bytes = INT64_MAX;
+    for (const Candidate& candidate : smallest(candidates.all)) {
+      if (found.layouts.empty()) least_bytes = std::min(least_bytes, consider(candidate));
+    }
+    found.summary.layouts_simulated = simulated;
+    if (found.layouts.empty()) {
+      found.summary.least_bytes = least_bytes;
+      found.summary.least_world_size = least_ranks();
+    }
+    std::ranges::stable_sort(found.layouts, {}, [](const auto& one) { return +one.second.step_s; });
+    return found;
+  }
+
+ private:
+  Training training_of(const Candidate& candidate, int ranks) const {
+    Training training = search_.training;
+    std::tie(training.layout, training.batch, training.accumulate, training.ranks) =
+        std::tie(candidate.layout, candidate.batch, candidate.accumulate, ranks);
+    adapt(training, basis_.software, search_.pins.bucket);
+    return training;
+  }
+
+  /// The smallest of each of the few meshes that need least.
+  static std::vector<Candidate> smallest(std::vector<Candidate> all) {
+    std::ranges::stable_sort(all, {}, [](const Candidate& one) { return one.rough.peak_bytes; });
+    std::set<std::tuple<int, int, int, int>> meshes;
+    std::erase_if(all, [&](const Candidate& one) {
+      return meshes.size() == 3 ||
+             !meshes.insert({one.layout.tp, one.layout.pp, one.layout.cp, one.layout.ep}).second;
+    });
+    return all;
+  }
+
+  /// Among the powers of two, and this job's doublings.
+  std::optional<int> least_ranks() {
+    std::set<int> sizes;
+    for (const int start : {1, search_.training.ranks}) {
+      for (int ranks = start; ranks <= kMostRanks; ranks *= 2) sizes.insert(ranks);
+    }
+    for (const int ranks : sizes) {
+      if (ranks <= search_.training.ranks) continue;
+      for (const Candidate& candidate :
+           smallest(Candidates(search_, ranks, screen_, room_bytes_).all)) {
+        if (candidate.rough.peak_bytes <= room_bytes_ &&
+            needed_bytes(StepModel(training_of(candidate, ranks), basis_.software), basis_) <=
+                basis_.hardware.memory_bytes)
+          return ranks;
+      }
+    }
+    return {};
+  }
+
+  const LayoutSearch& search_;
+  const Basis& basis_;
+  Screen screen_;
+  double room_bytes_;
+};
+
+}  // namespace
+
+Found search_layouts(const LayoutSearch& search, const Basis& basis,
+                     const std::function<results::Trained(const Training&)>& describe) {
+  return Searcher(search, basis).run(describe);
+}
+
+}  // namespace overlap::planner

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "planner/layout_search.h"
+#include "profiler/predict/prediction.h"
+
+namespace overlap::profiler {
+
+/// The user's own words for all that is not the layout.
+struct CommonFlags {
+  std::vector<std::string> of_estimate, of_step;
+};
+
+/// Searches, and adds its summary to the document. Returns a case for each layout that fits.
+Json plan_layouts(Prediction& prediction, const planner::LayoutSearch& search,
+                  const CommonFlags& common);
+
+}  // namespace overlap::profiler
