@@ -83,18 +83,19 @@ void Prediction::settle_links() {
   } else if (rate_given) {
     std::erase_if(links, [](auto& saved) { return saved.hosts > 1; });
   }
-  const auto measured_per_node =
-      target.link_paths.empty() ? std::nullopt : planner::Links::gpus_per_node_in(links);
-  if (rate_given && measured_per_node)
+  const int measured_per_node =
+      target.link_paths.empty() ? 0 : planner::Links::gpus_per_node_in(links).value_or(0);
+  if (rate_given && measured_per_node > 0)
     throw bad_input("--links and --network-gbps both give the network's rate. Pass one.");
   // A CPU that is given a network is one rank to a node.
-  hardware_.gpus_per_node = target.gpus_per_node.value_or(
-      measured_per_node.value_or(rate_given && for_cpu() ? 1 : hardware_.gpus_per_node));
-  if (!target.gpus_per_node && measured_per_node && *measured_per_node < ranks()) {
+  if (rate_given && for_cpu()) hardware_.gpus_per_node = 1;
+  if (measured_per_node > 0) hardware_.gpus_per_node = measured_per_node;
+  hardware_.gpus_per_node = target.gpus_per_node.value_or(hardware_.gpus_per_node);
+  if (!target.gpus_per_node && measured_per_node > 0 && measured_per_node < ranks()) {
     session.notice(fmt::format(
         "--links ran with {} to a host, so this job does too, and only results across hosts count. "
         "See --gpus-per-node.",
-        plural(*measured_per_node, "rank")));
+        plural(measured_per_node, "rank")));
   }
   use_network(0);
   if (rate_given && ranks() <= hardware_.gpus_per_node)
