@@ -180,6 +180,18 @@ def sustained_share(profile: Document) -> float:
     return rounded(gemm_seconds(profile, terms, rows).sum() / seconds.sum())
 
 
+def grouped_gemm_error(profile: Document) -> float:
+    """Nothing is fitted to these. A group's GEMMs are taken one by one, at the sustained rate."""
+    rows = table("train_grouped_gemm_b200", dtype="bf16", stage="fwd")
+    rates = profile["dtypes"]["bf16"]
+    terms = [rates[key] for key in ("gemm_tflops", "gemm_fixed_s", "gemm_exposed_traffic")]
+    terms[0] *= sustained_share(profile)
+    one = {"m": rows["M"], "n": rows["N"], "k": rows["K"]}
+    seconds = 2 * rows["M"] * rows["N"] * rows["K"] / 1e12 / rows["peak_tflops"]
+    errors = gemm_seconds(profile, terms, one) / (seconds / rows["share_of_peak"]) - 1
+    return 100 * float(np.median(np.abs(errors)))
+
+
 def memory_slowdown() -> float:
     """Of kernels that are bound by memory, and ran mostly beside NCCL."""
     rows = table("slowdown_echo")
@@ -199,6 +211,7 @@ def main() -> None:
     for key in ("dtypes", "node_collectives", "memory_slowdown"):
         profiles["a100-40"][key] = profiles["a100-80"][key]
     report("b200: share of a burst's rate that training sustains", sustained_share(profiles["b200"]))
+    report("b200 grouped GEMM: median % error", grouped_gemm_error(profiles["b200"]))
     if "--write" in sys.argv:
         for name, profile in profiles.items():
             write_data(PROFILES / f"{name}.json", profile)

@@ -53,7 +53,7 @@ def unknowns(files: Files) -> list[Unknown]:
         Unknown("sustained_share", ("h100", "h200"), 0.85, 0.1),
         Unknown("sustained_share", ("b200",), sustained_share(files["b200"]), 0.1),
         Unknown("nccl_sms", GPUS, 16, 0.3),
-        Unknown("module_s", ("megatron",), 1e-4),
+        Unknown("module_s", ("megatron",), 2e-4),
         Unknown("module_s", ("pytorch",), 1e-4),
         Unknown("memory_passes", ("megatron",), 1.5),
         Unknown("memory_passes", ("pytorch",), 2),
@@ -61,6 +61,7 @@ def unknowns(files: Files) -> list[Unknown]:
         Unknown("score_passes", TRAINERS, 1.5),
         Unknown("cast_passes", TRAINERS, 2),
         Unknown("attention_s_per_pflop", ("pytorch",), 2),
+        Unknown("routing_s", TRAINERS, 5e-4),
         Unknown("straggling", TRAINERS, 0.01),
     ]
 
@@ -107,7 +108,9 @@ class Linearised:
             robust = np.sign(scaled) * np.sqrt(2 * (np.hypot(1, scaled) - 1))
             return np.concatenate([(robust * self.weights)[kept], (logs - guesses) / doubts])
 
-        return least_squares(residuals, self.at).x
+        # No software makes fewer passes over memory than the Program.
+        least = np.array([0 if one.key.endswith("_passes") else -np.inf for one in self.wanted])
+        return least_squares(residuals, np.maximum(self.at, least), bounds=(least, np.inf)).x
 
 
 def linearise(rows: list[Row], cases: list[Document], files: Files) -> Linearised:
@@ -139,10 +142,8 @@ def with_values(files: Files, wanted: list[Unknown], logs: Array) -> Files:
 
 
 def with_checked(files: Files, cases: list[Document], errors: Array) -> Files:
-    """Adds the narrowest interval that holds 95% of the errors, and what the cases span."""
-    ratios = np.sort(np.exp(-errors))
-    held = math.ceil(0.95 * len(ratios))
-    first = np.argmin(ratios[held - 1 :] - ratios[: len(ratios) - held + 1])
+    """Adds the interval that holds the middle 95% of the errors, and what the cases span."""
+    interval = [rounded(end) for end in np.quantile(np.exp(-errors), [0.025, 0.975])]
     changed = dict(files)
     for trainer in TRAINERS:
         own = [case["traits"] for case in cases if case["trainer"] == trainer]
@@ -150,7 +151,7 @@ def with_checked(files: Files, cases: list[Document], errors: Array) -> Files:
         for size in (size for traits in own for size in traits["sizes"]):
             sizes[size["name"]].append(size["value"])
         checked = {
-            "measured_over_predicted": [rounded(ratios[first]), rounded(ratios[first + held - 1])],
+            "measured_over_predicted": interval,
             "ranges": {name: [min(seen), max(seen)] for name, seen in sizes.items()},
             "features": sorted({feature for traits in own for feature in traits["features"]}),
         }
@@ -180,6 +181,8 @@ def judge(rows: list[Row], cases: list[Document]) -> None:
         if row["peak_gib"]
     ]
     report("peak memory: median % error", np.median(memory), most=5)
+    fullest = max(case["needed_bytes"] / case["memory_bytes"] for case in cases)
+    report("% of its memory that the fullest run needs", 100 * fullest)
     report("runs that are said not to fit", sum(not case["fits"] for case in cases), most=0)
 
 

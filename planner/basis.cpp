@@ -38,6 +38,8 @@ const Assumption kAssumptions[] = {
      [](Basis& b) -> double& { return b.software.trainer.cast_passes; }},
     {"attention_s_per_pflop", "what the trainer's attention kernels add",
      [](Basis& b) -> double& { return b.software.trainer.attention_s_per_pflop; }},
+    {"routing_s", "the wait for the host in routing tokens",
+     [](Basis& b) -> double& { return b.software.trainer.routing_s; }},
     {"straggling", "the wait for the slowest node",
      [](Basis& b) -> double& { return b.software.trainer.straggling; }},
 };

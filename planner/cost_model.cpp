@@ -20,9 +20,10 @@ struct Effort {
 
 constexpr std::int64_t kFusedBlock = 128;
 
+template <class Kind, class... Kinds>
+constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
 template <class Kind>
-constexpr bool kAttends =
-    std::is_same_v<Kind, op::Attention> || std::is_same_v<Kind, op::AttentionBackward>;
+constexpr bool kAttends = kIsOneOf<Kind, op::Attention, op::AttentionBackward>;
 
 /// Causal attention skips the keys beyond each block of queries, and its backward multiplies five
 /// times where forward does twice. The bytes are those of scores that pass through memory.
@@ -87,7 +88,11 @@ class Costs {
         stragglers_(1 + software.trainer.straggling * std::log2(software.nodes)) {}
 
   double operator()(const Op& op) const {
-    return stragglers_ * std::visit([&](const auto& work) { return seconds(op, work); }, op.work);
+    return stragglers_ * std::visit(
+                             [&](const auto& work) {
+                               return seconds(op, work) + casts_s(op, work) + routing_s(op, work);
+                             },
+                             op.work);
   }
 
  private:
@@ -97,8 +102,7 @@ class Costs {
     if constexpr (std::is_same_v<Kind, op::Gemm>) {
       // Trainers keep the head in 16 bits.
       if (fp8_ && !op.module.ends_with(software_.head))
-        return gemm(op, work, *fp8_, (work.a.bytes() + work.b.bytes()) / 2) +
-               trainer.cast_passes * work.a.bytes() * s_per_byte_;
+        return gemm(op, work, *fp8_, (work.a.bytes() + work.b.bytes()) / 2);
       const auto known = calibrated(op);
       return known ? *known : gemm(op, work, rates_, 0);
     } else if constexpr (kAttends<Kind>) {
@@ -107,13 +111,35 @@ class Costs {
       const double flops = attention_effort(work.shape, backward, true).flops;
       const auto known = calibrated(op);
       return (known ? *known : fused(op, work.shape, backward)) +
-             trainer.attention_s_per_pflop * flops / 1e15 * (sms_ > 0 ? 100.0 / sms_ : 1);
+             trainer.attention_s_per_pflop * flops / 1e15;
     } else {
       const auto known = calibrated(op);
       const double passes =
           op.pass == Pass::optimizer ? trainer.optimizer_passes : trainer.memory_passes;
       return passes * (known ? *known : rates_.gemm_fixed_s + op.bytes() * s_per_byte_);
     }
+  }
+
+  /// What feeds an fp8 GEMM is cast once, where it is made.
+  template <class Kind>
+  double casts_s(const Op& op, const Kind& /*work*/) const {
+    constexpr bool feeds =
+        kAttends<Kind> || kIsOneOf<Kind, op::Norm, op::NormBackward, op::Activate,
+                                   op::ActivateBackward, op::Dispatch>;
+    if (!feeds || !fp8_) return 0;
+    double bytes = 0;
+    for (const Access& access : op.accesses())
+      bytes += access.writes && !access.scratch ? access.view.bytes() : 0;
+    return software_.trainer.cast_passes * bytes * s_per_byte_;
+  }
+
+  /// It goes with the router's GEMM, which a pass has once apart from the weights' gradient.
+  template <class Kind>
+  double routing_s(const Op& op, const Kind& work) const {
+    if constexpr (std::is_same_v<Kind, op::Gemm>) {
+      if (!work.transpose_a && op.module.ends_with(".gate")) return software_.trainer.routing_s;
+    }
+    return 0;
   }
 
   std::optional<double> calibrated(const Op& op) const {

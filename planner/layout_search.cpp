@@ -16,7 +16,7 @@ using workloads::Recompute;
 using workloads::Training;
 
 constexpr std::size_t kMostListed = 150;
-constexpr std::int64_t kMostOps = 700'000;  // to build and play, once something fits
+constexpr std::int64_t kMostOps = 900'000;  // to build and play, once something fits
 constexpr int kMostRanks = 1 << 17;
 /// A layout counts as this much slower for each faster one of the same mesh and sharding, so that
 /// the work is not all spent on one.

@@ -35,7 +35,7 @@ const Screen::Probe& Screen::probe(const workloads::Training& training) {
   one.rank = 0;
   one.bucket_bytes = kMaxSize;
   Program program = workloads::training_step(one);
-  adapt(program, basis_.software);
+  adapt(program, one, basis_.software);
   Simulator simulator({&program, 1});
   simulator.use(machine_);
   const Simulation played = simulator.play({.axes = ~Axes().set(axis_index("dp"))})[0];
@@ -54,7 +54,7 @@ const Screen::Probe& Screen::probe(const workloads::Training& training) {
     piece.parameters[layout.ep > 1 && tensor.experts > 0 ? 1 : 0] += tensor.count;
     parameters += tensor.count;
   }
-  const auto held = plan_memory(program).role_bytes;
+  const auto held = plan_memory(program, /*packed=*/false).role_bytes;
   found.passing_bytes =
       held[static_cast<int>(Role::activation)] - std::reduce(kept.begin(), kept.end());
   found.state_bytes = held[static_cast<int>(Role::optimizer_state)] / parameters;

@@ -15,14 +15,24 @@ using Task = Simulator::Task;
 using Tasks = std::vector<Task>;
 using Resource = Task::Resource;
 
+/// A module counts once, though its ops may take turns with another's.
+bool enters_module(const Op& op, std::vector<const Op*>& entered) {
+  if (!entered.empty() && (entered[0]->stage != op.stage || entered[0]->pass != op.pass))
+    entered.clear();
+  if (std::ranges::any_of(entered, [&](const Op* other) { return other->module == op.module; }))
+    return false;
+  entered.push_back(&op);
+  return true;
+}
+
 Tasks tasks_of(const Program& program, const Machine& machine) {
   const bool by_op = machine.slowdown && !machine.links.slowdowns_measured();
   std::map<std::pair<int, std::vector<int>>, Links> links;  // by group, and a send's two ends
   Tasks tasks;
   tasks.reserve(program.ops.size());
   double total_s = 0;
-  const Op* previous = nullptr;
-  std::uint8_t axis = 0;  // local work among the calls belongs with the call before it
+  std::vector<const Op*> entered;  // the modules of this pass through a stage of the chain
+  std::uint8_t axis = 0;           // local work among the calls belongs with the call before it
   for (const Op& op : program.ops) {
     if (std::holds_alternative<op::External>(op.work))
       throw bad_input("the cost of the plug-in {} is not known", op.name());
@@ -44,8 +54,7 @@ Tasks tasks_of(const Program& program, const Machine& machine) {
     } else {
       task.cost_s = machine.local(op);
       task.contention = (by_op ? machine.slowdown(op) : machine.links.compute_slowdown) - 1;
-      if (previous != nullptr && previous->module != op.module) task.issue_s += machine.module_s;
-      previous = &op;
+      if (machine.module_s > 0 && enters_module(op, entered)) task.issue_s += machine.module_s;
     }
     task.axis = axis;
     total_s += task.cost_s;

@@ -39,10 +39,11 @@ StepModel::StepModel(const Training& training, const Software& software,
   if (whole) {
     programs_ = workloads::stage_programs(training);
     for (Program& program : programs_) {
-      adapt(program, software);
+      adapt(program, training, software);
       counts_.repeats.emplace_back(program.ops.size(), 1);
       counts_.stages.push_back(1);
-      if (MemoryPlan own = plan_memory(program); own.arena_bytes > memory().arena_bytes)
+      if (MemoryPlan own = plan_memory(program, software.is_plain());
+          own.arena_bytes > memory().arena_bytes)
         counts_.memory = std::move(own);
     }
   } else {
@@ -91,11 +92,12 @@ void StepModel::abridge(const Software& software) {
 
 void StepModel::add_sample(const Training& brief, const Software& software) {
   Program& program = programs_.emplace_back(workloads::training_step(brief));
-  adapt(program, software);
+  adapt(program, brief, software);
   const int index = brief.mesh().index(workloads::Axis::pp, brief.rank);
-  Sample& sample = samples_.emplace_back(Sample{
-      chunk_starts(brief.pipeline(), brief.model.layers)[index],
-      visits_of(program, brief.accumulate), kept_bytes(program, brief), plan_memory(program)});
+  Sample& sample =
+      samples_.emplace_back(Sample{chunk_starts(brief.pipeline(), brief.model.layers)[index],
+                                   visits_of(program, brief.accumulate), kept_bytes(program, brief),
+                                   plan_memory(program, software.is_plain())});
   counts_.stages.push_back(0);
   std::vector<double>& repeats = counts_.repeats.emplace_back();
   for (const Visit& visit : sample.visits)

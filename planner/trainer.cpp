@@ -46,6 +46,17 @@ void widen_gradients(Program& program) {
   }
 }
 
+/// How many times less the software sends.
+int shrinkage(const op::Communicate& call, const Program& program, const workloads::Layout& layout,
+              const Software& software) {
+  if (call.handoff)
+    return software.trainer.scattered_handoffs && !layout.sequence_parallel ? layout.tp : 1;
+  // A GEMM's input is cast before it is gathered.
+  const bool gathers_input = call.primitive == op::Primitive::all_gather &&
+                             program.groups[call.group].axis == "tp" && is_half(call.dtype());
+  return software.fp8 && gathers_input ? 2 : 1;
+}
+
 /// What the software keeps of a forward op beyond the Program's own, and a view that lives as long.
 std::pair<View, std::int64_t> also_kept(const Op& op, const Software& software) {
   if (const auto* attention = std::get_if<op::Attention>(&op.work);
@@ -87,10 +98,12 @@ Trainer trainer_from_json(const Json& json, const std::string& source) {
                     .score_passes = fields.number("score_passes", 1),
                     .cast_passes = fields.number("cast_passes", 1),
                     .attention_s_per_pflop = fields.number("attention_s_per_pflop", 0),
+                    .routing_s = fields.number("routing_s", 0),
                     .straggling = fields.number("straggling", 0),
                     .allocator_waste = fields.number("allocator_waste", 0),
                     .wide_gradients = fields.flag("wide_gradients"),
                     .scaled_buckets = fields.flag("scaled_buckets"),
+                    .scattered_handoffs = fields.flag("scattered_handoffs"),
                     .eager = fields.flag("eager"),
                     .checked = checked_from(field(json, "checked"))};
     fields.refuse_others();
@@ -109,9 +122,14 @@ void adapt(workloads::Training& training, const Software& software, bool bucket_
   training.bucket_bytes = std::max<std::int64_t>(40, ranks) * 1'000'000 * size_of(training.dtype);
 }
 
-void adapt(Program& program, const Software& software) {
+void adapt(Program& program, const workloads::Training& training, const Software& software) {
   if (software.trainer.wide_gradients) widen_gradients(program);
-  for (const Op& op : program.ops) {
+  for (Op& op : program.ops) {
+    if (auto* call = std::get_if<op::Communicate>(&op.work)) {
+      const std::int64_t less = shrinkage(*call, program, training.layout, software);
+      call->from.count /= less;
+      call->to.count /= less;
+    }
     const auto [view, bytes] = also_kept(op, software);
     if (view) program.buffers[view.buffer].count += bytes / size_of(view.dtype);
   }

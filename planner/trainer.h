@@ -24,11 +24,13 @@ struct Trainer {
   double module_s = 0;  ///< the host's time to enter a module, forward or backward
   /// Each is its traffic over the Program's own.
   double memory_passes = 1, optimizer_passes = 1, score_passes = 1, cast_passes = 1;
-  double attention_s_per_pflop = 0;  ///< what its kernels add, on 100 SMs
+  double attention_s_per_pflop = 0;  ///< what its kernels add
+  double routing_s = 0;              ///< the device's wait for the host, in a pass through experts
   double straggling = 0;             ///< the share of time that each doubling of the nodes adds
   double allocator_waste = 0;        ///< a share of what is allocated
   bool wide_gradients = false;       ///< fp32 ones for bf16 weights
   bool scaled_buckets = false;       ///< larger for more ranks
+  bool scattered_handoffs = false;   ///< tensor-parallel ranks each send a part
   bool eager = false;                ///< autograd keeps what fused kernels would not
   Checked checked;
 };
@@ -52,8 +54,8 @@ struct Software {
 /// Makes the choices that the software would, except a bucket's size where that is `given`.
 void adapt(workloads::Training& training, const Software& software, bool bucket_given);
 
-/// Gives the buffers the sizes and types that the software would. The Program can then be
-/// simulated, and no longer run.
-void adapt(Program& program, const Software& software);
+/// Gives the buffers and the transfers the sizes and types that the software would. The Program can
+/// then be simulated, and no longer run.
+void adapt(Program& program, const workloads::Training& training, const Software& software);
 
 }  // namespace overlap::planner

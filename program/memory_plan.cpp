@@ -132,7 +132,7 @@ std::int64_t pack_by_stretch(std::vector<Lifetime>& lives, std::int64_t least_po
 
 }  // namespace
 
-MemoryPlan plan_memory(const Program& program) {
+MemoryPlan plan_memory(const Program& program, bool packed) {
   MemoryPlan plan{.offsets = std::vector<std::int64_t>(program.buffers.size())};
   std::vector<Lifetime> shared;
   std::vector<std::int64_t> change(program.ops.size() + 1);
@@ -151,11 +151,11 @@ MemoryPlan plan_memory(const Program& program) {
   }
   std::partial_sum(change.begin(), change.end(), change.begin());
   const std::int64_t peak = *std::max_element(change.begin(), change.end());
-  const std::int64_t packed = pack_by_stretch(shared, peak);
+  const std::int64_t shared_bytes = packed ? pack_by_stretch(shared, peak) : peak;
   for (const Lifetime& life : shared) plan.offsets[life.buffer] = plan.arena_bytes + life.offset;
   plan.role_bytes[static_cast<int>(Role::activation)] += peak;
   plan.live_bytes = plan.arena_bytes + peak;
-  plan.arena_bytes += packed;
+  plan.arena_bytes += shared_bytes;
   return plan;
 }
 

@@ -20,7 +20,8 @@ struct MemoryPlan {
 
 /// An activation lives from the first op that touches it to the last, and its place is reused.
 /// One that another stream touches lives until the main stream has waited for that op anyway: reuse
-/// never adds a wait.
-MemoryPlan plan_memory(const Program& program);
+/// never adds a wait. Unless `packed`, activations get no offsets, and the arena is just what is
+/// live.
+MemoryPlan plan_memory(const Program& program, bool packed = true);
 
 }  // namespace overlap

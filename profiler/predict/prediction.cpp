@@ -216,7 +216,8 @@ std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) co
   }
   if (software_.fp8)
     all.emplace_back(
-        "fp8 is for the blocks' GEMMs; weights, activations and transfers stay in bf16");
+        "fp8 is for the blocks' GEMMs; what is kept, and all transfers but the gathering of their "
+        "inputs, stay in bf16");
   return all;
 }
 
@@ -264,7 +265,7 @@ planner::CheckpointPlanner make_planner(const workloads::Training& training,
     workloads::Training scheduled = training;
     scheduled.schedule = schedule;
     Program program = workloads::training_step(scheduled);
-    adapt(program, software);
+    adapt(program, training, software);
     return program;
   };
   return {build, basis.machine()};

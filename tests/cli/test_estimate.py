@@ -17,6 +17,7 @@ LLAMA = (
     "--hardware",
     "h100",
 )
+IDEAL = ("--trainer", "ideal")
 
 
 def estimate(*arguments):
@@ -41,15 +42,17 @@ def test_a_vocabulary_that_slows_a_gpu_is_pointed_out():
 
 
 def test_sixteen_bytes_a_parameter_do_not_fit():
-    case = estimate("--parallel", "ddp", "--world-size", 8)
+    case = estimate("--parallel", "ddp", "--world-size", 8, *IDEAL)
     held = ("parameter_bytes", "gradient_bytes", "optimizer_state_bytes")
     assert sum(case["memory"][key] for key in held) == pytest.approx(16 * case["parameters"])
     assert case["fits"] is False
+    memory = estimate("--parallel", "ddp", "--world-size", 8)["memory"]
+    assert memory["gradient_bytes"] == pytest.approx(4 * case["parameters"])
 
 
 def test_a_slow_network_bounds_the_step():
     case = estimate(
-        "--parallel", "ddp", "--world-size", 4, "--gpus-per-node", 1, "--network-gbps", 1
+        "--parallel", "ddp", "--world-size", 4, "--gpus-per-node", 1, "--network-gbps", 1, *IDEAL
     )
     wire_s = 2 * case["parameters"] * (2 * 3 / 4) / (0.9 * 1e9 / 8)
     assert case["comm_s"] == pytest.approx(wire_s, rel=1e-3)
@@ -58,14 +61,14 @@ def test_a_slow_network_bounds_the_step():
 
 def test_links_come_from_an_nccl_tests_log():
     log = shared("data/nccl-tests-logs/multi_run_h100x10.log")
-    case = estimate("--parallel", "ddp", "--world-size", 100, "--links", log, "--bucket-size", "1G")
+    case = estimate("--parallel", "ddp", "--world-size", 100, "--links", log, "--bucket-size", "1G", *IDEAL)
     assert 2 * case["parameters"] * 1.98 / case["comm_s"] / 1e9 == pytest.approx(48.7, rel=0.02)
 
 
 def test_links_come_from_our_own_results():
     sweep = ("-b", "64K", "-e", "4M", "-f", 4, "--base-dir", "links", "--backend", "cpu")
     measured = results("bandwidth", "all_reduce", "--ranks", 2, *sweep)["cases"][-2:]
-    flags = ("--parallel", "ddp", "--world-size", 2, "--links", "links")
+    flags = ("--parallel", "ddp", "--world-size", 2, "--links", "links", *IDEAL)
     (case,) = results("estimate", "--hardware", "h100", *SMALL, "--vocab", 63672, *flags)["cases"]
     assert case["buckets"][0]["bytes"] == pytest.approx(4 * 2**20, rel=0.005)
     assert case["comm_s"] == pytest.approx(sum(m["time_s"] for m in measured) / 2, rel=0.02)
@@ -88,17 +91,77 @@ def test_links_measured_only_at_small_sizes_are_refused_or_passed_over():
 
 
 def test_a_profile_of_ones_own():
-    profile = json.loads((ROOT / "planner" / "hardware" / "h100.json").read_text())
+    profile = {"memory_bytes": 2**36, "memory_GBps": 2000, "launch_s": 0}
+    profile["dtypes"] = {"bf16": {"gemm_tflops": 800}}
+    Path("whole.json").write_text(json.dumps(profile))
     profile |= {"memory_GBps": profile["memory_GBps"] / 2}
     profile["dtypes"] = {"bf16": {"gemm_tflops": profile["dtypes"]["bf16"]["gemm_tflops"] / 2}}
     Path("half.json").write_text(json.dumps(profile))
     assert estimate("--hardware", "half.json")["step_s"] == pytest.approx(
-        2 * estimate()["step_s"], rel=1e-3
+        2 * estimate("--hardware", "whole.json")["step_s"], rel=1e-3
     )
     Path("half.json").write_text(json.dumps(profile | {"network_gbs": 1}))
     assert (
         "Did you mean network_gbps?" in overlap(*LLAMA, "--hardware", "half.json", status=2).stderr
     )
+
+
+def test_a_saved_profile_holds_the_flags_and_the_links_and_replaces_only_a_profile():
+    job = ("--parallel", "fsdp", "--world-size", 2)
+    links = ("--links", save("large.json", "bandwidth", sweep()))
+    first = estimate(*job, *links, "--save-profile", "saved.json")
+    again = estimate(*job, "--hardware", "saved.json", "--save-profile", "saved.json")
+    assert first["step_s"] == again["step_s"] != estimate(*job)["step_s"]
+    assert "will not replace" in overlap(*LLAMA, "--save-profile", "large.json", status=2).stderr
+
+
+def test_the_breakdown_adds_up_and_a_sensitivity_is_what_the_flag_gives():
+    job = ("--world-size", 64, "--tp", 2, "--cp", 2, "--pp", 4, "--virtual-stages", 2)
+    job += ("--accumulate", 8, "--parallel", "zero1", "--network-gbps", f"50,{50 / 1.1},400")
+    case, slower, fast = results(*LLAMA, *job)["cases"]
+    parts = {part["name"]: part["time_s"] for part in case["breakdown"]}
+    groups = {f"exposed {group}" for group in ("dp", "tp", "pp", "cp")}
+    assert set(parts) == {"compute", "slowdown", "bubble", "optimizer"} | groups
+    assert min(parts.values()) > 0 and sum(parts.values()) == pytest.approx(case["step_s"])
+    low, high = case["step_interval_s"]
+    assert max(low, fast["step_s"]) < case["step_s"] < high
+    assert case["mfu"] == pytest.approx(case["matmul_flops"] / case["step_s"] / 989e12)
+    moved = {one["key"]: one["change"] for one in case["sensitivities"]}
+    assert moved["network_gbps"] == pytest.approx(slower["step_s"] / case["step_s"] - 1, rel=0.05)
+    assert "400 Gbit/s saves" in overlap(*LLAMA, *job).stdout
+
+
+def test_a_job_of_128_layers_and_512_micro_batches_has_the_textbooks_bubble():
+    job = ("--layers", 128, "--vocab", 64, "--world-size", 64, "--pp", 64, "--accumulate", 512)
+    case = estimate(*job, *IDEAL)
+    assert case["bubble_s"] / case["compute_s"] == pytest.approx(63 / 512, rel=0.02)
+    assert "Llama.model.layers.127" in {module["name"] for module in case["modules"]}
+
+
+def test_software_adds_time_and_memory_and_fp8_saves_time():
+    ideal, megatron, pytorch = (estimate("--trainer", t) for t in ("ideal", "megatron", "pytorch"))
+    assert ideal["step_s"] < megatron["step_s"] == estimate()["step_s"] < pytorch["step_s"]
+    assert ideal["memory"]["activation_bytes"] < pytorch["memory"]["activation_bytes"]
+    fp8 = estimate("--dtype", "fp8")
+    assert fp8["dtype"] == "fp8" and 0.5 < fp8["step_s"] / megatron["step_s"] < 1
+    unfused = estimate("--attention", "unfused")
+    weights = 32 * 32 * 4096**2 * 2  # layers, heads, pairs, bytes
+    assert unfused["peak_bytes"] - megatron["peak_bytes"] == pytest.approx(weights, rel=0.01)
+
+
+def test_fits_counts_more_than_the_peak():
+    profile = json.loads((ROOT / "planner" / "hardware" / "h100.json").read_text())
+    case = estimate()
+    for room, fits in ((case["peak_bytes"] + 2**20, False), (case["needed_bytes"], True)):
+        Path("own.json").write_text(json.dumps(profile | {"memory_bytes": room}))
+        assert estimate("--hardware", "own.json")["fits"] is fits
+
+
+def test_the_interval_is_wider_on_a_gpu_that_no_published_step_used():
+    job = ("--parallel", "zero1", "--world-size", 8)
+    h100, h200 = (estimate(*job, "--hardware", gpu) for gpu in ("h100", "h200"))
+    assert (h100["unchecked"], h200["unchecked"]) == ([], ["h200"])
+    assert h200["step_interval_s"][1] / h200["step_s"] > h100["step_interval_s"][1] / h100["step_s"]
 
 
 def profile_with(**keys):
@@ -132,6 +195,9 @@ def test_attention_is_timed_over_its_causal_half_at_its_own_rate():
     ("flags", "words"),
     [
         (("--hardware", "h10"), "Did you mean h100?"),
+        (("--trainer", "megatorn"), "Did you mean megatron?"),
+        (("--hardware", "a100-80", "--dtype", "fp8"), "no rates for fp8"),
+        (("--world-size", 32, "--pp", 32, "--layers", 64, "--virtual-stages", 2, "--accumulate", 16384), "more than the limit"),
         (("--mode", "benchmark"), "needs --hardware local"),
         (("--validate",), "needs --hardware local"),
         (("--parallel", "ddp"), "--world-size"),

@@ -133,3 +133,47 @@ TEST_CASE("a latency is not stretched into a bandwidth") {
   CHECK_THROWS_WITH(links.seconds(all_reduce_of({0, DType::uint8, 0, 25 << 20})),
                     Catch::Contains("-e 32M"));
 }
+
+TEST_CASE("a group has the ports of its own GPUs, and the links of a node within one") {
+  planner::Hardware hardware = plain_hardware();
+  hardware.node_busbw_GBps = 100;
+  hardware.network_gbps = 8 / 0.9;  // 1 GB/s
+  const planner::Links job(hardware, 16, 8);
+  const View whole{0, DType::uint8, 0, 1'000'000'000};
+  CHECK(job.among({0, 1}).seconds(all_reduce_of(whole)) == Approx(0.01));
+  CHECK(job.among({0, 8}).seconds(all_reduce_of(whole)) == Approx(1));
+  CHECK(job.among({0, 4, 8, 12}).seconds(all_reduce_of(whole)) == Approx(1.5 / 2));
+  CHECK(job.among({0, 4, 8, 12}).seconds({op::Primitive::all_to_all, whole, whole}) == Approx(0.5));
+  CHECK(job.among({0, 8}).seconds({op::Primitive::sendrecv, whole}) == Approx(1));
+}
+
+TEST_CASE("eight groups side by side each get an eighth of a node's measured network") {
+  planner::Links job(plain_hardware(), 16, 8);
+  job.learn({measured_on(16, 2, 1e8, 1e8 * 30 / 16 / 80e9)});
+  CHECK(job.among({0, 8}).seconds(all_reduce_of({0, DType::uint8, 0, 1'000'000'000})) == Approx(0.1));
+}
+
+TEST_CASE("calls share the network with each other, and not with those within a node") {
+  const auto both_s = [](std::vector<int> other) {
+    ProgramBuilder builder;
+    builder.side = Side::comm;
+    for (const std::vector<int>& ranks : {std::vector{0, 8}, other}) {
+      builder.stream = builder.add_stream({"own", Side::comm});
+      op::Communicate call = all_reduce_of(builder.buffer("x", DType::uint8, 1'000'000'000));
+      call.group = builder.add_group({"own", ranks});
+      builder.add(call);
+    }
+    planner::Hardware hardware = plain_hardware();
+    hardware.network_gbps = 8 / 0.9;
+    return planner::simulate(builder.finish(), {{}, {hardware, 24, 8}}).both_s;
+  };
+  CHECK(both_s({0, 1}) == Approx(1));
+  CHECK(both_s({0, 16}) == Approx(2));
+}
+
+TEST_CASE("beside NCCL a GEMM loses its SMs, and a copy its bandwidth") {
+  const planner::OpCost slowdown = planner::slowdown_model({.sms = 100, .nccl_sms = 20, .memory_slowdown = 1.5});
+  const View square{0, DType::fp32, 0, 1'000'000};
+  CHECK(slowdown({op::Gemm{square, square, square, {}, 1000, 1000, 1000}}) == Approx(1.25));
+  CHECK(slowdown({op::Copy{square, square}}) == Approx(1.5));
+}

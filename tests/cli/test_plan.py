@@ -1,0 +1,102 @@
+import itertools
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from harness import messages, overlap, results, saved_results
+
+MODEL = ("--model", "llama-3-8b", "--layers", 8, "--seq-len", 4096, "--hardware", "a100-40")
+JOB = (*MODEL, "--world-size", 16, "--network-gbps", 25)
+PLAN = ("plan", *JOB, "--global-batch", 32)
+PINNED = ("--cp", 1, "--comm-overlap", "all", "--recompute", "none", "--batch-size", 1)
+
+
+def value(words, flag, otherwise=1):
+    return int(words[words.index(flag) + 1]) if flag in words else otherwise
+
+
+def test_layouts_fit_come_fastest_first_and_have_flags_that_give_them():
+    text = overlap(*PLAN).stdout
+    document = saved_results()
+    cases = document["cases"]
+    assert [case["step_s"] for case in cases] == sorted(case["step_s"] for case in cases)
+    for case in cases:
+        assert case["fits"] and case["needed_bytes"] <= case["memory_bytes"]
+        assert case["batch_size"] * case["accumulate"] * case["mesh"]["dp"] == 32
+        near = case["step_s"] <= cases[0]["step_interval_s"][1]
+        assert (case["fastest"] or case["as_fast"]) == near
+        if theirs := case["megatron"]["flags"]:
+            assert value(theirs, "--tensor-model-parallel-size") == case["mesh"]["tp"]
+            assert value(theirs, "--global-batch-size") == 32
+        if theirs := case["torchtitan"]["flags"]:
+            kinds = ("data_parallel_shard", "data_parallel_replicate", "tensor_parallel")
+            ranks = 1
+            for kind in (*kinds, "context_parallel", "pipeline_parallel"):
+                ranks *= value(theirs, f"--parallelism.{kind}_degree")
+            assert ranks == 16
+    for case in (cases[0], cases[len(cases) // 2], cases[-1]):
+        (again,) = results("estimate", *case["flags"])["cases"]
+        assert (again["step_s"], again["peak_bytes"]) == (case["step_s"], case["peak_bytes"])
+    assert f"overlap estimate {shlex.join(cases[0]['flags'])}\n" in text
+    assert "Step time against memory" in Path(document["directory"], "report.html").read_text()
+
+
+def test_no_layout_by_hand_is_faster():
+    best = results(*PLAN, *PINNED, "--virtual-stages", 1)["cases"][0]
+    for tp, pp, parallel in itertools.product((1, 2, 4), (1, 2, 4), ("zero1", "hsdp")):
+        layout = ("--tp", tp, "--pp", pp, "--parallel", parallel, "--sequence-parallel")
+        (case,) = results("estimate", *JOB, *PINNED, *layout, "--accumulate", 2 * tp * pp)["cases"]
+        assert not case["fits"] or case["step_s"] >= best["step_s"]
+
+
+def test_flags_pin_a_choice_and_uneven_chunks_are_spelt_out_for_megatron():
+    layout = ("--layers", 7, "--tp", 2, "--pp", 2, "--virtual-stages", 2, "--parallel", "zero1")
+    cases = results(*PLAN, *PINNED, *layout)["cases"]
+    assert [case["mesh"] for case in cases] == [{"dp": 4, "tp": 2, "pp": 2, "cp": 1, "ep": 1}] * 2
+    with_sp, without = sorted(cases, key=lambda case: not case["sequence_parallel"])
+    assert "Et*2|t*2|t*2|t*1L" in with_sp["megatron"]["flags"]
+    assert (without["megatron"]["flags"], with_sp["torchtitan"]["flags"]) == ([], [])
+
+
+def test_step_runs_the_flags_of_a_plan():
+    model = ("--layers", 2, "--d-model", 32, "--heads", 2, "--vocab", 64, "--seq-len", 16)
+    job = ("--hardware", "h100", "--world-size", 2, "--global-batch", 2, "--pp", 2)
+    case = results("plan", *model, *job, "--model", "gpt2")["cases"][0]
+    quick = ("--ranks", 2, "--backend", "cpu", "--rounds", 1, "--steps", 1, "--active", 0)
+    (ran,) = results("step", *case["step_flags"], *quick)["cases"]
+    assert (ran["layout"], ran["matmul_flops"]) == (case["layout"], case["matmul_flops"])
+
+
+def test_where_nothing_fits_it_says_how_many_gpus_would_do():
+    job = ("plan", "--model", "llama-3-70b", "--layers", 16, "--hardware", "a100-40")
+    job += ("--seq-len", 1024, "--global-batch", 16, "--pp", 1, "--cp", 1, "--tp", 2)
+    assert "NOTHING FITS" in overlap(*job, "--world-size", 2).stdout
+    document = saved_results()
+    enough = document["least_world_size"]
+    assert document["cases"] == [] and document["least_bytes"] > document["memory_bytes"]
+    assert results(*job, "--world-size", enough)["cases"]
+    assert not results(*job, "--world-size", enough // 2)["cases"]
+
+
+def test_a_hardware_name_stays_one_word_in_the_printed_command():
+    Path("my gpu;.json").write_text(
+        json.dumps({"memory_bytes": 2**40, "memory_GBps": 1, "dtypes": {"bf16": {"gemm_tflops": 1}}})
+    )
+    text = overlap("plan", "--hardware", "my gpu;.json", "--global-batch", 1).stdout
+    assert "--hardware 'my gpu;.json'" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (JOB, "needs --global-batch"),
+        ((*PLAN[1:], "--tp", 3), "needs a multiple of 3 ranks"),
+        ((*PLAN[1:], "--batch-size", 5), "must be dp times"),
+        ((*PLAN[1:], "--budget", "30G"), "takes no --budget"),
+        ((*PLAN[1:], "--network-gbps", 50), "one --network-gbps"),
+    ],
+)
+def test_bad_input(flags, words):
+    (message,) = messages(overlap("plan", *flags, status=2))
+    assert words in message
