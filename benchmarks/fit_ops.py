@@ -69,7 +69,11 @@ def fit(name: str, formula: Formula, rows: Columns, start: list[float], by: Arra
     def best(kept: Array) -> Array:
         bounds = (np.log(start) - 7, np.log(start) + 7)
         return least_squares(
-            lambda logs: errors(logs)[kept], np.log(start), bounds=bounds, loss="soft_l1", f_scale=0.05
+            lambda logs: errors(logs)[kept],
+            np.log(start),
+            bounds=bounds,
+            loss="soft_l1",
+            f_scale=0.05,
         ).x
 
     fold = np.unique(by, return_inverse=True)[1] % FOLDS
@@ -153,7 +157,9 @@ def fit_collectives(profile: Document, gpu: str) -> None:
     def seconds(terms: Array, rows: Columns) -> Array:
         share, fixed_s, ramp_bytes = terms
         on_bus = rows["busbw_GBps"] * rows["time_us"] * 1e3
-        return fixed_s + (on_bus + np.sqrt(on_bus * ramp_bytes)) / 1e9 / (share * profile["node_busbw_GBps"])
+        return fixed_s + (on_bus + np.sqrt(on_bus * ramp_bytes)) / 1e9 / (
+            share * profile["node_busbw_GBps"]
+        )
 
     profile["node_collectives"] = []
     for ours, theirs in COLLECTIVES.items():
@@ -204,13 +210,17 @@ def main() -> None:
     for name, gpu in GPUS.items():
         profile = profiles[name]
         fit_gemms(profile, gpu)
-        fit_attention(profile, gpu, profiles["h100"]["dtypes"]["bf16"].get("attention_softmax_share"))
+        fit_attention(
+            profile, gpu, profiles["h100"]["dtypes"]["bf16"].get("attention_softmax_share")
+        )
         fit_collectives(profile, gpu)
         profile["dtypes"]["fp16"] = profile["dtypes"]["bf16"]
         profile["memory_slowdown"] = memory_slowdown()
     for key in ("dtypes", "node_collectives", "memory_slowdown"):
         profiles["a100-40"][key] = profiles["a100-80"][key]
-    report("b200: share of a burst's rate that training sustains", sustained_share(profiles["b200"]))
+    report(
+        "b200: share of a burst's rate that training sustains", sustained_share(profiles["b200"])
+    )
     report("b200 grouped GEMM: median % error", grouped_gemm_error(profiles["b200"]))
     if "--write" in sys.argv:
         for name, profile in profiles.items():

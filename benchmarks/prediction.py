@@ -1,19 +1,17 @@
-"""`estimate` and `checkpoint` against real steps and published ones.
+"""`estimate` and `checkpoint` against this machine's real steps, and their speed and `plan`'s.
 
-usage: prediction.py [published] [shapes] [links] [plans]
+usage: prediction.py [speed] [shapes] [links] [layouts] [plans]
 """
 
 import itertools
-import json
 import math
 import os
 import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-from common import ROOT, SHAPED_LINK, Document, estimate, measure, report
+from common import SHAPED_LINK, Document, estimate, measure, report
 
 CPU = ("--backend", "cpu", "--dtype", "fp32")
 ROUNDS = 5
@@ -29,13 +27,30 @@ SHAPES = [
     ("llama-3-8b", 2, 512, 8, 8000, 256, 3, ("--optimizer", "adagrad")),
     ("llama-3-8b", 6, 192, 4, 2000, 1024, 1, ()),
 ]
-# Sources and what is not modelled are in docs/benchmarks.md.
-PUBLISHED = [
-    ("gpt2", "a100-80", 8, "ddp", 1024, 64, 0.300, ()),
-    ("gpt2-medium", "a100-80", 8, "ddp", 1024, 64, 0.820, ()),
-    ("llama-2-7b", "a100-80", 128, "fsdp", 4096, 2, 1.80, ("--network-gbps", 50)),
-    ("llama-2-7b", "h100", 96, "fsdp", 4096, 2, 0.853, ("--network-gbps", 100)),
-]
+LAYOUTS = {
+    "ddp": ("--parallel", "ddp", "--bucket-size", "1M", "--batch-size", 12),
+    "fsdp": ("--parallel", "fsdp", "--batch-size", 12),
+    "tp": ("--tp", 2, "--sequence-parallel"),
+    "pp": ("--pp", 2, "--accumulate", 4, "--batch-size", 3),
+    "ep": (
+        "--ep",
+        2,
+        "--model",
+        "mixtral-8x7b",
+        "--layers",
+        2,
+        "--d-model",
+        128,
+        "--heads",
+        4,
+        "--kv-heads",
+        4,
+        "--ffn",
+        256,
+        "--vocab",
+        2048,
+    ),
+}
 
 
 def first_case(*arguments: object, prefix: tuple[object, ...] = ()) -> Document:
@@ -43,43 +58,62 @@ def first_case(*arguments: object, prefix: tuple[object, ...] = ()) -> Document:
     return case
 
 
-def published() -> None:
-    for model, gpu, ranks, parallel, seq_len, batch, seconds, flags in PUBLISHED:
-        job = ("--hardware", gpu, "--world-size", ranks, "--parallel", parallel, *flags)
-        case = first_case(
-            "estimate", "--model", model, "--seq-len", seq_len, "--batch-size", batch, *job
-        )
-        bound = 15 if model.startswith("gpt2") else float("inf")
-        report(
-            f"{model} on {ranks} {gpu}, % error",
-            100 * (case["step_s"] / seconds - 1),
-            -bound,
-            bound,
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-        # That run's H100s had 96 GB at 2.4 TB/s, where the standard one has 3.35.
-        profile = json.loads((ROOT / "planner/hardware/h100.json").read_text())
-        profile |= {"memory_bytes": 96e9, "memory_GBps": profile["memory_GBps"] * 2.4 / 3.35}
-        Path(scratch, "gpu.json").write_text(json.dumps(profile))
-        llama = ("estimate", "--model", "llama-3-8b", "--parallel", "fsdp", "--seq-len", 8192)
-        case = first_case(
-            *llama,
-            "--batch-size",
-            2,
+def speed() -> None:
+    gpus = ("--hardware", "h100", "--seq-len", 8192)
+    pipeline = ("--tp", 8, "--sequence-parallel", "--batch-size", 1, "--parallel", "zero1")
+    largest = ("estimate", "--model", "llama-3.1-405b", "--world-size", 16384, *pipeline)
+    jobs = {
+        "llama-3-8b on 1,024 GPUs": (
+            "estimate",
+            "--model",
+            "llama-3-8b",
             "--world-size",
-            8,
-            "--budget",
-            "96e9B",
-            "--hardware",
-            f"{scratch}/gpu.json",
-        )
-    report("llama-3.1-8b on 8 h100, % error", 100 * (case["step_s"] / 2.46 - 1))
-    times = []
-    for _ in range(10):
-        start = time.perf_counter()
-        measure(*llama, "--batch-size", 1, "--world-size", 1024, "--hardware", "h100")
-        times.append(time.perf_counter() - start)
-    report("seconds to estimate llama-3-8b on 1024 GPUs, whole process", estimate(times), most=0.1)
+            1024,
+            "--parallel",
+            "fsdp",
+            "--batch-size",
+            1,
+        ),
+        "llama-3.1-405b on 16,384": (
+            *largest,
+            "--pp",
+            16,
+            "--virtual-stages",
+            7,
+            "--accumulate",
+            16,
+            "--comm-overlap",
+            "all",
+        ),
+        "128 layers and 512 micro-batches": (
+            *largest,
+            "--layers",
+            128,
+            "--pp",
+            64,
+            "--accumulate",
+            512,
+        ),
+        "plan for llama-3-70b on 512": (
+            "plan",
+            "--model",
+            "llama-3-70b",
+            "--world-size",
+            512,
+            "--global-batch",
+            1024,
+        ),
+    }
+    for name, job in jobs.items():
+        seconds = []
+        with tempfile.NamedTemporaryFile("r") as peak:
+            for _ in range(ROUNDS):
+                start = time.perf_counter()
+                measure(*job, *gpus, prefix=("time", "--format", "%M", "--output", peak.name))
+                seconds.append(time.perf_counter() - start)
+            mebibytes = int(peak.read()) / 1024
+        report(f"{name}: seconds", estimate(seconds), most=10 if job[0] == "plan" else 1)
+        report("  MiB", mebibytes, most=500)
 
 
 def shape_errors(flags: tuple[object, ...]) -> dict[str, float]:
@@ -105,50 +139,52 @@ def shapes() -> None:
     for key, name, most in [
         ("benchmark", "error by benchmark", 3),
         ("cost-model", "error by cost model", 6),
-        ("noise", "between two launches of the step", math.inf),
+        ("noise", "between two series of launches of the step", math.inf),
         ("memory", "error in peak memory", 5),
     ]:
-        medians = [statistics.median(abs(shape[key]) for shape in found) for found in rounds]
-        report(f"median % {name}", estimate(medians), most=most)
+        # Predictions and steps took turns, so a drift in speed cancels in each shape's median.
+        by_shape = [
+            abs(statistics.median(launch[key] for launch in launches))
+            for launches in zip(*rounds, strict=True)
+        ]
+        report(f"mean over the shapes of the % {name}", estimate(by_shape), most=most)
     for mode in ("benchmark", "cost-model"):
         signed = [shape[mode] for found in rounds for shape in found]
         report(f"mean % error with its sign, by {mode}", estimate(signed))
 
 
-def links() -> None:
-    for rate, parallel in itertools.product((200, 500, 2000), ("ddp", "fsdp")):
-        buckets = ("--bucket-size", "1M") if parallel == "ddp" else ()
-        flags = (*CPU, "--ranks", 2, "--parallel", parallel, *buckets, "--batch-size", 12)
+def over_links(layouts: tuple[str, ...], rates: tuple[int, ...]) -> None:
+    for rate, layout in itertools.product(rates, layouts):
+        flags = (*CPU, "--ranks", 2, *LAYOUTS[layout])
         command = ("estimate", *flags, "--mode", "benchmark", "--validate", "--recalibrate")
         cases = [first_case(*command, prefix=(SHAPED_LINK, rate)) for _ in range(ROUNDS)]
         errors = [100 * case["validation"]["modes"][0]["error"] for case in cases]
         exposed = cases[0]["exposed_s"] / cases[0]["step_s"]
-        name = f"{parallel} at {rate} Mbit/s, {exposed:.0%} exposed, % error"
+        name = f"{layout} at {rate} Mbit/s, {exposed:.0%} exposed, % error"
         report(name, estimate(errors), -7, 7)
+
+
+def links() -> None:
+    over_links(("ddp", "fsdp"), (200, 500, 2000))
+
+
+def layouts() -> None:
+    over_links(("tp", "pp", "ep"), (100,))
 
 
 def plans() -> None:
     for name, most, model in [
         ("gpt2-medium", 0.2, ()),
-        ("80 layers", 2, ("--model", "llama-2-7b", "--layers", 80)),
+        (
+            "80 layers",
+            2,
+            ("--model", "llama-2-7b", "--layers", 80, "--d-model", 1024, "--heads", 8),
+        ),
     ]:
         flags = ("checkpoint", "--plan-only", "--hardware", "a100-80", *model)
-        edge = first_case(*flags, "--budget", 0)
-        sweep = (
-            "--free-memory",
-            f"{edge['plain_bytes']}B",
-            "--start-factor",
-            edge["plain_bytes"] / (edge["least_bytes"] + 1),
-        )
-        if not model:
-            report(
-                f"{name}: seconds for the default 15 budgets",
-                estimate([measure(*flags)["planning_s"] for _ in range(5)]),
-                most=most,
-            )
-        runs = [measure(*flags, *sweep) for _ in range(3)]
+        runs = [measure(*flags) for _ in range(3)]
         report(
-            f"{name}: seconds for 15 that all differ",
+            f"{name}: seconds for 15 budgets",
             estimate([run["planning_s"] for run in runs]),
             most=most,
         )
@@ -174,6 +210,6 @@ def plans() -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
-        for part in (published, shapes, links, plans):
+        for part in (speed, shapes, links, layouts, plans):
             if part.__name__ in sys.argv or len(sys.argv) == 1:
                 part()

@@ -6,14 +6,14 @@
 
 namespace overlap::planner {
 
-/// A step's first micro-batch waits for weights, and its last reduces the gradients. All between
-/// are alike.
+/// A step's first micro-batch waits for weights, its second forward follows a backward that had
+/// nothing to add to, and its last backward reduces the gradients. All other passes are alike.
 inline constexpr int kKindsOfMicroBatch = 3;
 inline constexpr int kFirstBatch = 0, kMiddleBatch = 1, kLastBatch = 2;
 
-/// Of one pass. An only micro-batch is the first forward, and the last backward.
+/// The one of three micro-batches whose pass is like this one.
 inline int kind_of_batch(std::int64_t index, std::int64_t count, bool backward) {
-  if (index + 1 == count && (backward || index > 0)) return kLastBatch;
+  if (backward ? index + 1 == count : index > 1) return kLastBatch;
   return index == 0 ? kFirstBatch : kMiddleBatch;
 }
 

@@ -61,7 +61,9 @@ def test_a_slow_network_bounds_the_step():
 
 def test_links_come_from_an_nccl_tests_log():
     log = shared("data/nccl-tests-logs/multi_run_h100x10.log")
-    case = estimate("--parallel", "ddp", "--world-size", 100, "--links", log, "--bucket-size", "1G", *IDEAL)
+    case = estimate(
+        "--parallel", "ddp", "--world-size", 100, "--links", log, "--bucket-size", "1G", *IDEAL
+    )
     assert 2 * case["parameters"] * 1.98 / case["comm_s"] / 1e9 == pytest.approx(48.7, rel=0.02)
 
 
@@ -197,7 +199,21 @@ def test_attention_is_timed_over_its_causal_half_at_its_own_rate():
         (("--hardware", "h10"), "Did you mean h100?"),
         (("--trainer", "megatorn"), "Did you mean megatron?"),
         (("--hardware", "a100-80", "--dtype", "fp8"), "no rates for fp8"),
-        (("--world-size", 32, "--pp", 32, "--layers", 64, "--virtual-stages", 2, "--accumulate", 16384), "more than the limit"),
+        (
+            (
+                "--world-size",
+                32,
+                "--pp",
+                32,
+                "--layers",
+                64,
+                "--virtual-stages",
+                2,
+                "--accumulate",
+                16384,
+            ),
+            "more than the limit",
+        ),
         (("--mode", "benchmark"), "needs --hardware local"),
         (("--validate",), "needs --hardware local"),
         (("--parallel", "ddp"), "--world-size"),

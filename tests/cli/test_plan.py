@@ -81,7 +81,9 @@ def test_where_nothing_fits_it_says_how_many_gpus_would_do():
 
 def test_a_hardware_name_stays_one_word_in_the_printed_command():
     Path("my gpu;.json").write_text(
-        json.dumps({"memory_bytes": 2**40, "memory_GBps": 1, "dtypes": {"bf16": {"gemm_tflops": 1}}})
+        json.dumps(
+            {"memory_bytes": 2**40, "memory_GBps": 1, "dtypes": {"bf16": {"gemm_tflops": 1}}}
+        )
     )
     text = overlap("plan", "--hardware", "my gpu;.json", "--global-batch", 1).stdout
     assert "--hardware 'my gpu;.json'" in text

@@ -150,7 +150,8 @@ TEST_CASE("a group has the ports of its own GPUs, and the links of a node within
 TEST_CASE("eight groups side by side each get an eighth of a node's measured network") {
   planner::Links job(plain_hardware(), 16, 8);
   job.learn({measured_on(16, 2, 1e8, 1e8 * 30 / 16 / 80e9)});
-  CHECK(job.among({0, 8}).seconds(all_reduce_of({0, DType::uint8, 0, 1'000'000'000})) == Approx(0.1));
+  CHECK(job.among({0, 8}).seconds(all_reduce_of({0, DType::uint8, 0, 1'000'000'000})) ==
+        Approx(0.1));
 }
 
 TEST_CASE("calls share the network with each other, and not with those within a node") {
@@ -172,7 +173,8 @@ TEST_CASE("calls share the network with each other, and not with those within a 
 }
 
 TEST_CASE("beside NCCL a GEMM loses its SMs, and a copy its bandwidth") {
-  const planner::OpCost slowdown = planner::slowdown_model({.sms = 100, .nccl_sms = 20, .memory_slowdown = 1.5});
+  const planner::OpCost slowdown =
+      planner::slowdown_model({.sms = 100, .nccl_sms = 20, .memory_slowdown = 1.5});
   const View square{0, DType::fp32, 0, 1'000'000};
   CHECK(slowdown({op::Gemm{square, square, square, {}, 1000, 1000, 1000}}) == Approx(1.25));
   CHECK(slowdown({op::Copy{square, square}}) == Approx(1.5));
