@@ -8,6 +8,7 @@
 #include "job/launcher.h"
 #include "reports/files.h"
 #include "reports/launches.h"
+#include "results/prediction.h"
 #include "support/error.h"
 
 namespace overlap::launch {
@@ -42,7 +43,9 @@ profiler::Audience Console::audience() {
           [this](std::string_view text) { progress(text); },
           [this](const Json& document) {
             // Of a launch that failed before its first case, the error says all.
-            if (json || !results::Launch(document).cases->empty()) answer(document);
+            const results::Launch launch(document);
+            if (json || !launch.cases->empty() || results::found_no_layout(launch))
+              answer(document);
           },
           reports::write_launch_pages};
 }

@@ -18,7 +18,7 @@ constexpr double kForADoubling = 0.06;
 
 Doubt doubt_about(const results::Traits& traits, const Checked& checked) {
   if (checked.features.empty())
-    return {checked.measured_over_predicted, {"this trainer, on any GPU"}};
+    return {checked.measured_over_predicted, {"any step without a fitted --trainer"}};
   Doubt doubt;
   double variance = 0;
   for (const std::string& feature : traits.features) {

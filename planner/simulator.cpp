@@ -88,7 +88,9 @@ class Play {
     for (std::size_t part = 0; part < tasks.size(); ++part) {
       first_lanes_.push_back(lanes_.size());
       played.emplace_back().ops.resize(tasks[part].size());
-      double host_s = tasks[part].empty() ? 0 : -tasks[part][0].issue_s;
+      const auto first =
+          std::ranges::find_if(tasks[part], [](auto& task) { return task.issue_s > 0; });
+      double host_s = first == tasks[part].end() ? 0 : -first->issue_s;
       for (int i = 0; i < std::ssize(tasks[part]); ++i) {
         const Task& task = tasks[part][i];
         lanes_.resize(std::max(lanes_.size(), first_lanes_[part] + task.stream + 1), {part});

@@ -101,7 +101,9 @@ void StepModel::add_sample(const Training& brief, const Software& software) {
   counts_.stages.push_back(0);
   std::vector<double>& repeats = counts_.repeats.emplace_back();
   for (const Visit& visit : sample.visits)
-    repeats.resize(visit.last_op + 1, visit.kind == (visit.backward ? kMiddleBatch : kLastBatch) ? training_.accumulate - 2 : 1);
+    repeats.resize(visit.last_op + 1, visit.kind == (visit.backward ? kMiddleBatch : kLastBatch)
+                                          ? training_.accumulate - 2
+                                          : 1);
   repeats.resize(program.ops.size(), 1);
   const int ends = (index == 0 ? 1 : 0) + (index + 1 == brief.layout.pp ? 1 : 0);
   for (std::size_t i = 0; i < program.ops.size(); ++i) {

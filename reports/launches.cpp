@@ -11,6 +11,7 @@
 #include "reports/history.h"
 #include "results/compare/differences.h"
 #include "results/overlap_case.h"
+#include "results/prediction.h"
 #include "support/encoding.h"
 #include "support/input_files.h"
 #include "support/text.h"
@@ -53,8 +54,7 @@ Report plain_report(const Launch& launch, const Options& /*options*/) {
 Report report_of_one(const Launch& launch, const Options& options) {
   const Reporter* reporter = reporters().find(launch.command);
   Report report{"Nothing was measured."};
-  const bool found_none = launch.command == "plan" && launch.complete == true;
-  if (!launch.cases->empty() || reads_files(launch) || found_none)
+  if (!launch.cases->empty() || reads_files(launch) || results::found_no_layout(launch))
     report = (reporter != nullptr ? *reporter : plain_report)(launch, options);
   if (report.title.empty()) {
     report.title = "overlap " + launch.command;

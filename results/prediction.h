@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "support/record.h"
+#include "results/document.h"
 
 /// What a predicted step says beyond a measured one.
 namespace overlap::results {
@@ -75,5 +75,10 @@ struct PlanLaunch {
   OVERLAP_KEYS(global_batch, layouts_searched, layouts_simulated, planning_s, least_bytes,
                memory_bytes, least_world_size)
 };
+
+/// An answer, though it has no cases.
+inline bool found_no_layout(const Launch& launch) {
+  return launch.command == "plan" && launch.complete && launch.cases->empty();
+}
 
 }  // namespace overlap::results

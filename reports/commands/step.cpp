@@ -26,12 +26,11 @@ Report step_answer(const StepCase& step) {
     report.headline = fmt::format("DOES NOT FIT: a rank needs {}, and {} has {}.",
                                   show(Unit::bytes, step.needed_bytes.or_else(step.peak_bytes)),
                                   device, show(step.memory_bytes));
-    lines.emplace_back(
-        "TO CHANGE",
-        fmt::format(
-            "Lower --batch-size or --seq-len, {}, or let --budget SIZE checkpoint the activations. "
-            "`overlap plan` finds layouts that fit.",
-            step.parallel == "fsdp" ? "shard over more ranks" : "shard with --parallel fsdp"));
+    lines.emplace_back("TO CHANGE",
+                       fmt::format("Lower --batch-size or --seq-len, {}, or try --recompute or "
+                                   "--budget SIZE. `overlap plan` finds layouts that fit.",
+                                   step.parallel == "fsdp" ? "shard over more ranks"
+                                                           : "shard with --parallel fsdp"));
   }
   if (predicted) {
     for (const Line& line : prediction_lines(step)) lines.push_back(line);
