@@ -18,6 +18,7 @@ class Checkpoint final : public MeasuringCommand {
     flags.integer("--sample-points", "Budgets, evenly spaced (15)", options_.points, 1, 1000);
     flags.toggle("--plan-only", "Predict, and run nothing", options_.plan_only);
     flags_.options.active = 0;
+    flags_.target.trainer = "ideal";  // its plans are those that `step --budget` runs
     flags_.declare(flags, /*any_hardware=*/true);
   }
 
