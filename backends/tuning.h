@@ -28,6 +28,7 @@ struct Settings {
 struct Tuned {
   const DeviceInfo& device;
   op::Primitive primitive;
+  bool coupled = false;  ///< the GEMMs wait for the collective, or it for them
 };
 
 /// One setting. Its key in Results is its flag's name, with `_` for `-`.
@@ -36,11 +37,12 @@ struct Knob {
   std::string help;
   /// The first is the default, where "auto" leaves the choice to a library. None for a number.
   std::vector<std::string> choices;
-  std::int64_t most = 0;         ///< for a number
-  int usual = 0;                 ///< a number's default; 0 leaves the choice to a library
-  bool bare = false;             ///< its flag alone means the second choice
-  bool of_run = false;           ///< only `run` and `tune` follow it
-  bool of_communicator = false;  ///< each value needs a communicator of its own
+  std::int64_t most = 0;          ///< for a number
+  int usual = 0;                  ///< a number's default; 0 leaves the choice to a library
+  bool bare = false;              ///< its flag alone means the second choice
+  bool of_run = false;            ///< only `run` and `tune` follow it
+  bool only_independent = false;  ///< it means nothing where the two sides wait for each other
+  bool of_communicator = false;   ///< each value needs a communicator of its own
 
   /// The values that `tune` tries, where "" is the default.
   std::function<std::vector<std::string>(const Tuned&)> worth_trying;

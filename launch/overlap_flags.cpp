@@ -1,5 +1,7 @@
 #include "launch/overlap_flags.h"
 
+#include <algorithm>
+
 #include "support/text.h"
 #include "support/units.h"
 
@@ -13,6 +15,14 @@ void OverlapFlags::declare(Flags& flags, const std::string& time_help) {
       "--comms-numel", "N", "Elements in the largest tensor (GPU 2^30, CPU 2^23)",
       [this](const std::string& text) {
         chosen_.counts.push_back(Flags::parse_integer(text, "--comms-numel", 1, kMaxSize));
+      },
+      Flag::Takes::list);
+  flags.add(
+      "--pattern", "NAME",
+      "independent (default), all-gather-gemm, gemm-reduce-scatter or all-to-all-gemm",
+      [this](const std::string& name) {
+        couplings_.push_back(static_cast<workloads::Coupling>(
+            choose("--pattern", name, workloads::coupling_names())));
       },
       Flag::Takes::list);
   flags.integer("--seq-len", "Rows of each GEMM (GPU 8192, CPU 256)", chosen_.seq_len, 1,
@@ -55,6 +65,16 @@ void OverlapFlags::settle_ranks(const Job& job) {
 }
 
 void OverlapFlags::plan(Session& session, int copies) {
+  using workloads::Coupling;
+  if (couplings_.empty()) couplings_ = {Coupling::independent};
+  const auto independent = std::ranges::count(couplings_, Coupling::independent);
+  if (independent == 0 && !(chosen_.collectives.empty() && chosen_.counts.empty())) {
+    throw bad_input(
+        "this --pattern has its own collective, and a message of --seq-len times --d-model. Leave "
+        "out --collective and --comms-numel.");
+  }
+  if (independent < std::ssize(couplings_) && (loopback_ || !trace_.empty()))
+    throw bad_input("--loopback and --from-trace are for --pattern independent.");
   settle_ranks(session.job);
   chosen_.gemm_dtype = chosen_.dtype;
   chosen_.group_size = groups_.size;
@@ -68,7 +88,41 @@ void OverlapFlags::plan(Session& session, int copies) {
   const workloads::GemmShape shape{
       chosen_.gemm_dtype.value_or(dtype), chosen_.seq_len.value_or(small ? 256 : 8192),
       chosen_.d_model.value_or(small ? 1024 : 16384), chosen_.layers.value_or(3), chosen_.d_out};
-  if (chosen_.counts.empty()) chosen_.counts = {small ? 8 * kMiB : kGiB};
+  for (const Coupling coupling : couplings_)
+    coupling == Coupling::independent ? add_independent(session, shape, dtype)
+                                      : add_coupled(session, shape, coupling);
+  for (const profiler::OverlapCase& item : cases) {
+    // A pipelined pattern is held against the same work in one piece.
+    const int held = item.coupled() && settings.number("chunks") > 1 ? 2 : copies;
+    profiler::require_memory(
+        session.job, device, held * profiler::reserved_bytes(item.program(settings), device.info()),
+        item.coupled() ? "Lower --seq-len or --d-model." : "Lower --comms-numel or --d-model.");
+  }
+}
+
+void OverlapFlags::add_coupled(Session& session, workloads::GemmShape shape,
+                               workloads::Coupling coupling) {
+  for (const profiler::Knob& knob : profiler::knobs()) {
+    if (knob.only_independent && settings.changed.contains(knob.key))
+      throw bad_input("{} is for --pattern independent.", knob.flag());
+  }
+  if (shape.seq_len < group.size)
+    throw bad_input("--pattern on {} needs a --seq-len of at least {}.", plural(group.size, "rank"),
+                    group.size);
+  if (const std::int64_t over = shape.seq_len % group.size; over > 0) {
+    session.notice(fmt::format("--seq-len {} is rounded down to {} where {} ranks must share it.",
+                               shape.seq_len, shape.seq_len - over, group.size));
+    shape.seq_len -= over;
+  }
+  cases.push_back({shape, &collectives::of(primitive_of(coupling)),
+                   profiler::message_for(group, shape.dtype, shape.seq_len * shape.d_model),
+                   coupling});
+}
+
+void OverlapFlags::add_independent(Session& session, const workloads::GemmShape& shape,
+                                   DType dtype) {
+  backends::Device& device = *session.device;
+  if (chosen_.counts.empty()) chosen_.counts = {device.info().is_host ? 8 * kMiB : kGiB};
   if (chosen_.collectives.empty()) chosen_.collectives = {"all_reduce"};
   if (chosen_.collectives == std::vector<std::string>{"all"})
     chosen_.collectives = collectives::registry().names();
@@ -87,10 +141,6 @@ void OverlapFlags::plan(Session& session, int copies) {
                         asked, count, group.size));
       }
       cases.push_back({shape, &collective, profiler::message_for(group, dtype, count)});
-      profiler::require_memory(
-          session.job, device,
-          copies * profiler::reserved_bytes(cases.back().program(settings), device.info()),
-          "Lower --comms-numel or --d-model.");
     }
   }
 }

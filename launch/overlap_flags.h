@@ -23,7 +23,10 @@ class OverlapFlags {
 
  private:
   void settle_ranks(const Job& job);
+  void add_independent(Session& session, const workloads::GemmShape& shape, DType dtype);
+  void add_coupled(Session& session, workloads::GemmShape shape, workloads::Coupling coupling);
 
+  std::vector<workloads::Coupling> couplings_;
   bool loopback_ = false;
   std::string trace_;
   profiler::CaseChoices chosen_;

@@ -67,7 +67,7 @@ Extent extent_of(const results::Launch& launch) {
 void add_measurement(std::vector<LinkMeasurement>& all, const results::RunCase& result,
                      const std::string& backend, int ranks, int hosts) {
   if (!primitive_named(result.collective) || !(result.comm_s > 0 && result.bytes > 0) ||
-      ranks < 2 || result.wrong > 0 || number_at(result.settings, "chunks") > 1)
+      ranks < 2 || result.wrong > 0 || number_at(result.settings, "chunks") > 1 || result.coupled())
     return;
   all.push_back({result.collective, backend, ranks, hosts, result.bytes, result.comm_s,
                  result.tflops / result.tflops_under_load,

@@ -13,20 +13,23 @@ constexpr std::array kAttentionResults{"output", "gradient of q", "gradient of k
 /// squares, and of the squared differences.
 Program both_forms(DType dtype, const op::AttentionShape& shape, bool joined) {
   ProgramBuilder program;
-  const std::int64_t per_head = shape.batch * shape.seq_len * shape.head_dim;
-  const auto tensor = [&](std::int64_t heads, Pattern values) {
-    if (heads == 0) return View{};
-    const View view = program.buffer("attention", dtype, heads * per_head);
+  const auto tensor = [&](std::int64_t count, Pattern values) {
+    if (count == 0) return View{};
+    const View view = program.buffer("attention", dtype, count);
     values.seed = view.buffer;
     program.initialise(view, values);
     return view;
   };
-  const std::int64_t q_heads = shape.heads + (joined ? 2 * shape.kv_heads : 0);
-  const std::int64_t kv_heads = joined ? 0 : shape.kv_heads;
+  const std::int64_t queries = shape.batch * shape.query_count();
+  const std::int64_t keys = joined ? 0 : shape.batch * shape.seq_len * shape.kv_heads;
+  const std::int64_t q_count =
+      queries * (shape.heads + (joined ? 2 * shape.kv_heads : 0)) * shape.head_dim;
+  const std::int64_t out_count = queries * shape.heads * shape.value_size();
   // Scores of about ±2, so that a wrong scale or mask shows.
   const Pattern data = Pattern::uniform(0, 2.5);
-  const View q = tensor(q_heads, data), k = tensor(kv_heads, data), v = tensor(kv_heads, data);
-  const View d_out = tensor(shape.heads, data);
+  const View q = tensor(q_count, data), k = tensor(keys * shape.head_dim, data),
+             v = tensor(keys * shape.value_size(), data);
+  const View d_out = tensor(out_count, data);
   const View scores =
       program.buffer("scores", accumulator_of(dtype),
                      std::max(2 * shape.score_count(), shape.fused_scratch_count()));
@@ -34,8 +37,9 @@ Program both_forms(DType dtype, const op::AttentionShape& shape, bool joined) {
 
   const auto form = [&](View log_sums) {
     const Pattern unset = Pattern::poison();
-    const std::array results{tensor(shape.heads, unset), tensor(q_heads, unset),
-                             tensor(kv_heads, unset), tensor(kv_heads, unset)};
+    const Pattern unseen = shape.key_count() < shape.seq_len ? Pattern::constant(0) : unset;
+    const std::array results{tensor(out_count, unset), tensor(q_count, unset),
+                             tensor(k.count, unseen), tensor(v.count, unseen)};
     const auto& [out, dq, dk, dv] = results;
     program.add(op::Attention{q, k, v, out, scores, weights, shape, {}, log_sums});
     program.add(op::AttentionBackward{
@@ -43,8 +47,7 @@ Program both_forms(DType dtype, const op::AttentionShape& shape, bool joined) {
     return results;
   };
   const auto lowered = form({});
-  const auto fused =
-      form(program.buffer("log sums", scores.dtype, shape.batch * shape.heads * shape.seq_len));
+  const auto fused = form(program.buffer("log sums", scores.dtype, queries * shape.heads));
 
   const View squares = program.buffer("squares", scores.dtype, 2 * lowered.size());
   program.initialise(squares, Pattern::constant(0));
@@ -74,9 +77,9 @@ std::string first_disagreement(Executable& both, DType dtype) {
 const FusedVerdict& judge_fused_attention(Rig& rig, DType dtype, const op::AttentionShape& shape,
                                           bool joined) {
   // The verdict starts as a yes, which is what lets the check itself use the kernels.
-  const auto [entry, first_use] = rig.fused_verdicts.try_emplace(
-      fmt::format("{} {} {} {} {} {} {}", name_of(dtype), shape.batch, shape.seq_len, shape.heads,
-                  shape.kv_heads, shape.head_dim, joined));
+  const auto [entry, first_use] = rig.fused_verdicts.try_emplace(fmt::format(
+      "{} {} {} {} {} {} {} {} {} {}", name_of(dtype), shape.batch, shape.seq_len, shape.heads,
+      shape.kv_heads, shape.head_dim, shape.value_dim, shape.first_query, shape.queries, joined));
   FusedVerdict& verdict = entry->second;
   if (!first_use) return verdict;
   const Phase phase(rig, "checking fused attention");
@@ -95,10 +98,8 @@ bool takes_whole(Rig& rig, const Op& op) {
     if constexpr (requires { work.log_sums; }) {
       if (!work.log_sums || rig.device.info().fused_attention.empty()) return false;
       const std::string refusal =
-          work.dropout.probability > 0 ? "its dropout masks would depend on the layout"
-          : work.shape.queries > 0     ? "they are not given parts of a sequence"
-          : work.shape.value_dim > 0
-              ? "they are not given latent attention's heads"
+          work.dropout.probability > 0
+              ? "its dropout masks would depend on the layout"
               : judge_fused_attention(rig, work.q.dtype, work.shape, !work.k).refusal;
       if (refusal.empty()) return true;
       rig.job.notices.push_back(

@@ -9,14 +9,18 @@
 namespace overlap::profiler {
 
 std::string OverlapCase::label() const {
-  return fmt::format("{}, {}", collective->name,
-                     format_bytes(message.count * size_of(message.dtype)));
+  return fmt::format(
+      "{}, {}",
+      coupled() ? workloads::coupling_names()[static_cast<int>(coupling)] : collective->name,
+      format_bytes(message.count * size_of(message.dtype)));
 }
 
 Program OverlapCase::program(const Settings& settings) const {
-  return workloads::gemms_beside(
-      shape, *collective, message,
-      {settings.text("order") == "comm-first", std::max(settings.number("chunks"), 1)});
+  const int chunks = std::max(settings.number("chunks"), 1);
+  if (coupled())
+    return workloads::coupled_gemms(shape, coupling, message.rank, message.ranks, chunks);
+  return workloads::gemms_beside(shape, *collective, message,
+                                 {settings.text("order") == "comm-first", chunks});
 }
 
 results::OverlapSubject OverlapCase::subject(const Settings& settings,
@@ -34,7 +38,8 @@ results::OverlapSubject OverlapCase::subject(const Settings& settings,
           .gemm_dtype =
               shape.dtype == message.dtype ? std::nullopt : std::optional(name_of(shape.dtype)),
           .gemm_method = device.gemm_method(shape.dtype),
-          .settings = describe(settings, device.info().backend)};
+          .settings = describe(settings, device.info().backend),
+          .pattern = workloads::coupling_names()[static_cast<int>(coupling)]};
 }
 
 collectives::Message message_for(const Group& group, DType dtype, std::int64_t count) {
@@ -72,16 +77,30 @@ results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& 
   Executable executable(rig, item.program(rig.settings));
   results::OverlapMeasurement measured{.flops = executable.program().flops()};
   if (item.message.ranks > 1) measured.bus_factor = item.collective->bus_factor(item.message.ranks);
-  measured.wrong = run_and_check(executable, kCommAlone) + run_and_check(executable, kComputeAlone);
+  measured.messages = item.coupling == workloads::Coupling::all_to_all_gemm ? 2 : 1;
+  measured.wrong = item.coupled() ? run_and_check(executable, kBoth)
+                                  : run_and_check(executable, kCommAlone) +
+                                        run_and_check(executable, kComputeAlone);
   executable.capture_graphs();
+  std::optional<Executable> in_one_piece;
+  if (item.coupled() && rig.settings.number("chunks") > 1) {
+    in_one_piece.emplace(rig, item.program({}));
+    measured.wrong += run_and_check(*in_one_piece, kBoth);
+  }
   {
     const Phase phase(rig, "warming up");
     for (int i = 0; i < options.warmup; ++i) executable.run_timed(kBoth);
   }
-  MeasuredRounds rounds = watch_rounds(session, executable, options.stopping);
+  MeasuredRounds rounds = watch_rounds(session, executable, options.stopping, [&](int) {
+    if (!in_one_piece) return;
+    results::Rounds& whole = measured.in_one_piece;
+    whole.compute.push_back(slowest_rank(rig.job, in_one_piece->run_timed(kComputeAlone)).both_s());
+    whole.comm.push_back(slowest_rank(rig.job, in_one_piece->run_timed(kCommAlone)).both_s());
+    whole.both.push_back(slowest_rank(rig.job, in_one_piece->run_timed(kBoth)).both_s());
+  });
   const results::Conditions conditions = conditions_under_load(executable, kBoth);
   const std::string& one_queue = rig.device.info().one_queue;
-  measured.ends_apart = first_text(rig.job, one_queue).empty();
+  measured.ends_apart = first_text(rig.job, one_queue).empty() && !item.coupled();
   if (measured.ends_apart) {
     const Phase phase(rig, "timing under load");
     const Timing alone{median(rounds.slowest.compute), median(rounds.slowest.comm)};
@@ -98,7 +117,7 @@ results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& 
   }
 
   session.note_wrong(measured.wrong);
-  if (!measured.ends_apart) {
+  if (!measured.ends_apart && !item.coupled()) {
     session.notice(
         one_queue +
         " puts all streams in one queue, where one's end cannot be timed apart from the other's. "

@@ -2,7 +2,7 @@
 
 #include "profiler/rounds.h"
 #include "profiler/session.h"
-#include "workloads/gemm_stack.h"
+#include "workloads/coupled_gemms.h"
 
 namespace overlap::profiler {
 
@@ -11,7 +11,9 @@ struct OverlapCase {
   workloads::GemmShape shape;
   const collectives::Collective* collective = nullptr;
   collectives::Message message;
+  workloads::Coupling coupling = workloads::Coupling::independent;
 
+  bool coupled() const { return coupling != workloads::Coupling::independent; }
   std::string label() const;
   Program program(const Settings& settings) const;
   results::OverlapSubject subject(const Settings& settings, const backends::Device& device) const;

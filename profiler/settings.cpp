@@ -13,10 +13,14 @@ std::vector<Knob> program_knobs() {
                        value == "comm-first" ? "before" : "after");
   };
   const auto chunk_counts = [](const Tuned& tuned) {
+    if (tuned.coupled) return std::vector<std::string>{"", "2", "4", "8", "16", "32"};
     return tuned.device.is_host ? std::vector<std::string>{"", "2", "4", "8"}
                                 : std::vector<std::string>{"", "4"};
   };
-  const auto chunk_advice = [](const std::string& value, const Tuned&) {
+  const auto chunk_advice = [](const std::string& value, const Tuned& tuned) {
+    if (tuned.coupled)
+      return fmt::format(
+          "# pipeline the layer and its collective over x.chunk({}), with async_op=True", value);
     return fmt::format("# call the collective on each of tensor.chunk({}), with async_op=True",
                        value);
   };
@@ -24,10 +28,11 @@ std::vector<Knob> program_knobs() {
            .help = "Which is issued first",
            .choices = {"compute-first", "comm-first"},
            .of_run = true,
+           .only_independent = true,
            .worth_trying = backends::always({"", "comm-first"}),
            .advice = order_advice},
           {.key = "chunks",
-           .help = "Split the message into this many calls (1)",
+           .help = "Split the message, and with --pattern the GEMMs, in this many (1)",
            .most = 1024,
            .usual = 1,
            .of_run = true,

@@ -137,6 +137,8 @@ struct AttentionShape {
 
   std::int64_t value_size() const { return value_dim > 0 ? value_dim : head_dim; }
   std::int64_t query_count() const { return queries > 0 ? queries : seq_len; }
+  /// Those that the last query sees.
+  std::int64_t key_count() const { return first_query + query_count(); }
   /// Of a query and a key that it sees, over all sequences and heads.
   double pairs() const {
     return 1.0 * batch * heads * query_count() * (first_query + (query_count() + 1) / 2.0);
@@ -147,7 +149,9 @@ struct AttentionShape {
   }
   /// fp32 elements that a fused backward pass needs: the sums of dq, and dk and dv for every head.
   std::int64_t fused_scratch_count() const {
-    return (batch * query_count() * heads * (2 * head_dim + 4) / 128 + 512) * 128;
+    const std::int64_t each =
+        query_count() * (head_dim + 4) + key_count() * (head_dim + value_size()) / 2;
+    return (batch * heads * each / 128 + 512) * 128;
   }
   /// Over the full square, as PyTorch's counter has it.
   double flops() const {

@@ -52,6 +52,17 @@ bool steadily_slower(const std::vector<RankRounds>& ranks, std::size_t rank, dou
   return std::ssize(own) >= kFewestRoundsForInterval && quantile(own, 0.25) > 1.1 * others_s;
 }
 
+InOnePiece against_one_piece(const Rounds& chunked, const Rounds& whole) {
+  InOnePiece one{median(whole.compute), median(whole.comm), median(whole.both)};
+  one.compute_cost = median(chunked.compute) / one.compute_s - 1;
+  one.comm_cost = median(chunked.comm) / one.comm_s - 1;
+  one.speedup = one.both_s / median(chunked.both);
+  if (std::ssize(whole.both) >= kFewestRoundsForInterval)
+    one.speedup_interval =
+        bootstrap_medians({whole.both, chunked.both}, [](Medians m) { return m[0] / m[1]; });
+  return one;
+}
+
 }  // namespace
 
 Estimate hidden_share(const Rounds& rounds) {
@@ -113,7 +124,7 @@ ByRank by_rank(const std::vector<RankRounds>& ranks, int stages) {
 }
 
 RunCase run_case(const OverlapSubject& subject, const OverlapMeasurement& measured) {
-  const double gigabytes = subject.bytes / 1e9;
+  const double gigabytes = measured.messages * subject.bytes / 1e9;
   const double teraflops = measured.flops / 1e12;
   RunCase result{
       {subject, three_way(measured.slowest, measured.ends_apart), by_rank(measured.ranks), {}}};
@@ -124,6 +135,8 @@ RunCase run_case(const OverlapSubject& subject, const OverlapMeasurement& measur
   result.busbw_GBps = gigabytes * measured.bus_factor / result.comm_s;
   result.busbw_under_load_GBps = gigabytes * measured.bus_factor / measured.comm_under_load_s;
   result.wrong = measured.wrong;
+  if (!measured.in_one_piece.both.empty())
+    result.in_one_piece = against_one_piece(measured.slowest, measured.in_one_piece);
   return result;
 }
 

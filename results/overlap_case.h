@@ -103,8 +103,19 @@ struct OverlapSubject {
   std::optional<std::string> gemm_dtype;  ///< where it is not the message's
   std::string gemm_method;
   Json settings;
+  Text pattern;  ///< not known in results from before there were several
+  bool coupled() const { return !pattern.empty() && pattern != "independent"; }
   OVERLAP_KEYS(collective, dtype, count, bytes, group_size, loopback, seq_len, d_model, layers,
-               d_out, gemm_dtype, gemm_method, settings)
+               d_out, gemm_dtype, gemm_method, settings, pattern)
+};
+
+/// A pipelined pattern's work without the pipeline, timed in the same rounds.
+struct InOnePiece {
+  Seconds compute_s, comm_s, both_s;
+  Change compute_cost, comm_cost;  ///< how much longer each side takes alone in chunks
+  Number speedup;                  ///< of both together, by the chunks
+  Range<Number> speedup_interval;
+  OVERLAP_KEYS(compute_s, comm_s, both_s, compute_cost, comm_cost, speedup, speedup_interval)
 };
 
 struct RunCase : Parts<OverlapSubject, ThreeWay, ByRank, Traced> {
@@ -117,14 +128,16 @@ struct RunCase : Parts<OverlapSubject, ThreeWay, ByRank, Traced> {
   Share cpu_share;
   Conditions conditions;
   std::vector<std::string> traces;
+  std::optional<InOnePiece> in_one_piece;
   OVERLAP_KEYS(flops, tflops, tflops_under_load, algbw_GBps, busbw_GBps, busbw_under_load_GBps,
                wrong, timeline_overlap, tracing_overhead, tracing_overhead_interval, peak_bytes,
-               cpu_share, conditions, traces)
+               cpu_share, conditions, traces, in_one_piece)
 };
 
 /// `run`'s measurement of one collective and size.
 struct OverlapMeasurement {
-  Rounds slowest;
+  Rounds slowest, in_one_piece;
+  int messages = 1;  ///< in an iteration
   std::vector<RankRounds> ranks;
   Seconds comm_under_load_s, compute_under_load_s;
   std::int64_t wrong = 0;

@@ -27,20 +27,36 @@ Cause cause_of(const ThreeWay& f, Outcome outcome) {
   return f.comm_slowdown > 1.1 ? Cause::slower_collective : Cause::longer_collective;
 }
 
+/// In N chunks, at most N - 1 of one side can run beside the other.
+Cause coupled_cause(const RunCase& f) {
+  if (!f.in_one_piece) return Cause::one_piece;
+  if (f.in_one_piece->speedup_interval.high.or_else(f.in_one_piece->speedup) < 1)
+    return Cause::small_pieces;
+  if (!f.efficiency.known()) return Cause::noise;
+  return f.efficiency >= 0.8 * (1 - 1 / number_at(f.settings, "chunks").value_or(1))
+             ? Cause::first_and_last_piece
+             : Cause::slowed_pieces;
+}
+
 Remedy remedy_for(Cause cause, const Environment& job) {
+  if (cause == Cause::one_piece || cause == Cause::first_and_last_piece) return Remedy::more_chunks;
+  if (cause == Cause::small_pieces) return Remedy::fewer_chunks;
   if (cause == Cause::noise) return Remedy::less_noise;
   if (cause == Cause::all_hidden) return Remedy::nothing;
   if (cause == Cause::little_compute || cause == Cause::compute_covered) return Remedy::less_data;
   if (cause == Cause::one_queue) return Remedy::more_queues;
   if (job.backend == "cpu") return Remedy::spare_core;
-  return cause == Cause::slower_compute ? Remedy::fewer_sms : Remedy::priority;
+  return cause == Cause::slower_compute || cause == Cause::slowed_pieces ? Remedy::fewer_sms
+                                                                         : Remedy::priority;
 }
 
 void diagnose_runs(const Launch& launch, Json& cases) {
   for (Json& result : cases) {
     const auto figures = read<ThreeWay>(result);
     const Outcome outcome = outcome_of(figures);
-    const Cause cause = cause_of(figures, outcome);
+    const Cause cause = read<OverlapSubject>(result).coupled()
+                            ? coupled_cause(read<RunCase>(result))
+                            : cause_of(figures, outcome);
     put(result, Diagnosis{outcome, cause, remedy_for(cause, launch.job()),
                           read<Traced>(result).timeline_overlap > figures.hidden_share + 0.15});
   }

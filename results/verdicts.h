@@ -9,9 +9,11 @@ namespace overlap::results {
 OVERLAP_ENUM(Outcome, unknown, slower, no_gain, gain)
 
 OVERLAP_ENUM(Cause, noise, little_compute, all_hidden, compute_covered, one_queue, slower_compute,
-             slower_collective, longer_collective)
+             slower_collective, longer_collective, one_piece, small_pieces, first_and_last_piece,
+             slowed_pieces)
 
-OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority)
+OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority,
+             more_chunks, fewer_chunks)
 
 /// Of a case of `run`.
 struct Diagnosis {

@@ -72,6 +72,35 @@ Program small_step(const Model& model, DType dtype) {
                         .attention_block = 16});
 }
 
+Model small_mixture() {
+  Model model = llama_style("", 1, 48, 4, 4, 40, 301);
+  model.activation = op::Activation::geglu;
+  model.experts = {.count = 4, .top_k = 3, .ffn = 24, .shared = 1};
+  model.latent = {.query_rank = 24, .key_rank = 16, .value_dim = 8};
+  model.rotary_share = 0.5;
+  return model;
+}
+
+/// The loss of a vocabulary that two ranks share, the second with padding.
+Program shared_vocabulary(DType dtype) {
+  constexpr std::int64_t rows = 9, each = 1027;
+  ProgramBuilder program;
+  const View targets = program.buffer("targets", DType::int32, rows);
+  program.initialise(targets, Pattern::labels(1, 2 * each - 1));
+  const View logits = random_buffer(program, "logits", dtype, 2 * rows * each);
+  const View summaries = random_buffer(program, "summaries", accumulator_of(dtype), 4 * rows);
+  const auto words = [](int rank) { return op::Words{rank * each, each - rank}; };
+  for (const int rank : {0, 1})
+    program.add(
+        op::SummariseLogits{logits.part(rank, 2), targets, summaries.part(rank, 2), words(rank)});
+  for (const int rank : {0, 1}) {
+    program.add(op::CrossEntropy{logits.part(rank, 2), targets,
+                                 random_buffer(program, "losses", summaries.dtype, rows), 1,
+                                 summaries, words(rank)});
+  }
+  return program.finish();
+}
+
 /// A GPU gives such rows a whole block, and loads them 16 bytes at a time.
 Program wide_rows(DType dtype) {
   constexpr std::int64_t rows = 9, width = 4224, head_dim = 64, vocab = 2051;
@@ -127,6 +156,8 @@ std::vector<NamedProgram> conformance_programs(DType dtype) {
           {"stream waits", relay(dtype)},
           {"GPT-2 ops", small_step(gpt2_style("", 1, 48, 3, 301, 0), dtype)},
           {"Llama ops", small_step(llama_style("", 1, 48, 4, 2, 88, 301), dtype)},
+          {"experts and latent attention", small_step(small_mixture(), dtype)},
+          {"shared vocabulary", shared_vocabulary(dtype)},
           {"wide rows", wide_rows(dtype)},
           {"optimizer ops", every_optimizer(dtype)},
           {"ReLU network",

@@ -71,7 +71,7 @@ struct Block {
   GemmCall to_keys(const View& scratch, Matrix by_queries, Matrix result, Part part) const {
     Matrix turned = square(scratch);
     turned.transposed = true;
-    const bool first = member == 0 && keys() == shape.first_query + shape.query_count();
+    const bool first = member == 0 && keys() == shape.key_count();
     return {dtype,      dtype,   turned,         by_queries,  result, keys(),
             size(part), queries, shape.kv_heads, alpha(part), !first};
   }
@@ -151,7 +151,7 @@ std::optional<AttentionCall> attention_call(const Op& op, const Addresses& addre
   const auto whole = [&]<class Kind>(const Kind& work) -> std::optional<AttentionCall> {
     if constexpr (requires { work.log_sums; }) {
       if (!work.log_sums) return std::nullopt;
-      const Block all{addresses, work.shape, work.q.dtype};
+      const Block all{addresses, work.shape, work.q.dtype, 0, 0, work.shape.first_query};
       AttentionCall call{.dtype = work.q.dtype,
                          .shape = work.shape,
                          .q = all.by_query(work.q, Part::key),

@@ -16,6 +16,7 @@ struct Combination {
 
 std::vector<std::string> other_values(Job& job, const Knob& knob, const Settings& base,
                                       const backends::Tuned& tuned) {
+  if (knob.only_independent && tuned.coupled) return {};
   std::vector<std::string> values = knob.worth_trying(tuned);
   std::erase_if(values, [&](const std::string& value) {
     if (value == base.text(knob.key)) return true;

@@ -58,7 +58,7 @@ std::vector<results::TuneCase> tune(Session& session, const Group& group, const 
   const Program base_program = item.program(base);
   const auto call = std::find_if(base_program.ops.begin(), base_program.ops.end(),
                                  [](const Op& op) { return op.communication(); });
-  const backends::Tuned tuned{device.info(), call->communication()->primitive};
+  const backends::Tuned tuned{device.info(), call->communication()->primitive, item.coupled()};
   const Candidates listed = list_candidates(job, base, tuned);
   std::vector<Settings> candidates = listed.all;
   std::map<std::size_t, std::string> errors;

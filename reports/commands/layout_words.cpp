@@ -19,6 +19,17 @@ std::string exposed_words(const GroupTime& group) {
   return group.exposed_s < 0 ? "none measurable" : show(group.exposed_s);
 }
 
+double even_bubble(const results::StepCase& step) {
+  return (step.mesh.pp - 1) / step.accumulate / step.virtual_stages;
+}
+
+std::string bubble_advice(const results::StepCase& step) {
+  if (step.bubble_s / step.compute_s > 1.5 * even_bubble(step) + 0.05)
+    return "The schedule does not explain so large a bubble. Ranks may share cores, or the work "
+           "between two handoffs may be too short for their latency.";
+  return "The bubble costs most. Raise --accumulate or --virtual-stages, or lower --pp.";
+}
+
 std::string group_advice(const results::StepCase& step, const std::string& axis) {
   if (axis == "dp")
     return step.comm_overlap == "none"
@@ -42,21 +53,18 @@ std::vector<Line> groups_and_bubble(const results::StepCase& step) {
   std::vector<Line> lines;
   if (groups.size() > 1) lines.emplace_back("BY GROUP", join(words, ", "));
   if (step.mesh.pp > 1) {
-    const double even = (step.mesh.pp - 1) / step.accumulate / step.virtual_stages;
     lines.emplace_back(
-        "BUBBLE", fmt::format("{}, apart from that: {} of the busiest stage's compute, where equal "
-                              "stages would give {}",
-                              show(step.bubble_s), format_share(step.bubble_s / step.compute_s),
-                              format_share(even)));
+        "BUBBLE",
+        fmt::format("{} besides: {} of the busiest stage's compute. Equal stages would give {}",
+                    show(step.bubble_s), format_share(step.bubble_s / step.compute_s),
+                    format_share(even_bubble(step))));
   }
-  if (step.fits == false ||
-      std::max<double>(step.bubble_s, groups[0].exposed_s) < 0.05 * step.step_s)
-    return lines;
-  lines.emplace_back(
-      "TO CHANGE",
-      step.bubble_s > groups[0].exposed_s
-          ? "The bubble costs most. Raise --accumulate or --virtual-stages, or lower --pp."
-          : groups[0].name + " costs most. " + group_advice(step, groups[0].name));
+  if (step.fits != false &&
+      std::max<double>(step.bubble_s, groups[0].exposed_s) >= 0.05 * step.step_s)
+    lines.emplace_back("TO CHANGE",
+                       step.bubble_s > groups[0].exposed_s
+                           ? bubble_advice(step)
+                           : groups[0].name + " costs most. " + group_advice(step, groups[0].name));
   return lines;
 }
 

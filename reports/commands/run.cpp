@@ -41,9 +41,21 @@ Table three_way_table(const RunCase& f, const BandwidthUnit& unit) {
                     show(std::max(f.compute_s, f.comm_s)))}}};
 }
 
+/// Sides that wait for each other have no time of their own together, and no steady load.
+Table coupled_table(const RunCase& f, const BandwidthUnit& unit) {
+  const results::InOnePiece one = f.in_one_piece.value_or(results::InOnePiece());
+  return {{left(""), right("in one piece"), right(f.in_one_piece ? "in chunks" : "time"), left("")},
+          {{"compute alone", show(one.compute_s), show(f.compute_s), show(f.tflops) + " TFLOP/s"},
+           {f.collective + " alone", show(one.comm_s), show(f.comm_s),
+            fmt::format("{} {} busbw", unit.format(f.busbw_GBps), unit.name)},
+           {"both", show(one.both_s), show(f.both_s), ""}}};
+}
+
 std::string outcome_words(const RunCase& f, Outcome outcome) {
   const std::string times =
       fmt::format("{} against {}.", show(f.both_s), format_seconds(f.compute_s + f.comm_s));
+  if (f.coupled() && !f.in_one_piece)
+    return fmt::format("In one piece, the collective and the GEMMs run in turn: {}", times);
   switch (outcome) {
     case Outcome::slower:
       return "Running both together was slower than in turn: " + times;
@@ -79,6 +91,15 @@ std::string cause_words(const RunCase& f, const Diagnosis& found) {
     case Cause::slower_collective:
       return fmt::format("The collective takes {} longer beside compute, and outlasts it{}",
                          format_share(f.comm_slowdown - 1), ending);
+    case Cause::one_piece:
+      return "One needs the other's result, so nothing can hide.";
+    case Cause::small_pieces:
+      return "Smaller GEMMs and messages cost more than the pipeline hides.";
+    case Cause::first_and_last_piece:
+      return "The pipeline works. Only its first or last chunk, and what the longer side has over, "
+             "cannot hide.";
+    case Cause::slowed_pieces:
+      return "The chunks of the two sides slow each other.";
     case Cause::longer_collective:
       return "The collective outlasts compute" + ending;
     default:
@@ -103,6 +124,14 @@ std::string remedy_words(const RunCase& f, Remedy remedy) {
     case Remedy::fewer_sms:
       return "NCCL takes SMs and memory bandwidth from the GEMMs. Try --nccl-max-ctas; `overlap "
              "tune` searches such settings.";
+    case Remedy::more_chunks:
+      return fmt::format("{} `overlap tune --pattern {}` finds the best number.",
+                         f.in_one_piece ? "More --chunks hide more, and make the GEMMs smaller."
+                                        : "--chunks N pipelines the two.",
+                         f.pattern.c_str());
+    case Remedy::fewer_chunks:
+      return fmt::format("Use fewer --chunks. `overlap tune --pattern {}` finds the best number.",
+                         f.pattern.c_str());
     case Remedy::priority:
       return "The collective may be waiting for free SMs. Try --comm-priority high or --order "
              "comm-first; `overlap tune` searches such settings.";
@@ -112,16 +141,32 @@ std::string remedy_words(const RunCase& f, Remedy remedy) {
   }
 }
 
+std::string chunks_words(const results::InOnePiece& one) {
+  return fmt::format(
+      "{:.2f} times as fast as in one piece{}. Alone, the smaller GEMMs take {} and the smaller "
+      "messages {}",
+      +one.speedup, interval_words(one.speedup_interval), format_change(one.compute_cost),
+      format_change(one.comm_cost));
+}
+
 Report one_case(const RunCase& f, const Diagnosis& found, const BandwidthUnit& unit) {
   Report report{outcome_words(f, found.outcome), hidden_and_exposed(f)};
+  if (const auto& one = f.in_one_piece) {
+    report.answer.emplace_back("CHUNKS", chunks_words(*one));
+  }
   report.answer.insert(report.answer.end(), {{"WHY", cause_words(f, found)},
                                              {"TO CHANGE", remedy_words(f, found.to_change)}});
   BarChart chart = alone_against_together();
   add_bars(chart, f);
   Section section{
-      fmt::format("{} of {} beside {}", f.collective, show(f.bytes), gemm_words(f)),
+      fmt::format("{} of {} {} {}", f.collective, show(f.bytes),
+                  !f.coupled()                         ? "beside"
+                  : f.pattern == "all-gather-gemm"     ? "before"
+                  : f.pattern == "gemm-reduce-scatter" ? "after"
+                                                       : "before and after",
+                  gemm_words(f)),
       {chart},
-      three_way_table(f, unit),
+      f.coupled() ? coupled_table(f, unit) : three_way_table(f, unit),
       {{"times", fmt::format("medians of the slowest rank over {} rounds", show(f.rounds))}}};
   if (f.efficiency >= 0)
     section.lines.emplace_back("efficiency", show(f.efficiency) + " of the shorter side" +
@@ -196,6 +241,7 @@ Report many_cases(const results::Launch& launch, const std::vector<RunCase>& cas
                                   unit.format(f.busbw_GBps), unit.format(f.busbw_under_load_GBps),
                                   show(f.wrong)});
     const std::string which = " (" + labels[i] + ")";
+    if (f.in_one_piece) section.lines.emplace_back("chunks", chunks_words(*f.in_one_piece) + which);
     if (f.slowest_rank && !f.slowest_rank->cause.empty())
       section.lines.emplace_back("slowest rank", slowest_rank_words(*f.slowest_rank) + which);
     add_throttling(section.lines, f.conditions, which);
@@ -212,10 +258,11 @@ Report report_run(const results::Launch& launch, const Options& options) {
                       : many_cases(launch, cases, options.unit);
   double wrong = 0;
   for (const RunCase& run : cases) wrong += run.wrong;
-  report.sections[0].lines.emplace_back("results",
-                                        wrong == 0  ? "correct on every rank, alone and together"
-                                        : wrong > 0 ? fmt::format("WRONG in {:.0f} elements", wrong)
-                                                    : "not checked");
+  report.sections[0].lines.emplace_back(
+      "results", wrong == 0  ? cases[0].coupled() ? "correct on every rank"
+                                                  : "correct on every rank, alone and together"
+                 : wrong > 0 ? fmt::format("WRONG in {:.0f} elements", wrong)
+                             : "not checked");
   for (Section& section : run_details(launch, cases, options.unit))
     report.sections.push_back(std::move(section));
   return report;

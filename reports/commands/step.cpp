@@ -78,7 +78,12 @@ Section step_facts(const StepCase& step) {
 Section communication_section(const StepCase& step) {
   if (!step.comm_s.known()) return {};
   BarChart overall = alone_against_together();
-  add_bars(overall, step);
+  results::ThreeWay figures = step;
+  if (step.bubble_s > 0) {
+    figures.compute_s = step.compute_s + step.bubble_s;
+    overall.series[0] = "compute and bubble";
+  }
+  add_bars(overall, figures);
   BarChart calls{
       "Collectives, in order", "collective", "time", "ms", {"beside compute", "compute idle"}};
   std::vector<results::CallTime> exposed;

@@ -38,6 +38,7 @@ Json identity_in(const CaseRule& rule, const std::string& command, const Environ
   // A group of all the ranks says nothing more.
   if (identity.contains("group_size") && identity["group_size"] == ranks)
     identity["group_size"] = nullptr;
+  if (field(identity, "pattern") == "independent") identity["pattern"] = nullptr;
   if (!variant.empty()) identity[kSetupKey] = variant;
   return identity;
 }
@@ -60,7 +61,7 @@ const CaseRule* listed_rule(const std::string& command) {
   using O = OptimizerCase;
   static const auto gemms =
       keys_of(&R::collective, &R::bytes, &R::dtype, &R::group_size, &R::seq_len, &R::d_model,
-              &R::layers, &R::d_out, &R::gemm_dtype);
+              &R::layers, &R::d_out, &R::gemm_dtype, &R::pattern);
   static const auto model =
       keys_of(&S::model, &S::parameters, &S::matmul_flops, &S::dtype, &S::seq_len, &S::batch_size,
               &S::accumulate, &S::optimizer, &S::parallel, &S::dropout, &S::bucket_bytes,
@@ -190,8 +191,8 @@ std::string case_failure(const Json& result) {
 }
 
 std::vector<std::string> describe_cases(const std::vector<Json>& all) {
-  std::set<std::string> shown{"collective", "bytes",      "model",  "budget_bytes",
-                              "variant",    "group_size", kSetupKey};
+  std::set<std::string> shown{"collective", "bytes",      "model",   "budget_bytes",
+                              "variant",    "group_size", "pattern", kSetupKey};
   std::map<std::string, const Json*> first_values;
   for (const Json& identity : all) {
     for (const auto& [key, value] : identity.items()) {

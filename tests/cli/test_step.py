@@ -59,6 +59,8 @@ def test_the_arithmetic_of_training(backend, tag, ranks):
     if tag == "[shared]":
         shared("data")
     env = {"TEST_BACKEND": backend, **(standins() if backend == "cuda" else {})}
+    if backend == "cuda":
+        env["TEST_LAYOUTS"] = 6  # the stand-ins take every thread of a grid in turn
     program = BUILD / "bin" / "training_test"
     done = execute("mpirun", "-n", ranks, program, tag, env=env, cwd=ROOT / "tests")
     assert done.stdout.count("All tests passed") == ranks
@@ -148,8 +150,12 @@ def test_a_config_runs_however_it_was_saved(encoding):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"model_type": "mixtral", "num_local_experts": 8}, "mixtral is a mixture of experts"),
-        ({"model_type": "gemma2"}, '"gemma2" is not modelled'),
+        ({"num_local_experts": 8}, "llama as a mixture of experts is not modelled"),
+        ({"moe_layers": [1]}, "it has moe_layers"),
+        ({"model_type": "qwen2_moe", "num_experts": 8}, '"qwen2_moe" is not modelled'),
+        ({"model_type": "mixtral", "num_local_experts": 1}, "cannot go to 2 of 1 experts"),
+        ({"model_type": "llava", "text_config": {"model_type": "mllama"}}, '"mllama" is not'),
+        ({"quantization_config": {"quant_method": "gptq"}}, "a quantised model"),
         ({"hidden_act": "gelu"}, '"gelu" is not modelled'),
         ({"model_type": "mistral", "sliding_window": 64}, "sliding-window attention"),
         ({"hidden_size": None}, "it has no hidden_size"),

@@ -203,9 +203,13 @@ Model any_model(const Json& config, const std::string& name) {
   const bool nested = text.is_object();
   if (nested && text_at(text, "model_type").empty())
     throw bad_input("its text_config has no model_type");
-  if (nested && config.contains("tie_word_embeddings"))
-    add_absent(text, {{"tie_word_embeddings", config["tie_word_embeddings"]}});
+  const Json tied = field(config, "tie_word_embeddings"),
+             tied_within = field(text, "tie_word_embeddings");
+  if (nested && !tied.is_null()) text["tie_word_embeddings"] = tied;
   Model model = language_model(nested ? text : config, name, nested);
+  if (!tied.is_null() && !tied_within.is_null() && tied != tied_within)
+    model.omissions.emplace_back(
+        "its two values of tie_word_embeddings differ, and the outer one is taken");
   if (nested || config.contains("vision_config")) {
     model.omissions.emplace_back(
         "only its language model is counted and run, not its other encoders");

@@ -18,21 +18,34 @@ void check_cudnn(cudnnStatus_t status, const char* doing) {
     throw run_failure("cuDNN failed {}: {}", doing, cudnnGetErrorString(status));
 }
 
-/// cuDNN's order is sequence, head, token, element.
-Tensor place(const Tensor& tensor, Uid uid, const op::AttentionShape& shape, std::int64_t heads,
+/// cuDNN's order is sequence, head, token, element. It is given only the keys that some query sees.
+Tensor place(const Tensor& tensor, Uid uid, const op::AttentionShape& shape,
              const backends::Matrix& matrix) {
+  const bool by_key = uid == kK || uid == kV || uid == kDK || uid == kDV;
+  const bool of_values = uid == kV || uid == kDV || uid == kOut || uid == kDOut;
+  const std::int64_t size = of_values ? shape.value_size() : shape.head_dim;
   tensor->set_uid(uid)
-      .set_dim({shape.batch, heads, shape.seq_len, shape.head_dim})
-      .set_stride({shape.seq_len * matrix.leading, shape.head_dim, matrix.leading, 1});
+      .set_dim({shape.batch, by_key ? shape.kv_heads : shape.heads,
+                by_key ? shape.key_count() : shape.query_count(), size})
+      .set_stride({(by_key ? shape.seq_len : shape.query_count()) * matrix.leading, size,
+                   matrix.leading, 1});
   return tensor;
 }
 
 Tensor place_log_sums(const Tensor& tensor, const op::AttentionShape& shape) {
   tensor->set_uid(kLogSums)
-      .set_dim({shape.batch, shape.heads, shape.seq_len, 1})
-      .set_stride({shape.heads * shape.seq_len, shape.seq_len, 1, 1})
+      .set_dim({shape.batch, shape.heads, shape.query_count(), 1})
+      .set_stride({shape.heads * shape.query_count(), shape.query_count(), 1, 1})
       .set_data_type(fe::DataType_t::FLOAT);
   return tensor;
+}
+
+/// Queries that start later see all the keys before them.
+template <class Attributes>
+Attributes causal(Attributes attributes, const op::AttentionShape& shape) {
+  attributes.set_attn_scale(1 / std::sqrt(static_cast<float>(shape.head_dim)));
+  return shape.first_query > 0 ? attributes.set_causal_mask_bottom_right(true)
+                               : attributes.set_causal_mask(true);
 }
 
 void describe(fe::graph::Graph& graph, const AttentionCall& call) {
@@ -42,27 +55,23 @@ void describe(fe::graph::Graph& graph, const AttentionCall& call) {
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
   const auto input = [&] { return graph.tensor(fe::graph::Tensor_attributes()); };
-  const Tensor q = place(input(), kQ, shape, shape.heads, call.q);
-  const Tensor k = place(input(), kK, shape, shape.kv_heads, call.k);
-  const Tensor v = place(input(), kV, shape, shape.kv_heads, call.v);
-  const float scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+  const Tensor q = place(input(), kQ, shape, call.q);
+  const Tensor k = place(input(), kK, shape, call.k);
+  const Tensor v = place(input(), kV, shape, call.v);
 
   if (call.d_out.data == nullptr) {
-    const auto [out, log_sums] = graph.sdpa(
-        q, k, v,
-        fe::graph::SDPA_attributes().set_generate_stats(true).set_causal_mask(true).set_attn_scale(
-            scale));
-    place(out, kOut, shape, shape.heads, call.out)->set_output(true);
+    const auto [out, log_sums] =
+        graph.sdpa(q, k, v, causal(fe::graph::SDPA_attributes().set_generate_stats(true), shape));
+    place(out, kOut, shape, call.out)->set_output(true);
     place_log_sums(log_sums, shape)->set_output(true);
     return;
   }
   const auto [dq, dk, dv] = graph.sdpa_backward(
-      q, k, v, place(input(), kOut, shape, shape.heads, call.out),
-      place(input(), kDOut, shape, shape.heads, call.d_out), place_log_sums(input(), shape),
-      fe::graph::SDPA_backward_attributes().set_causal_mask(true).set_attn_scale(scale));
-  place(dq, kDQ, shape, shape.heads, call.dq)->set_output(true);
-  place(dk, kDK, shape, shape.kv_heads, call.dk)->set_output(true);
-  place(dv, kDV, shape, shape.kv_heads, call.dv)->set_output(true);
+      q, k, v, place(input(), kOut, shape, call.out), place(input(), kDOut, shape, call.d_out),
+      place_log_sums(input(), shape), causal(fe::graph::SDPA_backward_attributes(), shape));
+  place(dq, kDQ, shape, call.dq)->set_output(true);
+  place(dk, kDK, shape, call.dk)->set_output(true);
+  place(dv, kDV, shape, call.dv)->set_output(true);
 }
 
 class CudnnAttention final : public Attention {
@@ -103,9 +112,10 @@ class CudnnAttention final : public Attention {
 
   Plan& plan_for(const AttentionCall& call) {
     const op::AttentionShape& shape = call.shape;
-    std::unique_ptr<Plan>& known = plans_[{
-        static_cast<std::int64_t>(call.dtype), shape.batch, shape.seq_len, shape.heads,
-        shape.kv_heads, shape.head_dim, call.q.leading, call.d_out.leading, call.scratch_bytes}];
+    std::unique_ptr<Plan>& known =
+        plans_[{static_cast<std::int64_t>(call.dtype), shape.batch, shape.seq_len, shape.heads,
+                shape.kv_heads, shape.head_dim, shape.value_dim, shape.first_query, shape.queries,
+                call.q.leading, call.d_out.leading, call.scratch_bytes}];
     if (known) return *known;
     auto plan = std::make_unique<Plan>();
     describe(plan->graph, call);
@@ -123,7 +133,7 @@ class CudnnAttention final : public Attention {
   }
 
   Owned<cudnnHandle_t, cudnnDestroy> handle_;
-  std::map<std::array<std::int64_t, 9>, std::unique_ptr<Plan>> plans_;
+  std::map<std::array<std::int64_t, 12>, std::unique_ptr<Plan>> plans_;
 };
 
 }  // namespace

@@ -156,6 +156,7 @@ Knob graphs() {
           .choices = {"off", "on"},
           .bare = true,
           .of_run = true,
+          .only_independent = true,
           .worth_trying = always({}),
           .advice = [](const std::string&, const Tuned&) {
             return "# capture the step with torch.cuda.graph";

@@ -1,0 +1,107 @@
+import pytest
+from harness import messages, overlap, results, saved_results, shaped_link, standins, trace_events
+
+LAYERS, WIDTH, KV_WIDTH, VOCAB, TOKENS = 4, 32, 16, 51, 32
+MODEL = ("--model", "llama-3-8b", "--layers", LAYERS, "--d-model", WIDTH, "--heads", 4)
+MODEL += ("--kv-heads", 2, "--ffn", 48, "--vocab", VOCAB, "--seq-len", TOKENS, "--batch-size", 1)
+BRIEF = ("--steps", 2, "--rounds", 1, "--active", 1)
+MIXTURE = ("--experts", 4, "--top-k", 2)
+
+
+def test_a_mixed_layout_trains_as_one_rank_does_and_analyze_names_its_groups():
+    flags = ("step", *MODEL, *MIXTURE, *BRIEF, "--backend", "cpu", "--dtype", "fp32")
+    (alone,) = results(*flags, "--batch-size", 4)["cases"]
+    layout = ("--pp", 2, "--virtual-stages", 2, "--ep", 2, "--comm-overlap", "all")
+    document = results(*flags, "--ranks", 4, "--accumulate", 2, *layout)
+    (case,) = document["cases"]
+    assert case["losses"] == pytest.approx(alone["losses"], rel=1e-5)
+    assert case["mesh"] == {"dp": 2, "tp": 1, "pp": 2, "cp": 1, "ep": 2}
+    assert case["parameters"] == alone["parameters"]
+    assert 4 * case["matmul_flops"] == alone["matmul_flops"]
+    assert case["tokens_per_s"] == pytest.approx(4 * TOKENS / case["step_s"])
+    assert [module["name"] for module in case["modules"]] == [m["name"] for m in alone["modules"]]
+    assert case["compute_s"] + case["bubble_s"] + case["exposed_s"] == pytest.approx(case["step_s"])
+    assert [group["name"] for group in case["groups"]] == ["dp", "pp", "ep"]
+    for traced in results("analyze", document["directory"])["cases"]:
+        assert {group["name"] for group in traced["groups"]} == {"dp", "pp", "ep"}
+    described = [
+        e["args"] for e in trace_events(document, rank=3) if "Group size" in e.get("args", {})
+    ]
+    assert {args["Process Group Ranks"] for args in described} == {"[1, 3]", "[2, 3]"}
+
+
+def test_the_answer_has_the_groups_the_bubble_and_the_routing():
+    layout = ("--ranks", 4, "--tp", 2, "--pp", 2, "--accumulate", 2, "--parallel", "fsdp")
+    text = overlap("step", *MODEL, *MIXTURE, *BRIEF, *layout, "--backend", "cpu").stdout
+    text = " ".join(text.split())
+    for words in ("BY GROUP", "BUBBLE", "Equal stages would give 50%", "dp 1, tp 2, pp 2", "fixed"):
+        assert words in text
+
+
+def test_a_slow_link_is_exposed_and_is_no_bubble():
+    flags = (*MODEL, "--d-model", 256, "--seq-len", 64, "--pp", 2, "--accumulate", 2, "--rounds", 5)
+    overlap(
+        "step",
+        *flags,
+        "--steps",
+        1,
+        "--backend",
+        "cpu",
+        prefix=(*shaped_link(4), "mpirun", "-n", 2),
+    )
+    (case,) = saved_results()["cases"]
+    on_the_wire = 4 * 64 * 256 * 2 * 8 / 4e6
+    assert case["groups"][0]["exposed_s"] > 0.7 * on_the_wire
+    assert case["bubble_s"] < 0.3 * on_the_wire
+
+
+@pytest.mark.parametrize(
+    ("flags", "group", "elements"),
+    [
+        # Two all-reduces in each direction for a layer, and one each for the embedding and the head.
+        (("--tp", 2), "tp", (4 * LAYERS + 2) * TOKENS * WIDTH + 4 * TOKENS),
+        (("--pp", 2), "pp", TOKENS * WIDTH),
+        (("--cp", 2), "cp", 3 * LAYERS * TOKENS * KV_WIDTH),
+        (("--ep", 2, *MIXTURE), "ep", 4 * LAYERS * 2 * TOKENS * WIDTH / 2),
+    ],
+)
+def test_a_rank_sends_the_textbooks_bytes(flags, group, elements):
+    where = ("--hardware", "h100", "--world-size", 4 if group == "cp" else 2)
+    (case,) = results("estimate", *MODEL, *where, *flags)["cases"]
+    assert {g["name"]: g["sent_bytes"] for g in case["groups"]}[group] == 2 * elements
+
+
+@pytest.mark.parametrize(
+    "flags", [("--cp", 2), ("--tp", 2, "--model", "deepseek-v3", "--kv-heads", 4, *MIXTURE)]
+)
+def test_parts_of_a_sequence_and_latent_heads_are_fused(flags):
+    step = ("step", *MODEL, "--layers", 1, "--ranks", 2, "--steps", 1, "--rounds", 1, "--active", 0)
+    (case,) = results(*step, *flags, "--backend", "cuda", env=standins())["cases"]
+    assert case["attention_method"] == "cuDNN"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--tp", 2), "needs a multiple of 2 ranks, and this job has 1"),
+        (("--ranks", 3, "--tp", 3), "does not divide the 4 heads. The nearest layout"),
+        (("--ranks", 2, "--cp", 2, "--seq-len", 30), "4 equal parts of each sequence"),
+        (("--ranks", 2, "--ep", 2, *MIXTURE, "--parallel", "none"), "leaves 2 copies"),
+        (("--ranks", 2, "--pp", 2, "--budget", "1G"), "use --recompute"),
+    ],
+)
+def test_a_layout_that_cannot_work_is_refused_before_anything_starts(flags, words, tmp_path):
+    (message,) = messages(overlap("step", *MODEL, *flags, "--backend", "cpu", status=2))
+    assert words in message
+    assert not (tmp_path / "overlap-runs").exists()
+
+
+def test_recomputation_trades_flops_for_memory():
+    flags = ("estimate", "--model", "llama-3-8b", "--hardware", "h100", "--batch-size", 1)
+    none, selective, full = (
+        results(*flags, "--recompute", how)["cases"][0] for how in ("none", "selective", "full")
+    )
+    assert none["peak_bytes"] > selective["peak_bytes"] > full["peak_bytes"]
+    assert none["matmul_flops"] == selective["matmul_flops"] == full["matmul_flops"]
+    assert selective["recomputed_flops"] == 32 * 4 * 1024 * 1024 * 4096
+    assert full["recomputed_flops"] == none["matmul_flops"] / 3 - 2 * 1024 * 4096 * 128256
