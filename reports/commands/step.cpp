@@ -81,7 +81,7 @@ Section communication_section(const StepCase& step) {
   results::ThreeWay figures = step;
   if (step.bubble_s > 0) {
     figures.compute_s = step.compute_s + step.bubble_s;
-    overall.series[0] = "compute and bubble";
+    overall.parts[0] = "compute and bubble";
   }
   add_bars(overall, figures);
   BarChart calls{

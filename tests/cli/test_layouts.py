@@ -58,7 +58,7 @@ def test_a_slow_link_is_exposed_and_is_no_bubble():
 @pytest.mark.parametrize(
     ("flags", "group", "elements"),
     [
-        # Two all-reduces in each direction for a layer, and one each for the embedding and the head.
+        # A layer has four all-reduces, and the embedding and the head one each.
         (("--tp", 2), "tp", (4 * LAYERS + 2) * TOKENS * WIDTH + 4 * TOKENS),
         (("--pp", 2), "pp", TOKENS * WIDTH),
         (("--cp", 2), "cp", 3 * LAYERS * TOKENS * KV_WIDTH),
