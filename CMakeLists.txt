@@ -5,6 +5,7 @@ project(overlap VERSION 0.2.0 LANGUAGES C CXX
 option(OVERLAP_TESTS "Build the tests and the benchmarks' peers" OFF)
 option(OVERLAP_CUDA "Build the CUDA back end where the toolkit and NCCL are found" ON)
 set(OVERLAP_CUDA_ARCHITECTURES "" CACHE STRING "The GPUs to compile for; empty for all that are supported")
+set(OVERLAP_ONEAPI "" CACHE STRING "The folders of icpx, oneMKL and oneCCL; empty for no xpu back end")
 option(OVERLAP_WERROR "Treat compiler warnings as errors" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

@@ -33,6 +33,9 @@ function(overlap_target target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     list(APPEND warnings -Wno-restrict) # false alarms inside std::string: GCC bug 105329
   endif()
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    list(APPEND warnings -Wno-psabi) # notes on how GCC 9 passed a pair
+  endif()
   if(OVERLAP_WERROR)
     list(APPEND warnings -Werror)
   endif()

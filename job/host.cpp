@@ -90,12 +90,22 @@ int share_of_cores(Job& job) {
   return count_cpus(mine) / std::max<int>(std::count_if(all.begin(), all.end(), shares), 1);
 }
 
-std::string cpu_name() { return system_value("/proc/cpuinfo", "model name"); }
+std::string cpu_name() {
+  const auto value = [](const char* key) { return system_value("/proc/cpuinfo", key); };
+  if (std::string name = value("model name"); !name.empty()) return name;
+  // Linux names an Arm processor only by numbers.
+  return fmt::format("Arm CPU (implementer {}, part {})", value("CPU implementer"),
+                     value("CPU part"));
+}
 
 std::optional<double> cpu_clock_mhz() {
-  const double mhz =
-      std::strtod(system_value("/proc/cpuinfo", "cpu MHz", sched_getcpu()).c_str(), nullptr);
-  return mhz > 0 ? std::optional(mhz) : std::nullopt;
+  const int cpu = sched_getcpu();
+  const double mhz = std::strtod(system_value("/proc/cpuinfo", "cpu MHz", cpu).c_str(), nullptr);
+  if (mhz > 0) return mhz;
+  // On Arm, cpuinfo has no clock.
+  const std::int64_t khz = leading_number(
+      read_system_file(fmt::format("/sys/devices/system/cpu/cpu{}/cpufreq/scaling_cur_freq", cpu)));
+  return khz > 0 ? std::optional(khz / 1e3) : std::nullopt;
 }
 
 std::int64_t host_memory_bytes() {

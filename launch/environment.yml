@@ -1,4 +1,5 @@
-# Everything needed to build and test, for those without root. `launch/setup --conda` uses it.
+# Everything needed to build and test, for those without root. `launch/setup --conda` uses it,
+# with the compilers for the host's own architecture.
 name: overlap
 channels:
   - conda-forge

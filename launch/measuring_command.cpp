@@ -51,11 +51,12 @@ void MeasuringCommand::declare(Flags& flags) {
                 4096);
   flags.integer("--launches", "With --ranks: launch this many times, for `compare`", launches_, 1,
                 1000);
-  flags.add("--backend", "NAME", "auto (default), cpu or cuda", [this](const std::string& name) {
-    std::vector<std::string> names = backends::backend_names();
-    names.emplace_back("auto");
-    backend_ = names[choose("back end", name, names)];
-  });
+  flags.add("--backend", "NAME", "auto (default), cpu, cuda or xpu",
+            [this](const std::string& name) {
+              std::vector<std::string> names = backends::backend_names();
+              names.emplace_back("auto");
+              backend_ = names[choose("back end", name, names)];
+            });
   flags.real("--timeout", "SECONDS", "The longest wait without progress (300)", timeout_s_, 1, 1e6);
   flags.text("--base-dir", "DIR", "Where each launch makes its folder (overlap-runs)", base_dir_);
   flags.texts("--plugin", "FILE.so", "Add this library's collectives", plugins_);

@@ -13,7 +13,9 @@ void declare_settings(Flags& flags, profiler::Settings& target, bool backend_onl
   flags.group = "Settings";
   for (const profiler::Knob& knob : profiler::knobs()) {
     if (backend_only && knob.of_run) continue;
-    std::string help = (knob.backend.empty() ? "" : knob.backend + ": ") + knob.help;
+    const std::vector<std::string> owners = profiler::backends_with(knob.key);
+    if (!owners.empty() && knob.backend != owners[0]) continue;
+    std::string help = (owners.empty() ? "" : join(owners, ", ") + ": ") + knob.help;
     if (!knob.choices.empty()) {
       help += fmt::format(": {} (default), {}", knob.choices[0],
                           join({knob.choices.begin() + 1, knob.choices.end()}, ", "));

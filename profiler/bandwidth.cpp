@@ -65,7 +65,7 @@ Settings settings_for(const BandwidthOptions& options, Session& session) {
   ask("cuda_graph", options.pace.graph_launches > 0 ? 1 : 0,
       "has no graphs, so -G only repeats the iterations");
   ask("register_buffers", options.registered,
-      "leaves the registering of buffers to MPI, so -R changes nothing");
+      "leaves the registering of buffers to its library, so -R changes nothing");
   agree(session.job, [&] { require_effective(settings, device); });
   return settings;
 }

@@ -1,6 +1,9 @@
 #include "profiler/settings.h"
 
+#include <algorithm>
+
 #include "backends/declaration.h"
+#include "support/text.h"
 
 namespace overlap::profiler {
 namespace {
@@ -57,6 +60,14 @@ std::vector<const Knob*> knobs_of(const std::string& backend) {
   return own;
 }
 
+std::vector<std::string> backends_with(const std::string& key) {
+  std::vector<std::string> names;
+  for (const Knob& knob : knobs()) {
+    if (knob.key == key && !knob.backend.empty()) names.push_back(knob.backend);
+  }
+  return names;
+}
+
 Json describe(const Settings& settings, const std::string& backend) {
   Json described = Json::object();
   for (const Knob* knob : knobs_of(backend)) described[knob->key] = knob->value_in(settings);
@@ -74,8 +85,10 @@ void require_effective(const Settings& settings, const backends::DeviceInfo& dev
   for (const Knob& knob : knobs()) {
     if (!settings.changed.contains(knob.key)) continue;
     if (!knob.backend.empty() && knob.backend != device.backend) {
+      const std::vector<std::string> owners = backends_with(knob.key);
+      if (std::ranges::count(owners, device.backend) > 0) continue;
       throw bad_input("{} is for the {} back end, and this job runs on {}.", knob.flag(),
-                      knob.backend, device.backend);
+                      join(owners, " or "), device.backend);
     }
     const std::string obstacle =
         knob.obstacle ? knob.obstacle(settings.text(knob.key), device) : "";

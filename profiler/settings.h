@@ -10,6 +10,8 @@ using backends::Settings;
 /// Those of every back end, after those that shape the Program.
 const std::vector<Knob>& knobs();
 std::vector<const Knob*> knobs_of(const std::string& backend);
+/// Several back ends may have a knob of one key, with the same choices. It is then one flag.
+std::vector<std::string> backends_with(const std::string& key);
 
 /// The settings that apply to `backend`. Null leaves the choice to the library.
 Json describe(const Settings& settings, const std::string& backend);

@@ -14,13 +14,14 @@ namespace {
 
 constexpr std::string_view kLibraries =
     "NCCL_* TORCH_NCCL_* RCCL_* OFI_NCCL_* CUDA_* OMPI_MCA_* MPICH_* MPIR_CVAR_* I_MPI_* UCX_* "
-    "UCC_* FI_*";
+    "UCC_* FI_* CCL_* TORCH_XCCL_* ZE_* ZES_* UR_L0_* SYCL_* ONEAPI_DEVICE_SELECTOR";
 
-/// What launchers set for their own use, differently in each launch.
+/// What launchers set for their own use, differently in each launch, and where files lie.
 constexpr std::string_view kLaunchersOwn =
     "OMPI_MCA_orte_* OMPI_MCA_ess* OMPI_MCA_pmix* OMPI_MCA_initial_wdir* OMPI_MCA_shmem_RUNTIME* "
     "OMPI_MCA_num_procs* OMPI_MCA_cpu_type* OMPI_MCA_schizo* I_MPI_INFO_* I_MPI_PIN_INFO "
-    "I_MPI_PIN_MAPPING I_MPI_HYDRA_UUID MPIR_CVAR_*INTERFACE_HOSTNAME";
+    "I_MPI_PIN_MAPPING I_MPI_HYDRA_UUID MPIR_CVAR_*INTERFACE_HOSTNAME "
+    "CCL_LOCAL_* CCL_ROOT CCL_*_PATH FI_PROVIDER_PATH SYCL_CACHE_*";
 
 /// A second line of defence, since a secret may be a number. The first kind is not even named.
 constexpr std::string_view kSecretNames = "*token* *secret* *passw* *credential* *_key* *licen*";
@@ -37,6 +38,12 @@ constexpr std::string_view kKnownSettings =
     // CUDA
     "CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER CUDA_MODULE_LOADING CUDA_MODULE_DATA_LOADING "
     "CUDA_SCALE_LAUNCH_QUEUES "
+    // oneCCL, Level Zero and SYCL
+    "CCL_ATL_TRANSPORT CCL_PROCESS_LAUNCHER CCL_LOG_LEVEL CCL_YIELD CCL_PRIORITY CCL_CONFIGURATION "
+    "CCL_KVS_IFACE CCL_KVS_MODE CCL_WORKER_*AFFINITY CCL_MNIC CCL_MNIC_NAME CCL_*_SCALEOUT "
+    "CCL_ALLGATHER CCL_ALLGATHERV CCL_ALLREDUCE CCL_ALLTOALL CCL_ALLTOALLV CCL_BCAST CCL_BROADCAST "
+    "CCL_REDUCE CCL_REDUCE_SCATTER CCL_SEND CCL_RECV CCL_SYCL_*_LL CCL_ZE_*COPY_ENGINE "
+    "CCL_ZE_IPC_EXCHANGE ZE_AFFINITY_MASK ZE_FLAT_DEVICE_HIERARCHY ONEAPI_DEVICE_SELECTOR "
     // Open MPI
     "OMPI_MCA_pml OMPI_MCA_btl OMPI_MCA_mtl OMPI_MCA_osc OMPI_MCA_coll OMPI_MCA_smsc OMPI_MCA_op "
     "OMPI_MCA_accelerator OMPI_MCA_*_if_include OMPI_MCA_*_if_exclude OMPI_MCA_*_provider_include "
@@ -56,6 +63,7 @@ constexpr std::string_view kKnownSettings =
 constexpr std::string_view kIdleSettings =
     "*DEBUG* *_LOG_* *_LOG *_DUMP* *_VERBOSE *_TRACE* *_WARN_* *_VERSION *_HOME *_PORT *_port* "
     "*_ID *HOSTID *JOBID* *_RANK *_ERROR_HANDLING NCCL_TESTS_* NCCL_RAS_* CUDA_VISIBLE_DEVICES "
+    "ZE_AFFINITY_MASK "
     "OMPI_MCA_*_verbose OMPI_MCA_plm* OMPI_MCA_ras* OMPI_MCA_oob* OMPI_MCA_*_oversubscribe";
 
 class Patterns {

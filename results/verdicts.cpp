@@ -32,8 +32,9 @@ Remedy remedy_for(Cause cause, const Environment& job) {
   if (cause == Cause::all_hidden) return Remedy::nothing;
   if (cause == Cause::little_compute || cause == Cause::compute_covered) return Remedy::less_data;
   if (cause == Cause::one_queue) return Remedy::more_queues;
-  if (job.backend == "cpu") return Remedy::spare_core;
-  return cause == Cause::slower_compute ? Remedy::fewer_sms : Remedy::priority;
+  if (ran_on_cpu(job)) return Remedy::spare_core;
+  if (cause != Cause::slower_compute) return Remedy::priority;
+  return job.backend == "xpu" ? Remedy::copy_engines : Remedy::fewer_sms;
 }
 
 void diagnose_runs(const Launch& launch, Json& cases) {
@@ -67,6 +68,11 @@ SameLosses same_losses(const Launch& launch) {
 }
 
 }  // namespace
+
+bool ran_on_cpu(const Environment& job) {
+  if (job.backend == "xpu") return !job.devices.empty() && job.devices[0].id.empty();
+  return job.backend == "cpu";
+}
 
 void add_verdicts(Json& document) {
   const Launch launch(document);

@@ -11,7 +11,8 @@ OVERLAP_ENUM(Outcome, unknown, slower, no_gain, gain)
 OVERLAP_ENUM(Cause, noise, little_compute, all_hidden, compute_covered, one_queue, slower_compute,
              slower_collective, longer_collective)
 
-OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority)
+OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority,
+             copy_engines)
 
 /// Of a case of `run`.
 struct Diagnosis {
@@ -37,5 +38,8 @@ struct SameLosses {
 
 /// Adds these, and the hosts' health, to a document, which an earlier release may have written.
 void add_verdicts(Json& document);
+
+/// Whether the device was a CPU: the cpu back end's, or one that SYCL drove.
+bool ran_on_cpu(const Environment& job);
 
 }  // namespace overlap::results

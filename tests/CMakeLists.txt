@@ -49,6 +49,14 @@ if(TARGET overlap_cuda)
   target_link_options(nccl_plugin PRIVATE LINKER:--enable-new-dtags)
 endif()
 
+target_link_libraries(backends_test PRIVATE overlap_cpu)
+
+if(TARGET overlap_xpu)
+  add_library(ccl_plugin MODULE plugins/ccl_plugin.cpp)
+  overlap_target(ccl_plugin)
+  target_link_libraries(ccl_plugin PRIVATE overlap::plugin oneapi)
+endif()
+
 # Programs run on a device and read back. It needs ranks, so the tests of the command line start it.
 file(GLOB sources CONFIGURE_DEPENDS training/*.cpp)
 add_executable(training_test ${sources})

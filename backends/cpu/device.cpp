@@ -7,7 +7,7 @@
 
 #include "backends/cpu/communicator.h"
 #include "backends/cpu/gemm.h"
-#include "backends/cpu/instructions.h"
+#include "backends/cpu/loops.h"
 #include "backends/cpu/stream.h"
 #include "job/host.h"
 
@@ -38,7 +38,7 @@ class CpuDevice final : public backends::Device {
               .comm_library = "MPI",
               .versions = {{"onednn", onednn_version()},
                            {"openblas", openblas_version()},
-                           {"instructions", has_avx512() ? "avx512" : "avx2"}}} {}
+                           {"instructions", loops().instructions}}} {}
 
   const backends::DeviceInfo& info() const override { return info_; }
   backends::Condition condition() override { return {.clock_mhz = cpu_clock_mhz()}; }
@@ -92,7 +92,7 @@ class CpuDevice final : public backends::Device {
 extern "C" const overlap::backends::Module* overlap_backend() {
   using namespace overlap;
   static const backends::Module module{
-      .obstacle = [] { return std::string(cpu::has_avx2() ? "" : "this CPU lacks AVX2"); },
+      .obstacle = [] { return std::string(); },
       .open = [](Job& job,
                  const backends::DeviceOptions& options) -> std::unique_ptr<backends::Device> {
         return std::make_unique<cpu::CpuDevice>(job, options);

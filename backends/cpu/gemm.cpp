@@ -10,7 +10,6 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <span>
 
-#include "backends/cpu/instructions.h"
 #include "backends/cpu/reductions.h"
 #include "support/text.h"
 
@@ -62,7 +61,7 @@ constexpr std::int64_t kPadding = 16;
 /// `a`, as for a weight's gradient, rows that collide then halve its speed.
 bool wants_panels(const GemmCall& call) {
   return call.dtype == DType::fp32 && call.batch == 1 && call.a.transposed && !call.b.transposed &&
-         std::min(call.m, call.n) < 512 && !has_avx512() &&
+         std::min(call.m, call.n) < 512 && loops().gemm_reads_in_place &&
          rows_collide(call.m > call.n ? call.a.leading : call.b.leading);
 }
 
@@ -220,7 +219,7 @@ backends::Prepared prepare_gemm(const GemmCall& call, int threads, std::vector<f
       for (std::int64_t i = 0; i < call.batch; ++i) multiply_fp64(batch_item(call, i));
     };
   }
-  if (call.dtype == DType::bf16 && multiplies_bf16() && call.batch == 1 && call.alpha == 1) {
+  if (call.dtype == DType::bf16 && loops().multiplies_bf16 && call.batch == 1 && call.alpha == 1) {
     omp_set_num_threads(threads);  // oneDNN plans for the threads of whoever prepares
     return prepare_native_bf16(call);
   }
@@ -248,7 +247,7 @@ backends::Prepared prepare_gemm(const GemmCall& call, int threads, std::vector<f
 std::string gemm_method(DType dtype) {
   if (dtype == DType::fp64) return "OpenBLAS dgemm";
   if (dtype == DType::fp32) return "oneDNN sgemm";
-  if (dtype == DType::bf16 && multiplies_bf16()) return "oneDNN bf16 matmul";
+  if (dtype == DType::bf16 && loops().multiplies_bf16) return "oneDNN bf16 matmul";
   return "oneDNN sgemm, widened from " + name_of(dtype);
 }
 

@@ -1,19 +1,25 @@
 #pragma once
 
-#include <cstdint>
+#include "backends/cpu/loops.h"
 
-#include "program/dtype.h"
-
-/// Vectorised arithmetic on 16-bit floats, which MPI and sgemm lack.
+/// This processor's `Arithmetic`.
 namespace overlap::cpu {
 
-void widen_to_float(DType dtype, const void* from, float* to, std::int64_t count);
-void narrow_from_float(DType dtype, const float* from, void* to, std::int64_t count);
+inline void widen_to_float(DType dtype, const void* from, float* to, std::int64_t count) {
+  loops().arithmetic.widen(dtype, from, to, count);
+}
 
-/// into[i] = from[i] op into[i], in bf16 or fp16. An average sums.
-void reduce_halves(DType dtype, ReduceOp op, const void* from, void* into, std::int64_t count);
+inline void narrow_from_float(DType dtype, const float* from, void* to, std::int64_t count) {
+  loops().arithmetic.narrow(dtype, from, to, count);
+}
 
-/// Turns a sum over `ranks` into their average, in any dtype.
-void divide(DType dtype, void* data, std::int64_t count, int ranks);
+inline void reduce_halves(DType dtype, ReduceOp op, const void* from, void* into,
+                          std::int64_t count) {
+  loops().arithmetic.reduce(dtype, op, from, into, count);
+}
+
+inline void divide(DType dtype, void* data, std::int64_t count, int ranks) {
+  loops().arithmetic.divide(dtype, data, count, ranks);
+}
 
 }  // namespace overlap::cpu

@@ -64,24 +64,10 @@ void SpanRecorder::add(backends::Activity activity) {
 CpuStream::CpuStream(Shared& shared, const backends::StreamOptions& options)
     : shared_(shared),
       computes_(options.side == Side::compute),
-      threads_(computes_ ? shared.threads : 1) {
-  queue_.reserve(4096);
-  if (options.alone) {
-    start_team(shared.threads);
-  } else {
-    worker_ = std::thread([this] { serve(); });
-  }
-}
-
-CpuStream::~CpuStream() {
-  if (!worker_.joinable()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  filled_.notify_one();
-  worker_.join();
-}
+      threads_(computes_ ? shared.threads : 1),
+      worker_(
+          shared.job, options.alone, [this](const Task& task) { perform(task); },
+          [team = options.alone ? shared.threads : threads_] { start_team(team); }) {}
 
 backends::Prepared CpuStream::prepare(const backends::LocalCall& call) {
   if (const auto* gemm = std::get_if<backends::GemmCall>(&call)) {
@@ -96,35 +82,21 @@ backends::Prepared CpuStream::prepare(const backends::LocalCall& call) {
 
 void CpuStream::launch(const backends::Prepared& work, backends::Tag tag) {
   const bool traced = tag.id != 0 && shared_.recorder.on();
-  push({.work = &work, .tag = traced ? tag.id : 0, .queued_ns = traced ? now_ns() : 0});
+  worker_.push({.work = &work, .tag = traced ? tag.id : 0, .queued_ns = traced ? now_ns() : 0});
 }
 
 void CpuStream::record(backends::Event& event) {
   auto& own = static_cast<CpuEvent&>(event);
   own.arm();
-  push({.pass = &own});
+  worker_.push({.pass = &own});
 }
 
 void CpuStream::wait(const backends::Event& event) {
   const auto& own = static_cast<const CpuEvent&>(event);
-  push({.await = &own, .record = own.latest()});
+  worker_.push({.await = &own, .record = own.latest()});
 }
 
-void CpuStream::synchronize() {
-  std::unique_lock lock(mutex_);
-  drained_.wait(lock, [&] { return done_ == queue_.size(); });
-  queue_.clear();
-  done_ = 0;
-}
-
-void CpuStream::push(const Task& task) {
-  if (!worker_.joinable()) return perform(task);
-  {
-    const std::scoped_lock lock(mutex_);
-    queue_.push_back(task);
-  }
-  filled_.notify_one();
-}
+void CpuStream::synchronize() { worker_.drain(); }
 
 void CpuStream::perform(const Task& task) {
   if (task.pass != nullptr) return task.pass->pass();
@@ -142,24 +114,6 @@ void CpuStream::perform(const Task& task) {
                           .launch_end_ns = task.queued_ns + 1});
   }
   shared_.job.note_progress();
-}
-
-void CpuStream::serve() {
-  start_team(threads_);
-  std::unique_lock lock(mutex_);
-  while (true) {
-    filled_.wait(lock, [&] { return closing_ || done_ < queue_.size(); });
-    if (done_ == queue_.size()) return;
-    const Task task = queue_[done_];
-    lock.unlock();
-    try {
-      perform(task);
-    } catch (const std::exception& exception) {
-      shared_.job.fail(as_error(exception));
-    }
-    lock.lock();
-    if (++done_ == queue_.size()) drained_.notify_one();
-  }
 }
 
 }  // namespace overlap::cpu

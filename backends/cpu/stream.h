@@ -3,9 +3,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
-#include <thread>
 
 #include "backends/device.h"
+#include "backends/worker.h"
 
 namespace overlap::cpu {
 
@@ -73,7 +73,6 @@ struct Shared {
 class CpuStream final : public backends::Stream {
  public:
   CpuStream(Shared& shared, const backends::StreamOptions& options);
-  ~CpuStream() override;
 
   backends::Prepared prepare(const backends::LocalCall& call) override;
   void launch(const backends::Prepared& work, backends::Tag tag) override;
@@ -92,21 +91,13 @@ class CpuStream final : public backends::Stream {
     std::int64_t record = 0;
   };
 
-  void push(const Task& task);
   void perform(const Task& task);
-  void serve();
 
   Shared& shared_;
   const bool computes_;
   const int threads_;
   std::vector<float> workspace_;
-
-  std::mutex mutex_;
-  std::condition_variable filled_, drained_;
-  std::vector<Task> queue_;
-  std::size_t done_ = 0;
-  bool closing_ = false;
-  std::thread worker_;  // none where the stream runs alone
+  backends::Worker<Task> worker_;
 };
 
 }  // namespace overlap::cpu

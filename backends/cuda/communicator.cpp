@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "backends/cuda/nccl_settings.h"
+#include "backends/gpus.h"
 #include "backends/plugins.h"
 #include "support/environment.h"
 #include "support/text.h"
@@ -46,24 +47,15 @@ int nccl_code() {
   return version;
 }
 
-/// Each group's first rank makes an id, and the job's first rank passes it on.
 ncclUniqueId share_id(Job& job, const Group& group) {
   ncclUniqueId id{};
-  agree(job, [&] {
-    const ncclResult_t status = group.rank == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
-    if (status == ncclSuccess) return;
+  const std::string bytes = backends::from_first_of(job, group, [&] {
+    const ncclResult_t status = ncclGetUniqueId(&id);
+    if (status == ncclSuccess) return std::string(id.internal, sizeof id);
     throw run_failure("NCCL failed to start: {}. Set NCCL_DEBUG=INFO to see why.",
                       ncclGetErrorString(status));
   });
-  std::string offer;
-  if (group.rank == 0) offer = std::string(id.internal, sizeof id) + std::to_string(group.index);
-  std::string ids(sizeof id * group.count, '\0');
-  for (const std::string& given : job.gather(offer)) {
-    if (!given.empty())
-      ids.replace(sizeof id * std::stoi(given.substr(sizeof id)), sizeof id, given, 0, sizeof id);
-  }
-  ids = job.broadcast(ids, 0);
-  std::memcpy(&id, ids.data() + sizeof id * group.index, sizeof id);
+  std::memcpy(&id, bytes.data(), sizeof id);
   return id;
 }
 

@@ -2,7 +2,6 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "backends/cuda/communicator.h"
@@ -11,8 +10,8 @@
 #include "backends/cuda/nvml.h"
 #include "backends/cuda/recorder.h"
 #include "backends/declaration.h"
+#include "backends/gpus.h"
 #include "support/environment.h"
-#include "support/files.h"
 #include "support/text.h"
 
 namespace overlap::cuda {
@@ -45,33 +44,13 @@ int visible_gpus() {
   return count;
 }
 
-int choose_gpu(const Job& job, bool share) {
-  const int count = visible_gpus();
-  // With one in sight, the launcher may have given each rank its own.
-  if (count == 1 || job.local_rank < count || share) return job.local_rank % count;
-  throw bad_input(
-      "{} run on this host, which shows only {}. Start one rank per GPU, or pass --share-gpu to "
-      "check results without timing.",
-      plural(job.local_size, "rank"), plural(count, "GPU"));
-}
-
 class CudaDevice final : public backends::Device {
  public:
   CudaDevice(Job& job, const backends::DeviceOptions& options) : shared_{job, recorder_} {
     prepare_nccl_environment();
-    agree(job, [&] { open(choose_gpu(job, options.share_gpu)); });
-    const std::vector<std::string> ids = job.share_on_host(info_.id);
-    sharers_ = std::count(ids.begin(), ids.end(), info_.id);
-    agree(job, [&] {
-      if (sharers_ == 1 || options.share_gpu) return;
-      throw bad_input(
-          "{} are on one GPU. Start one rank per GPU, or pass --share-gpu to check results without "
-          "timing.",
-          plural(sharers_, "rank"));
-    });
-    info_.shared = max_over_ranks(job, sharers_) > 1;
+    agree(job, [&] { open(backends::choose_gpu(job, visible_gpus(), options.share_gpu)); });
+    sharers_ = backends::count_sharers(job, info_, options.share_gpu);
     if (info_.shared) {
-      info_.caveat = "ranks share a GPU, so results are checked but no timing means anything.";
       // NCCL refuses two ranks on a GPU unless it takes them for different hosts.
       setenv("NCCL_HOSTID", fmt::format("overlap-rank-{}", job.rank).c_str(), 1);
       setenv("NCCL_MNNVL_ENABLE", "0", 0);
@@ -149,8 +128,6 @@ class CudaDevice final : public backends::Device {
     int driver = 0;
     cudaRuntimeGetVersion(&runtime);
     cudaDriverGetVersion(&driver);
-    const std::string cpus =
-        read_system_file("/sys/bus/pci/devices/" + lowercase(pci.data()) + "/local_cpulist");
     info_ = {.backend = "cuda",
              .name = properties.name,
              .index = index,
@@ -159,7 +136,7 @@ class CudaDevice final : public backends::Device {
              .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
              .workspace_bytes = {kGemmWorkspaceBytes, kGemmWorkspaceBytes, kGemmWorkspaceBytes,
                                  kGemmWorkspaceBytes},
-             .nearest_cpus = std::string(trim(cpus)),
+             .nearest_cpus = backends::cpus_near(lowercase(pci.data())),
              .comm_library = "NCCL",
              .versions = {{"cuda", cuda_version(runtime)},
                           {"cuda_driver", cuda_version(driver)},

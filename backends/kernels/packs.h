@@ -4,7 +4,7 @@
 
 #include "backends/kernels/numbers.h"
 
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) || defined(__SYCL_DEVICE_ONLY__)
 #define OVERLAP_UNROLL _Pragma("unroll")
 #define OVERLAP_ROLLED _Pragma("unroll 1")
 #else
@@ -105,6 +105,11 @@ OVERLAP_KERNEL void move_packs(void* to, const void* from, [[maybe_unused]] cons
   OVERLAP_UNROLL
   for (int n = 0; n < kBytes / kPackBytes; ++n)
     static_cast<uint4*>(to)[n] = static_cast<const uint4*>(from)[n];
+#elif defined(__SYCL_DEVICE_ONLY__)
+  using Words [[gnu::vector_size(kPackBytes), gnu::may_alias]] = uint32_t;
+  OVERLAP_UNROLL
+  for (int n = 0; n < kBytes / kPackBytes; ++n)
+    static_cast<Words*>(to)[n] = static_cast<const Words*>(from)[n];
 #else
   if (reinterpret_cast<std::uintptr_t>(in_memory) % kPackBytes != 0) std::abort();
   memcpy(to, from, kBytes);

@@ -24,6 +24,9 @@ def stage(root: Path, build: Path, others: list[Path]) -> None:
     elf.output("cmake", "--install", build, "--prefix", root, "--component", "tests")
     if not (root / "lib" / "overlap" / "pmix-server").exists():
         raise SystemExit("package: this build lacks OpenPMIx, so torchrun could not start it")
+    # It needs 3 GB of Intel's libraries, and finds them only where it was built.
+    for module in root.glob("lib/overlap/liboverlap_xpu*"):
+        module.unlink()
     for other in others:
         for module in other.glob("lib/overlap/liboverlap_cud*[0-9].so"):
             shutil.copy(module, root / "lib" / "overlap")

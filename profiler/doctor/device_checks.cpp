@@ -50,12 +50,13 @@ Check check_concurrency(Executable& probe) {
     const Timing timing = probe.run_timed(kBoth);
     best = std::min(best, timing.comm_s / timing.compute_s);
   }
-  return judge(
-      probe.rig().job, "two streams at once",
-      best < 0.6 ? ""
-                 : "a tiny op waited for the other stream's GEMMs, so nothing can overlap. Unset "
-                   "CUDA_DEVICE_MAX_CONNECTIONS, and run outside any debugger or kernel profiler.",
-      "a tiny op overtook the other stream's GEMMs");
+  return judge(probe.rig().job, "two streams at once",
+               best < 0.6
+                   ? ""
+                   : "a tiny op waited for the other stream's GEMMs, so nothing can overlap. Unset "
+                     "CUDA_DEVICE_MAX_CONNECTIONS or ZE_SERIALIZE, and run outside any debugger or "
+                     "kernel profiler.",
+               "a tiny op overtook the other stream's GEMMs");
 }
 
 Check check_recorder(Executable& probe) {

@@ -125,9 +125,10 @@ Check check_cpu_time(Job& job, const backends::DeviceInfo& device) {
         "quota.",
         format_share(best));
   } else if (!device.is_host && hosts > 1 && cores < 2) {
-    complaint =
-        "it has one core, which it must share with NCCL's network thread. Use mpirun --bind-to "
-        "none, or srun --cpus-per-task=4.";
+    complaint = fmt::format(
+        "it has one core, which it must share with {}'s network thread. Use mpirun --bind-to "
+        "none, or srun --cpus-per-task=4.",
+        device.comm_library);
   }
   return judge(job, "CPU time", complaint, "every rank gets a core when it asks");
 }

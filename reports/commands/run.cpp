@@ -98,13 +98,16 @@ std::string remedy_words(const RunCase& f, Remedy remedy) {
       return "CUDA_DEVICE_MAX_CONNECTIONS=1 puts both streams in one queue. Unset it, or try "
              "--order comm-first.";
     case Remedy::spare_core:
-      return "On a CPU, MPI moves the data with the cores that compute needs. Give each rank a "
-             "core to spare; `overlap tune` tries the ways of waiting.";
+      return "On a CPU, the data is moved by the cores that compute needs. Give each rank a core "
+             "to spare; `overlap tune` tries other settings.";
+    case Remedy::copy_engines:
+      return "oneCCL takes compute units and memory bandwidth from the GEMMs. Run again with "
+             "CCL_SYCL_COPY_ENGINE=1, and `overlap compare` the two.";
     case Remedy::fewer_sms:
       return "NCCL takes SMs and memory bandwidth from the GEMMs. Try --nccl-max-ctas; `overlap "
              "tune` searches such settings.";
     case Remedy::priority:
-      return "The collective may be waiting for free SMs. Try --comm-priority high or --order "
+      return "The collective may be waiting for the GEMMs. Try --comm-priority high or --order "
              "comm-first; `overlap tune` searches such settings.";
     default:
       return "Raise --rounds, quieten the machine, or bring the two sides closer in length "

@@ -1,5 +1,5 @@
 import pytest
-from harness import results, standins
+from harness import ON_XPU, XPU_BUILT, results, standins
 
 
 @pytest.fixture(autouse=True)
@@ -9,10 +9,10 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", "cuda", *["xpu"] * XPU_BUILT])
 def on_backend(request):
-    """Like `results`, on each back end in turn. CUDA runs on the stand-ins."""
-    base = standins() if request.param == "cuda" else {}
+    """Like `results`, on each back end in turn. CUDA runs on the stand-ins, SYCL on the CPU."""
+    base = standins() if request.param == "cuda" else ON_XPU if request.param == "xpu" else {}
 
     def measure(*arguments, env=None, **options):
         env = {**base, **(env or {})}

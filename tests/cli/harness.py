@@ -83,6 +83,15 @@ def standins(fault=None, **settings):
     return {**env, "STANDIN_FAULT": fault} if fault else env
 
 
+XPU_BUILT = (BUILD / "lib" / "overlap" / "liboverlap_xpu.so").exists()
+# The real SYCL runtime, oneMKL and oneCCL, without a GPU. The cache keeps compiled kernels.
+ON_XPU = {
+    "ONEAPI_DEVICE_SELECTOR": "opencl:cpu",
+    "SYCL_CACHE_PERSISTENT": 1,
+    "SYCL_CACHE_DIR": BUILD / "sycl-cache",
+}
+
+
 def shaped_link(mbit):
     """A command prefix for a link of this rate."""
     if execute(SHAPED_LINK, mbit, "true", status=None).returncode != 0:

@@ -44,10 +44,11 @@ def test_every_op_and_collective_matches_its_reference(on_backend, ranks):
     "env",
     [
         {"ONEDNN_MAX_CPU_ISA": "AVX2"},
+        {"ONEDNN_MAX_CPU_ISA": "SSE41"},
         {"OVERLAP_CPU_BF16": "native"},
         {"OVERLAP_MPI_MAX_COUNT": 500},
     ],
-    ids=["avx2", "bf16 matmul", "messages in pieces"],
+    ids=["avx2", "portable", "bf16 matmul", "messages in pieces"],
 )
 def test_the_cpus_other_paths_conform(env):
     arguments = ("doctor", "--ranks", 3, "--backend", "cpu")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import sys
 import tarfile
@@ -11,8 +12,10 @@ import pytest
 from harness import BUILD, PLUGINS, ROOT, TINY, beside_pytorch, execute, messages, standins
 
 RUN = ("run", "--backend", "cpu", *TINY, "--json")
+ARCH = platform.machine()
+LOADER = "/lib/ld-linux-aarch64.so.1" if ARCH == "aarch64" else "/lib64/ld-linux-x86-64.so.2"
 HOSTS_OWN = (
-    "ld-linux-x86-64.so.2",
+    Path(LOADER).name,
     "libc.so.6",
     "libm.so.6",
     "libdl.so.2",
@@ -79,13 +82,13 @@ def bare_root(folder):
     ]
     words += ["--setenv", "OPAL_PREFIX", "/opt/hpcx/ompi"]  # as NVIDIA's containers have it
     for path in [
-        "/lib64/ld-linux-x86-64.so.2",
-        *(f"/usr/lib/x86_64-linux-gnu/{n}" for n in HOSTS_OWN),
+        LOADER,
+        *(f"/usr/lib/{ARCH}-linux-gnu/{n}" for n in HOSTS_OWN),
     ]:
         words += ["--ro-bind", path, path]
     if (
         not shutil.which("bwrap")
-        or execute(*words, "/lib64/ld-linux-x86-64.so.2", "--version", status=None).returncode != 0
+        or execute(*words, LOADER, "--version", status=None).returncode != 0
     ):
         pytest.skip("cannot make a bare root here")
     return words

@@ -1,8 +1,9 @@
 #include "backends/declaration.h"
 
 #include "backends/cuda/declared/libraries.h"
+#include "backends/gpus.h"
 #include "support/environment.h"
-#include "support/files.h"
+#include "support/text.h"
 
 namespace overlap::cuda {
 namespace {
@@ -19,11 +20,7 @@ bool host_has_nvidia_gpu() {
   if (std::filesystem::exists("/dev/nvidiactl", ignored)) return true;
   // Under WSL the GPU is not on the PCI bus.
   if (std::filesystem::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored)) return true;
-  for (const auto& device : std::filesystem::directory_iterator("/sys/bus/pci/devices", ignored)) {
-    const bool nvidia = read_system_file(device.path() / "vendor").starts_with("0x10de");
-    if (nvidia && read_system_file(device.path() / "class").starts_with("0x03")) return true;
-  }
-  return false;
+  return !backends::pci_gpus("0x10de").empty();
 }
 
 /// The 28 of "2.28.9".
@@ -137,17 +134,6 @@ Knob sm_target() {
           .obstacle = obstacle};
 }
 
-Knob priority() {
-  const auto advice = [](const std::string& value, const Tuned&) {
-    return fmt::format("export TORCH_NCCL_HIGH_PRIORITY={}", value == "high" ? 1 : 0);
-  };
-  return {.key = "comm_priority",
-          .help = "The communication stream's priority",
-          .choices = {"normal", "high"},
-          .worth_trying = always({"", "high"}),
-          .advice = advice};
-}
-
 // These two take a change to the user's code, so `tune` keeps them as they are given.
 
 Knob graphs() {
@@ -188,8 +174,8 @@ const bool kCuda = backends::declarations().add(
     {.hardware = "an NVIDIA GPU",
      .present = host_has_nvidia_gpu,
      .load = []() -> const backends::Module& { return backends::load_module(load_libraries()); },
-     .knobs = {priority(), max_ctas(), algorithm(), protocol(), sm_target(), graphs(),
-               registration()}});
+     .knobs = {backends::comm_priority("TORCH_NCCL_HIGH_PRIORITY"), max_ctas(), algorithm(),
+               protocol(), sm_target(), graphs(), registration()}});
 
 }  // namespace
 }  // namespace overlap::cuda

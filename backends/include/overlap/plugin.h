@@ -42,6 +42,7 @@ struct overlap_call {
   int32_t ranks;
 
   /* cuda: an ncclComm_t, and the cudaStream_t on which to queue the work without waiting for it.
+   * xpu: pointers to a ccl::communicator and a ccl::stream, likewise. The call may also wait.
    * cpu: a pointer to an MPI_Comm, and null. The call runs on the communication stream's own
    * thread, and returns when the work is done. */
   void* communicator;
@@ -61,7 +62,7 @@ struct overlap_collective {
   /* The built-in collective whose result it gives, such as "all_reduce". Buffers, expected values
    * and bus factor come from that one. */
   const char* like;
-  const char* backend; /* "cpu" or "cuda" */
+  const char* backend; /* "cpu", "cuda" or "xpu" */
   /* How much scratch memory a message of this size needs. May be null. */
   int64_t (*scratch_bytes)(int64_t message_bytes, int32_t ranks);
   /* Returns null, or a message that ends the job. */

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string>
+#include "backends/cpu/loops.h"
 
 // The module is built for plain x86-64. Hot loops are compiled again for each of these, and chosen
 // at run time. `flatten` pulls the shared arithmetic into that copy.
@@ -16,11 +16,10 @@
 
 namespace overlap::cpu {
 
-bool has_avx2();
-/// False also where oneDNN's own ONEDNN_MAX_CPU_ISA holds it to AVX2, so one setting governs both.
-bool has_avx512();
-/// Whether bf16 GEMMs go to oneDNN as they are: where the CPU has bf16 instructions, or where
-/// OVERLAP_CPU_BF16=native asks for oneDNN's emulation of them.
-bool multiplies_bf16();
+Arithmetic avx2_arithmetic();
+
+/// A loop with its own loads and stores, for the optimizers' kernels on 16-bit types: with the
+/// compiler's conversions they cannot keep up with memory. Null for any other kernel. Needs AVX2.
+Loop half_loop(std::size_t kernel_id);
 
 }  // namespace overlap::cpu

@@ -1,8 +1,6 @@
-#include "backends/cpu/half_loops.h"
-
 #include <array>
 
-#include "backends/cpu/half_vectors.h"
+#include "backends/cpu/x86/half_vectors.h"
 #include "backends/kernels/catalogue.h"
 
 namespace overlap::cpu {
@@ -91,8 +89,8 @@ constexpr auto half_loops_of(kernels::List<Kernels...> /*list*/) {
 }  // namespace
 
 Loop half_loop(std::size_t kernel_id) {
-  static constexpr auto loops = half_loops_of(kernels::Catalogue{});
-  return loops[kernel_id];
+  static constexpr auto by_hand = half_loops_of(kernels::Catalogue{});
+  return by_hand[kernel_id];
 }
 
 }  // namespace overlap::cpu

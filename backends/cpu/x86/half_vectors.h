@@ -2,7 +2,7 @@
 
 #include <immintrin.h>
 
-#include "backends/cpu/instructions.h"
+#include "backends/cpu/x86/instructions.h"
 #include "backends/kernels/numbers.h"
 
 namespace overlap::cpu {
