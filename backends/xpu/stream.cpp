@@ -26,7 +26,15 @@ XpuStream::XpuStream(Job& job, const sycl::device& device, XpuRecorder& recorder
       worker_(job, options.alone, [this](Task& task) { perform(task); }) {}
 
 backends::Prepared XpuStream::prepare(const backends::LocalCall& call) {
-  if (const auto* gemm = std::get_if<backends::GemmCall>(&call)) return prepare_gemm(*gemm, queue_);
+  if (const auto* gemm = std::get_if<backends::GemmCall>(&call)) {
+    if (!queue_.get_device().is_cpu()) return prepare_gemm(*gemm, queue_);
+    // There a GEMM is a host task. SYCL holds what is submitted behind one in a graph, and walks
+    // every path of that graph again and again: with waits between streams, for minutes.
+    return [this, multiply = prepare_gemm(*gemm, queue_)] {
+      multiply();
+      queue_.wait_and_throw();
+    };
+  }
   if (const auto* kernel = std::get_if<backends::KernelCall>(&call))
     return [this, kernel = *kernel] { launch_kernel(kernel, queue_); };
   return [this, copy = std::get<backends::CopyCall>(call)] {

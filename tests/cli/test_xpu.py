@@ -28,26 +28,34 @@ MODEL = ("--layers", 2, "--d-model", 32, "--heads", 4, "--vocab", 64, "--seq-len
 
 
 @pytest.mark.parametrize(
-    ("tag", "ranks"), [("[shared]", 1), ("[one]", 1), ("[ranks]", 2), ("[ranks]", 3)]
+    ("tag", "ranks"),
+    [("[shared]", 1), ("[one]", 1), ("[ranks]", 2), ("[ranks]", 3), ("[layouts]", 4)],
 )
 def test_the_arithmetic_of_training(tag, ranks):
     if tag == "[shared]":
         shared("data")
     command = ("mpirun", "-n", ranks, BUILD / "bin" / "training_test", tag)
-    done = execute(*command, env={**ON_XPU, "TEST_BACKEND": "xpu"}, cwd=ROOT / "tests", timeout=900)
+    env = {**ON_XPU, "TEST_BACKEND": "xpu", "TEST_LAYOUTS": 8}
+    done = execute(*command, env=env, cwd=ROOT / "tests", timeout=900)
     assert done.stdout.count("All tests passed") == ranks
 
 
 @pytest.mark.parametrize(
-    ("ranks", "layout"), [(2, ("--parallel", "ddp")), (3, ("--parallel", "fsdp"))], ids=str
+    ("ranks", "layout", "dtype"),
+    [
+        (2, "--parallel ddp", "fp32"),
+        (3, "--parallel fsdp", "bf16"),
+        (2, "--tp 2", "fp32"),
+        (2, "--pp 2 --accumulate 4", "fp32"),
+        (2, "--cp 2 --comm-overlap all", "fp32"),
+    ],
 )
-@pytest.mark.parametrize(("dtype", "tolerance"), [("fp32", 1e-5), ("bf16", 5e-3)])
-def test_it_trains_to_the_cpus_losses(ranks, layout, dtype, tolerance):
-    step = ("step", "--ranks", ranks, *layout, *MODEL, "--dtype", dtype, "--steps", 4)
+def test_it_trains_to_the_cpus_losses(ranks, layout, dtype):
+    step = ("step", "--ranks", ranks, *layout.split(), *MODEL, "--dtype", dtype, "--steps", 4)
     (ours,) = results(*step, *XPU, env=ON_XPU)["cases"]
     (cpus,) = results(*step, "--backend", "cpu")["cases"]
     assert len(ours["losses"]) >= 4
-    assert ours["losses"] == pytest.approx(cpus["losses"], rel=tolerance)
+    assert ours["losses"] == pytest.approx(cpus["losses"], rel=1e-5 if dtype == "fp32" else 5e-3)
 
 
 def test_results_name_the_device_and_its_settings_and_analyze_reads_the_traces():
