@@ -65,7 +65,7 @@ class XpuDevice final : public backends::Device {
         device_(choose_device(job, options.share_gpu, info_.index)),
         transfers_(make_queue(device_)),
         recorder_(device_) {
-    prepare_ccl_environment(job, share_of_cores(job) < 2);
+    prepare_ccl_environment(job, device_.is_cpu());
     info_.backend = "xpu";
     info_.name = trim(device_.get_info<about::name>());
     info_.is_host = device_.is_cpu();

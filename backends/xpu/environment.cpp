@@ -56,7 +56,7 @@ std::string ccl_obstacle() {
   return {};
 }
 
-void prepare_ccl_environment(const Job& job, bool crowded) {
+void prepare_ccl_environment(const Job& job, bool on_cpu) {
   const fs::path folder = folder_of("ccl");
   unless_set("CCL_ROOT", folder.parent_path());
   unless_set_or_absent("CCL_OFI_LIBRARY_PATH", folder / "libfabric.so.1");
@@ -65,7 +65,8 @@ void prepare_ccl_environment(const Job& job, bool crowded) {
   unless_set("CCL_PROCESS_LAUNCHER", "none");
   unless_set("CCL_LOCAL_RANK", std::to_string(job.local_rank));
   unless_set("CCL_LOCAL_SIZE", std::to_string(job.local_size));
-  if (crowded) unless_set("CCL_YIELD", "sched_yield");
+  // Its waits would spin on the cores that are the device.
+  if (on_cpu) unless_set("CCL_YIELD", "sleep");
   if (job.local_size < job.size) return;
   // One host needs no network, and may have none.
   unless_set("CCL_KVS_IFACE", "lo");

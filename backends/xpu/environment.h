@@ -17,7 +17,6 @@ void offer_cpu_device();
 /// Why oneCCL cannot follow the user's settings. Empty where it can.
 std::string ccl_obstacle();
 
-/// `crowded` says that ranks take turns at the cores.
-void prepare_ccl_environment(const Job& job, bool crowded);
+void prepare_ccl_environment(const Job& job, bool on_cpu);
 
 }  // namespace overlap::xpu

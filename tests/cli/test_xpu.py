@@ -59,14 +59,14 @@ def test_it_trains_to_the_cpus_losses(ranks, layout, dtype):
 
 
 def test_results_name_the_device_and_its_settings_and_analyze_reads_the_traces():
-    env = {**ON_XPU, "CCL_ALLREDUCE": "ring", "CCL_LOG_LEVEL": "info", "CCL_YIELD": "sleep"}
+    env = {**ON_XPU, "CCL_ALLREDUCE": "ring", "CCL_LOG_LEVEL": "info", "CCL_YIELD": "sched_yield"}
     document = results("run", "--ranks", 2, *XPU, *TINY, "--active", 3, env=env)
     job = document["environment"]
     assert job["backend"] == "xpu"
     assert job["devices"][0]["name"] in Path("/proc/cpuinfo").read_text()
     assert any("say nothing about a GPU" in notice for notice in document["notices"])
     assert {"oneccl", "onemkl", "sycl"} <= set(job["versions"])
-    wanted = {"CCL_ALLREDUCE": "ring", "CCL_YIELD": "sleep", "CCL_ATL_TRANSPORT": "ofi"}
+    wanted = {"CCL_ALLREDUCE": "ring", "CCL_YIELD": "sched_yield", "CCL_ATL_TRANSPORT": "ofi"}
     assert wanted.items() <= job["settings"].items()
     assert not any("settings" in device for device in job["devices"])
 
