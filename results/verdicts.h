@@ -13,7 +13,7 @@ OVERLAP_ENUM(Cause, noise, little_compute, all_hidden, compute_covered, one_queu
              slowed_pieces)
 
 OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority,
-             more_chunks, fewer_chunks)
+             copy_engines, more_chunks, fewer_chunks)
 
 /// Of a case of `run`.
 struct Diagnosis {
@@ -39,5 +39,8 @@ struct SameLosses {
 
 /// Adds these, and the hosts' health, to a document, which an earlier release may have written.
 void add_verdicts(Json& document);
+
+/// Whether the device was a CPU: the cpu back end's, or one that SYCL drove.
+bool ran_on_cpu(const Environment& job);
 
 }  // namespace overlap::results
