@@ -1,6 +1,9 @@
 #include "profiler/settings.h"
 
+#include <algorithm>
+
 #include "backends/declaration.h"
+#include "support/text.h"
 
 namespace overlap::profiler {
 namespace {
@@ -13,10 +16,14 @@ std::vector<Knob> program_knobs() {
                        value == "comm-first" ? "before" : "after");
   };
   const auto chunk_counts = [](const Tuned& tuned) {
+    if (tuned.coupled) return std::vector<std::string>{"", "2", "4", "8", "16", "32"};
     return tuned.device.is_host ? std::vector<std::string>{"", "2", "4", "8"}
                                 : std::vector<std::string>{"", "4"};
   };
-  const auto chunk_advice = [](const std::string& value, const Tuned&) {
+  const auto chunk_advice = [](const std::string& value, const Tuned& tuned) {
+    if (tuned.coupled)
+      return fmt::format(
+          "# pipeline the layer and its collective over x.chunk({}), with async_op=True", value);
     return fmt::format("# call the collective on each of tensor.chunk({}), with async_op=True",
                        value);
   };
@@ -24,10 +31,11 @@ std::vector<Knob> program_knobs() {
            .help = "Which is issued first",
            .choices = {"compute-first", "comm-first"},
            .of_run = true,
+           .only_independent = true,
            .worth_trying = backends::always({"", "comm-first"}),
            .advice = order_advice},
           {.key = "chunks",
-           .help = "Split the message into this many calls (1)",
+           .help = "Split the message, and with --pattern the GEMMs, in this many (1)",
            .most = 1024,
            .usual = 1,
            .of_run = true,
@@ -57,6 +65,14 @@ std::vector<const Knob*> knobs_of(const std::string& backend) {
   return own;
 }
 
+std::vector<std::string> backends_with(const std::string& key) {
+  std::vector<std::string> names;
+  for (const Knob& knob : knobs()) {
+    if (knob.key == key && !knob.backend.empty()) names.push_back(knob.backend);
+  }
+  return names;
+}
+
 Json describe(const Settings& settings, const std::string& backend) {
   Json described = Json::object();
   for (const Knob* knob : knobs_of(backend)) described[knob->key] = knob->value_in(settings);
@@ -74,8 +90,10 @@ void require_effective(const Settings& settings, const backends::DeviceInfo& dev
   for (const Knob& knob : knobs()) {
     if (!settings.changed.contains(knob.key)) continue;
     if (!knob.backend.empty() && knob.backend != device.backend) {
+      const std::vector<std::string> owners = backends_with(knob.key);
+      if (std::ranges::count(owners, device.backend) > 0) continue;
       throw bad_input("{} is for the {} back end, and this job runs on {}.", knob.flag(),
-                      knob.backend, device.backend);
+                      join(owners, " or "), device.backend);
     }
     const std::string obstacle =
         knob.obstacle ? knob.obstacle(settings.text(knob.key), device) : "";
