@@ -16,7 +16,9 @@ void declare_target(Flags& flags, profiler::Target& target, bool any_hardware) {
   if (!any_hardware) return;
   flags.text("--hardware", "NAME",
              "local (default), a name from `overlap list`, or a profile's file", target.hardware);
-  flags.text("--trainer", "NAME", fmt::format("megatron, pytorch, ideal or a file ({})", target.trainer.empty() ? "the profile's" : target.trainer),
+  flags.text("--trainer", "NAME",
+             fmt::format("megatron, pytorch, ideal or a file ({})",
+                         target.trainer.empty() ? "the profile's" : target.trainer),
              target.trainer);
   flags.add("--attention", "NAME", "fused (default), or unfused: its scores pass through memory",
             [&target](const std::string& name) {
