@@ -63,7 +63,7 @@ std::vector<std::string> own_flags(const Training& training) {
 results::TrainerFlags megatron_flags(const Training& training, bool fp8) {
   const workloads::Layout& layout = training.layout;
   const int copies = training.mesh().size(workloads::Axis::replicas);
-  const int shards = weight_shards(training, workloads::Axis::replicas);
+  const int shards = training.shards(workloads::Axis::replicas);
   const bool overlaps = layout.comm_overlap != CommOverlap::none,
              all = layout.comm_overlap == CommOverlap::all;
   if (training.dtype == DType::fp64) return cannot("it has no fp64");
@@ -113,7 +113,7 @@ results::TrainerFlags megatron_flags(const Training& training, bool fp8) {
 results::TrainerFlags torchtitan_flags(const Training& training, bool fp8) {
   const workloads::Layout& layout = training.layout;
   const int copies = training.mesh().size(workloads::Axis::replicas);
-  const int shards = weight_shards(training, workloads::Axis::replicas);
+  const int shards = training.shards(workloads::Axis::replicas);
   const std::int64_t chunks = std::int64_t{layout.pp} * layout.virtual_stages;
   const std::int64_t layers_each = ceil_div(training.model.layers, chunks);
   if (training.dtype != DType::bf16 && training.dtype != DType::fp32)

@@ -125,7 +125,7 @@ class Candidates {
     if (copies == 1) return {Parallel::none};
     std::vector found{Parallel::zero1, Parallel::ddp, Parallel::fsdp};
     tried_.layout.parallel = Parallel::hsdp;
-    const int shards = weight_shards(tried_, workloads::Axis::replicas);
+    const int shards = tried_.shards(workloads::Axis::replicas);
     if (shards > 1 && shards < copies) found.push_back(Parallel::hsdp);
     return found;
   }

@@ -97,8 +97,7 @@ Rough Screen::operator()(const workloads::Training& training) {
     for (const Axis axis : {Axis::replicas, Axis::expert_replicas}) {
       const double count = parameters[axis == Axis::replicas ? 0 : 1];
       if (count == 0) continue;
-      const int size = mesh.size(axis), stride = mesh.stride(axis),
-                shards = weight_shards(training, axis);
+      const int size = mesh.size(axis), stride = mesh.stride(axis), shards = training.shards(axis);
       const bool zero1 = layout.parallel == Parallel::zero1;
       const double updated = count / (zero1 ? size : shards);
       sum.each_batch_s += count * (2 * weight_bytes + gradient_bytes) * s_per_byte(shards, stride);

@@ -48,7 +48,7 @@ TEST_CASE("an abridged step is close to the whole one") {
     CHECK(+brief.modules[0].forward_s == Approx(whole.modules[0].forward_s).epsilon(0.05));
     // FSDP finds more blocks still gathered where a stage turns more often than in three
     // micro-batches.
-    if (training.layout.pp > 1 && weight_shards(training, workloads::Axis::replicas) > 1) continue;
+    if (training.layout.pp > 1 && training.shards(workloads::Axis::replicas) > 1) continue;
     for (std::size_t group = 0; group < whole.groups.size(); ++group)
       CHECK(+brief.groups[group].sent_bytes ==
             Approx(whole.groups[group].sent_bytes).epsilon(0.02));

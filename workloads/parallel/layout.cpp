@@ -1,7 +1,6 @@
 #include "workloads/parallel/layout.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -136,13 +135,6 @@ std::vector<std::string> nearest_flags(const Training& wanted) {
 std::vector<std::string> parallel_names() { return {"none", "ddp", "fsdp", "zero1", "hsdp"}; }
 std::vector<std::string> recompute_names() { return {"none", "selective", "full"}; }
 std::vector<std::string> comm_overlap_names() { return {"none", "dp", "all"}; }
-
-int weight_shards(const Training& training, Axis copies) {
-  const Layout& layout = training.layout;
-  const int size = training.mesh().size(copies), stride = training.mesh().stride(copies);
-  if (layout.parallel != Parallel::hsdp) return layout.parallel == Parallel::fsdp ? size : 1;
-  return layout.node_size % stride == 0 ? std::gcd(layout.node_size / stride, size) : 1;
-}
 
 std::string obstacle(const Training& training) {
   const Layout& layout = training.layout;

@@ -3,8 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "workloads/parallel/mesh.h"
-
 namespace overlap::workloads {
 
 enum class Parallel { none, ddp, fsdp, zero1, hsdp };
@@ -33,9 +31,6 @@ struct Layout {
 };
 
 struct Training;
-
-/// How many ranks share one copy of the weights that `copies` have.
-int weight_shards(const Training& training, Axis copies);
 
 /// Why its layout cannot work. Empty where it can.
 std::string obstacle(const Training& training);
