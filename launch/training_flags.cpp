@@ -110,6 +110,7 @@ workloads::Layout TrainingFlags::settled_layout(Session& session) const {
     }
     settled.parallel = workloads::Parallel::ddp;
   }
+  if (settled.cp > 1 && !layout.parallel) settled.parallel = workloads::Parallel::ddp;
   if (layout.sequence_parallel && settled.tp == 1)
     session.notice("without --tp, --sequence-parallel plays no part.");
   settled.node_size = prediction->hardware().gpus_per_node;
@@ -179,6 +180,13 @@ std::vector<workloads::Training> TrainingFlags::resolve(
     session.notice(
         fmt::format("the model's {} positions are widened to --seq-len, which adds parameters.",
                     training.model.positions));
+  }
+  if (chosen.parallel == workloads::Parallel::hsdp && training.shards() == 1 &&
+      training.mesh().size(workloads::Axis::replicas) > 1) {
+    session.notice(
+        fmt::format("hsdp shards within a node, and with {} to a node this layout leaves nothing "
+                    "to shard over. It runs as ddp.",
+                    plural(chosen.node_size, "rank")));
   }
   for (const std::string& omission : training.model.omissions)
     session.notice(fmt::format("of {}, {}.", printable(training.model.name), omission));

@@ -59,7 +59,8 @@ std::vector<results::OpSpans> spans_by_stage(Job& job, const workloads::Mesh& me
 }
 
 /// What sets the layout apart from plain data parallelism. Empty where nothing does.
-std::string layout_words(const workloads::Layout& layout) {
+std::string layout_words(const workloads::Training& training) {
+  const workloads::Layout& layout = training.layout;
   std::vector<std::string> words;
   const auto degree = [&](const char* name, int value) {
     if (value > 1) words.push_back(fmt::format("{} {}", name, value));
@@ -70,6 +71,8 @@ std::string layout_words(const workloads::Layout& layout) {
   degree("virtual-stages", layout.virtual_stages);
   degree("cp", layout.cp);
   degree("ep", layout.ep);
+  if (layout.parallel == workloads::Parallel::hsdp)
+    words.push_back(fmt::format("sharded over {}", plural(training.shards(), "rank")));
   if (layout.recompute != workloads::Recompute::none)
     words.push_back("recompute " +
                     workloads::recompute_names()[static_cast<int>(layout.recompute)]);
@@ -114,7 +117,7 @@ results::Trained describe(const workloads::Training& training) {
           .sequence_parallel = layout.sequence_parallel,
           .recompute = workloads::recompute_names()[static_cast<int>(layout.recompute)],
           .comm_overlap = workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)],
-          .layout = layout_words(layout),
+          .layout = layout_words(training),
           .omissions = model.omissions};
 }
 

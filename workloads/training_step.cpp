@@ -1,6 +1,7 @@
 #include "workloads/training_step.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/error.h"
 #include "workloads/models/transformer.h"
@@ -157,6 +158,13 @@ class Passes {
 
 }  // namespace
 
+int Training::shards(Axis axis) const {
+  const int copies = mesh().size(axis), apart = mesh().stride(axis);
+  if (layout.parallel == Parallel::fsdp) return copies;
+  if (layout.parallel != Parallel::hsdp || layout.node_size % apart != 0) return 1;
+  return std::gcd(layout.node_size / apart, copies);
+}
+
 std::string Training::stage_name(int stage) const {
   const ModuleNames& names = model.modules();
   if (stage == 0) return names.tokens;
@@ -192,6 +200,13 @@ std::vector<Training> calibration_steps(DType dtype, bool for_cpu) {
           step(llama_style("", 1, 96 * x, 3 * x, 3 * x, 256 * x, 384 * x), 224, 6, 0)};
 }
 
+void require_plannable(const Layout& layout) {
+  if (layout.pp > 1)
+    throw bad_input("checkpoints are not planned for a pipeline. With --pp, use --recompute.");
+  if (layout.recompute != Recompute::none)
+    throw bad_input("a plan for a memory budget has its own recomputation. Leave out --recompute.");
+}
+
 void require_modelled(const Training& training) {
   const Model& model = training.model;
   if (model.sliding_window && training.seq_len > *model.sliding_window) {
@@ -200,11 +215,7 @@ void require_modelled(const Training& training) {
         "within that.",
         *model.sliding_window);
   }
-  if (training.budget_bytes &&
-      (training.layout.pp > 1 || training.layout.recompute != Recompute::none))
-    throw bad_input(
-        "--budget plans its own recomputation, for one stage. With --pp, use --recompute in its "
-        "place.");
+  if (training.budget_bytes) require_plannable(training.layout);
   require_workable(training);
 }
 

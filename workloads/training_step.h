@@ -32,6 +32,9 @@ struct Training {
   }
   Pipeline pipeline() const { return {layout.pp, layout.virtual_stages, accumulate}; }
 
+  /// Of the ranks along `axis`, how many share one copy of the weights.
+  int shards(Axis axis = Axis::replicas) const;
+
   /// The chain: the embedding, each block's attention and MLP, and the head with the loss. A block
   /// whose two branches read one input is one stage.
   int stages() const { return static_cast<int>(stages_per_block() * model.layers + 2); }
@@ -59,6 +62,9 @@ Program training_step(Training training);
 
 /// The Program of the first rank of each stage of the pipeline.
 std::vector<Program> stage_programs(Training training);
+
+/// Refuses a layout that cannot take a `schedule` of checkpoints.
+void require_plannable(const Layout& layout);
 
 /// Refuses a model or a layout that `training_step` would, without building anything.
 void require_modelled(const Training& training);

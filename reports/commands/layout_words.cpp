@@ -35,9 +35,10 @@ std::string group_advice(const results::StepCase& step, const std::string& axis)
     return step.comm_overlap == "none"
                ? "--comm-overlap dp runs it beside backward."
                : "More tokens on a rank, or a faster link, would hide more of it.";
-  if (step.comm_overlap != "all") return "--comm-overlap all runs it beside compute.";
   if (axis == "pp" && !(step.virtual_stages > 1))
-    return "1F1B has no work to put beside a transfer; --virtual-stages has.";
+    return "1F1B has no work to put beside a transfer; --virtual-stages with --comm-overlap all "
+           "has.";
+  if (step.comm_overlap != "all") return "--comm-overlap all runs it beside compute.";
   return fmt::format("Lower --{}, or keep its ranks on a faster link.", axis);
 }
 

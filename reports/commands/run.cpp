@@ -56,6 +56,9 @@ std::string outcome_words(const RunCase& f, Outcome outcome) {
       fmt::format("{} against {}.", show(f.both_s), format_seconds(f.compute_s + f.comm_s));
   if (f.coupled() && !f.in_one_piece)
     return fmt::format("In one piece, the collective and the GEMMs run in turn: {}", times);
+  if (f.in_one_piece && f.in_one_piece->speedup_interval.high.or_else(f.in_one_piece->speedup) < 1)
+    return fmt::format("In chunks it was slower than in one piece: {} against {}.", show(f.both_s),
+                       show(f.in_one_piece->both_s));
   switch (outcome) {
     case Outcome::slower:
       return "Running both together was slower than in turn: " + times;
@@ -139,8 +142,9 @@ std::string remedy_words(const RunCase& f, Remedy remedy) {
       return "The collective may be waiting for the GEMMs. Try --comm-priority high or --order "
              "comm-first; `overlap tune` searches such settings.";
     default:
-      return "Raise --rounds, quieten the machine, or bring the two sides closer in length "
-             "(--comms-numel, --seq-len).";
+      return fmt::format(
+          "Raise --rounds, quieten the machine, or bring the two sides closer in length ({}).",
+          f.coupled() ? "--layers, --d-model" : "--comms-numel, --seq-len");
   }
 }
 
@@ -227,7 +231,9 @@ Report many_cases(const results::Launch& launch, const std::vector<RunCase>& cas
   BarChart chart = alone_against_together();
   const bool alike =
       std::ranges::all_of(cases, [&](auto& f) { return gemm_words(f) == gemm_words(cases[0]); });
-  Section section{alike ? "Collectives beside " + gemm_words(cases[0]) : "Collectives beside GEMMs",
+  Section section{(std::ranges::any_of(cases, &RunCase::coupled) ? "Collectives with "
+                                                                 : "Collectives beside ") +
+                      (alike ? gemm_words(cases[0]) : "GEMMs"),
                   {},
                   {{left("case"), right("compute"), right("comm"), right("both"), right("hidden"),
                     right("95% interval"), right("exposed"), right("busbw " + unit.name),

@@ -66,7 +66,7 @@ def test_a_slow_link_is_exposed_and_is_no_bubble():
     ],
 )
 def test_a_rank_sends_the_textbooks_bytes(flags, group, elements):
-    where = ("--hardware", "h100", "--world-size", 4 if group == "cp" else 2)
+    where = ("--hardware", "h100", "--world-size", 2)
     (case,) = results("estimate", *MODEL, *where, *flags)["cases"]
     assert {g["name"]: g["sent_bytes"] for g in case["groups"]}[group] == 2 * elements
 
@@ -87,7 +87,7 @@ def test_parts_of_a_sequence_and_latent_heads_are_fused(flags):
         (("--ranks", 3, "--tp", 3), "does not divide the 4 heads. The nearest layout"),
         (("--ranks", 2, "--cp", 2, "--seq-len", 30), "4 equal parts of each sequence"),
         (("--ranks", 2, "--ep", 2, *MIXTURE, "--parallel", "none"), "leaves 2 copies"),
-        (("--ranks", 2, "--pp", 2, "--budget", "1G"), "use --recompute"),
+        (("--ranks", 2, "--pp", 2, "--budget", "1G"), "With --pp, use --recompute"),
     ],
 )
 def test_a_layout_that_cannot_work_is_refused_before_anything_starts(flags, words, tmp_path):
@@ -105,3 +105,16 @@ def test_recomputation_trades_flops_for_memory():
     assert none["matmul_flops"] == selective["matmul_flops"] == full["matmul_flops"]
     assert selective["recomputed_flops"] == 32 * 4 * 1024 * 1024 * 4096
     assert full["recomputed_flops"] == none["matmul_flops"] / 3 - 2 * 1024 * 4096 * 128256
+
+
+def test_hsdp_says_over_how_many_ranks_it_shards():
+    flags = ("estimate", *MODEL, "--hardware", "h100", "--world-size", 8, "--parallel", "hsdp")
+    (case,) = results(*flags, "--gpus-per-node", 4, "--tp", 2)["cases"]
+    assert "sharded over 2 ranks" in case["layout"]
+    assert "It runs as ddp" in " ".join(results(*flags, "--gpus-per-node", 2, "--tp", 2)["notices"])
+
+
+def test_overlap_adds_no_work_for_experts():
+    flags = ("estimate", *MODEL, "--hardware", "h100", "--world-size", 2, "--tp", 2)
+    flags += ("--sequence-parallel", "--experts", 16, "--comm-overlap")
+    assert len({results(*flags, how)["cases"][0]["matmul_flops"] for how in ("dp", "all")}) == 1

@@ -48,6 +48,7 @@ def test_the_configs_that_were_once_refused_have_their_parameters():
     ("kind", "change", "words"),
     [
         ("gemma2", {}, "soft-capping"),
+        ("deepseek_v3", {"num_hidden_layers": 2}, "these layers are all dense"),
         ("llava", {}, "only its language model"),
         ("deepseek_v3", {"num_nextn_predict_layers": 1}, "multi-token prediction"),
         ("deepseek_v3", {"quantization_config": {"quant_method": "fp8"}}, "published in fp8"),

@@ -152,6 +152,7 @@ def test_a_config_runs_however_it_was_saved(encoding):
     [
         ({"num_local_experts": 8}, "llama as a mixture of experts is not modelled"),
         ({"moe_layers": [1]}, "it has moe_layers"),
+        ({"model_type": "llava", "use_moe": True, "text_config": LLAMA}, "it has use_moe"),
         ({"model_type": "qwen2_moe", "num_experts": 8}, '"qwen2_moe" is not modelled'),
         ({"model_type": "mixtral", "num_local_experts": 1}, "cannot go to 2 of 1 experts"),
         ({"model_type": "llava", "text_config": {"model_type": "mllama"}}, '"mllama" is not'),

@@ -90,10 +90,13 @@ bool has_default(const Family& family, const char* key) {
 }
 
 void refuse_unknown_experts(const Json& config, const std::string& type) {
+  if (number_at(in_our_keys(config), "num_experts").value_or(2) <= 1) return;
   for (const auto& [key, value] : config.items()) {
-    const bool of_experts = key.find("expert") != std::string::npos || key.starts_with("moe_");
-    if (of_experts && (value == true || (value.is_number() && value > 1) ||
-                       (value.is_structured() && !value.empty())))
+    const bool of_experts =
+        key.find("expert") != std::string::npos || key.find("moe") != std::string::npos;
+    const bool unset =
+        value.empty() || value == false || value == "" || (value.is_number() && value <= 1);
+    if (of_experts && !unset)
       throw bad_input("it has {}, and {} as a mixture of experts is not modelled",
                       key.substr(0, 40), type);
   }
@@ -207,6 +210,8 @@ Model any_model(const Json& config, const std::string& name) {
              tied_within = field(text, "tie_word_embeddings");
   if (nested && !tied.is_null()) text["tie_word_embeddings"] = tied;
   Model model = language_model(nested ? text : config, name, nested);
+  if (nested && model.experts.count == 0)
+    refuse_unknown_experts(config, text_at(config, "model_type"));
   if (!tied.is_null() && !tied_within.is_null() && tied != tied_within)
     model.omissions.emplace_back(
         "its two values of tie_word_embeddings differ, and the outer one is taken");

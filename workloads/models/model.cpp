@@ -42,6 +42,13 @@ void follow_width(Model& model, const Model& before) {
 
 void resize_experts(Model& model, const Sizes& sizes) {
   Experts& experts = model.experts;
+  if (experts.count > 0 && !model.has_experts()) {
+    if (!sizes.experts) {
+      model.omissions.emplace_back("these layers are all dense: its experts are in later ones");
+      experts = {};
+    }
+    experts.dense_layers.clear();
+  }
   if (experts.count == 0 && sizes.experts > 1) experts = {.top_k = 2, .ffn = model.ffn};
   if (sizes.experts == 1 && experts.count > 0) model.ffn = experts.ffn;
   if (sizes.experts) experts.count = *sizes.experts > 1 ? *sizes.experts : 0;

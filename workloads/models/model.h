@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@ struct Experts {
   std::int64_t ffn = 0;                    ///< of one expert
   std::int64_t shared = 0;                 ///< further experts, which take every token
   std::vector<std::int64_t> dense_layers;  ///< in order; these keep the MLP
+
+  /// The fewest tokens that go round them evenly.
+  std::int64_t period() const { return count == 0 ? 1 : count / std::gcd(count, top_k); }
 };
 
 /// Attention whose queries, keys and values are made from narrow projections of the input.

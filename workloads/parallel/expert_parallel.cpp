@@ -1,7 +1,5 @@
 #include "workloads/parallel/expert_parallel.h"
 
-#include <numeric>
-
 namespace overlap::workloads {
 namespace {
 
@@ -10,7 +8,7 @@ namespace {
 /// turns in step. Where transfers may overlap, one piece travels while another is worked on.
 std::vector<op::Routing> routed_pieces(const Experts& experts, const Tokens& tokens,
                                        std::int64_t micro_batch, bool overlaps) {
-  const std::int64_t period = experts.count / std::gcd(experts.count, experts.top_k);
+  const std::int64_t period = experts.period();
   const std::int64_t length = tokens.grain() % period != 0 ? tokens.grain()
                               : overlaps && tokens.own_rows % (2 * period) == 0
                                   ? tokens.own_rows / 2

@@ -56,7 +56,9 @@ Tokens::Tokens(const Training& training) : training_(training) {
       checked_product({training.batch, training.seq_len}, "--batch-size times --seq-len") / mesh.cp;
   own_rows = layout.sequence_parallel ? rows / mesh.tp : rows;
   if (mesh.tp > 1 && layout.comm_overlap == CommOverlap::all) {
-    for (chunks = kMostChunks; own_rows % chunks != 0;) --chunks;
+    // A share of a chunk is routed by itself, unless it goes round the experts evenly.
+    const std::int64_t least = own_rows < rows ? training.model.experts.period() : 1;
+    for (chunks = kMostChunks; chunks > 1 && own_rows % (chunks * least) != 0;) --chunks;
   }
   const int index = mesh.index(Axis::cp, training.rank);
   part_length = mesh.cp == 1 ? training.seq_len : training.seq_len / mesh.cp / 2;

@@ -1,7 +1,5 @@
 #include "workloads/parallel/weights.h"
 
-#include <numeric>
-
 #include "workloads/parallel/shards.h"
 
 namespace overlap::workloads {
@@ -22,19 +20,12 @@ Copies copies_along(ProgramBuilder& program, const Training& training, Axis axis
   const Mesh mesh = training.mesh();
   const std::vector<int> ranks = mesh.group(axis, training.rank);
   const auto channel = [&](const std::string& own_name, const std::vector<int>& members) {
-    // Without data parallelism, it is context parallelism that makes the copies.
     return members.size() == 1
                ? Channel()
-               : Channel(program, training, {own_name, members, mesh.dp > 1 ? "dp" : "cp"},
-                         data_stream(training));
+               : Channel(program, training, {own_name, members, "dp"}, data_stream(training));
   };
   Copies copies{channel(name, ranks)};
-  const Layout& layout = training.layout;
-  const int on_node =
-      layout.node_size % mesh.stride(axis) == 0 ? layout.node_size / mesh.stride(axis) : 1;
-  const int shards = layout.parallel == Parallel::fsdp   ? mesh.size(axis)
-                     : layout.parallel == Parallel::hsdp ? std::gcd(on_node, mesh.size(axis))
-                                                         : 1;
+  const int shards = training.shards(axis);
   if (shards == mesh.size(axis)) copies.shards = copies.all;
   if (shards == mesh.size(axis) || shards == 1) return copies;
   std::vector<int> sharing, alike;
