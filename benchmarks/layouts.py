@@ -43,10 +43,10 @@ def first_case(*arguments: object, mbit: int) -> Document:
 
 def patterns() -> None:
     for pattern in ("all-gather-gemm", "gemm-reduce-scatter", "all-to-all-gemm"):
-        run = partial(first_case, "run", "--pattern", pattern, "--seq-len", 1024, "--layers", 6)
-        probe = run("--chunks", 4, "--rounds", 5, mbit=200)
-        mbit = round(200 * probe["comm_s"] / probe["compute_s"])
+        run = partial(first_case, "run", "--pattern", pattern, "--seq-len", 512, "--layers", 6)
         for chunks in (4, 8):
+            probe = run("--chunks", chunks, "--rounds", 5, mbit=100)
+            mbit = round(100 * probe["comm_s"] / probe["compute_s"])
             cases = [run("--chunks", chunks, "--rounds", 7, mbit=mbit) for _ in range(4)]
             shares = [
                 (c["compute_s"] + c["comm_s"] - c["both_s"])

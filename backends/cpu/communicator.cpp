@@ -38,6 +38,8 @@ class MpiCommunicator final : public backends::Communicator {
     if (call.plugin != nullptr) return prepare_plugin(call);
     const Transfer transfer{call, mpi_type(call.dtype), mpi_op(call.dtype, call.reduction),
                             size_of(call.dtype), call.count / group_.size};
+    if (call.primitive == Primitive::reduce_scatter && wait_ != Wait::blocking)
+      incoming_.resize(4 * kMiB);
     if (!call.concurrent) {
       return [this, transfer] {
         const Shared::Pause not_computing(shared_);
@@ -166,6 +168,24 @@ class MpiCommunicator final : public backends::Communicator {
     }
   }
 
+  /// Open MPI's non-blocking form reduces to one rank and scatters from there, which on two ranks
+  /// moves half as much again as a ring. This moves a ring's bytes, as its blocking form does.
+  void reduce_scatter_in_pairs(const Transfer& t) const {
+    const int me = group_.rank, size = group_.size;
+    const std::int64_t piece = std::ssize(incoming_) / t.element_bytes;
+    if (!t.in_place) std::memcpy(t.to, t.from_shard(me), t.shard * t.element_bytes);
+    for (int apart = 1; apart < size; ++apart) {
+      const int destination = (me + apart) % size, source = (me + size - apart) % size;
+      for (std::int64_t first = 0; first < t.shard; first += piece) {
+        const std::int64_t at = first * t.element_bytes, count = std::min(piece, t.shard - first);
+        exchange(t, t.from_shard(destination) + at, destination, incoming_.data(), source, count);
+        check_mpi(
+            MPI_Reduce_local(incoming_.data(), t.to + at, static_cast<int>(count), t.type, t.op));
+      }
+    }
+    average(t, t.shard);
+  }
+
   void run_sharded(const Transfer& t) const {
     const int n = static_cast<int>(t.shard);
     void* const from = t.in_place ? MPI_IN_PLACE : t.from;
@@ -180,12 +200,14 @@ class MpiCommunicator final : public backends::Communicator {
     } else if (t.primitive == Primitive::scatter) {
       call(MPI_Scatter, MPI_Iscatter, t.from, n, t.type, root_in_place ? MPI_IN_PLACE : t.to, n,
            t.type, t.root);
+    } else if (wait_ != Wait::blocking) {
+      reduce_scatter_in_pairs(t);
     } else {
       // MPI_Reduce_scatter_block reduces to one rank and scatters from there, which moves more
       // than it must. In place, MPI leaves the result at the front, and NCCL at the rank's shard.
       std::fill(shard_counts_.begin(), shard_counts_.end(), n);
-      call(MPI_Reduce_scatter, MPI_Ireduce_scatter, from, t.in_place ? t.from : t.to,
-           shard_counts_.data(), t.type, t.op);
+      check_mpi(MPI_Reduce_scatter(from, t.in_place ? t.from : t.to, shard_counts_.data(), t.type,
+                                   t.op, comm_));
       if (t.in_place && t.to != t.from) std::memcpy(t.to, t.from, t.shard * t.element_bytes);
       average(t, t.shard);
     }
@@ -257,6 +279,7 @@ class MpiCommunicator final : public backends::Communicator {
   Wait wait_;
   std::int64_t limit_ = piece_limit();
   mutable std::vector<int> shard_counts_ = std::vector<int>(group_.size);
+  mutable std::vector<std::byte> incoming_;
   MPI_Comm comm_ = MPI_COMM_NULL;
   /// Where several streams communicate, they take turns in MPI, and give way between polls.
   mutable std::unique_lock<std::mutex> turn_;

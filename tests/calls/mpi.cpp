@@ -2,8 +2,6 @@
 
 #include <mpi.h>
 
-#include <numeric>
-
 #include "tests/calls/recorder.h"
 
 namespace {
@@ -55,10 +53,5 @@ int MPI_Igather(const void* from, int n, MPI_Datatype, void* to, int m, MPI_Data
 int MPI_Iscatter(const void* from, int n, MPI_Datatype, void* to, int m, MPI_Datatype, int root,
                  MPI_Comm, MPI_Request* request) {
   return note(from, on(root, for_all(n)), to, m, request);
-}
-int MPI_Ireduce_scatter(const void* from, void* to, const int* counts, MPI_Datatype, MPI_Op,
-                        MPI_Comm, MPI_Request* request) {
-  return note(from, std::accumulate(counts, counts + recording.ranks, std::int64_t{0}), to,
-              counts[recording.rank], request);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-named-parameter)
