@@ -10,8 +10,9 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 
-from common import SHAPED_LINK, Document, estimate, measure, report
+from common import SHAPED_LINK, Document, estimate, interleaved, measure, report
 
 CPU = ("--backend", "cpu", "--dtype", "fp32")
 ROUNDS = 5
@@ -156,10 +157,15 @@ def shapes() -> None:
 def over_links(layouts: tuple[str, ...], rates: tuple[int, ...]) -> None:
     for rate, layout in itertools.product(rates, layouts):
         flags = (*CPU, "--ranks", 2, *LAYOUTS[layout])
-        command = ("estimate", *flags, "--mode", "benchmark", "--validate", "--recalibrate")
-        cases = [first_case(*command, prefix=(SHAPED_LINK, rate)) for _ in range(ROUNDS)]
-        errors = [100 * case["validation"]["modes"][0]["error"] for case in cases]
-        exposed = cases[0]["exposed_s"] / cases[0]["step_s"]
+        command = ("estimate", *flags, "--mode", "benchmark", "--recalibrate")
+        step = ("step", *flags, "--active", 0, "--rounds", 3)
+        pairs = interleaved(
+            partial(first_case, *command, prefix=(SHAPED_LINK, rate)),
+            partial(first_case, *step, prefix=(SHAPED_LINK, rate)),
+            ROUNDS,
+        )
+        errors = [100 * (predicted["step_s"] / real["step_s"] - 1) for predicted, real in pairs]
+        exposed = pairs[0][0]["exposed_s"] / pairs[0][0]["step_s"]
         name = f"{layout} at {rate} Mbit/s, {exposed:.0%} exposed, % error"
         report(name, estimate(errors), -7, 7)
 
