@@ -140,15 +140,17 @@ def shapes() -> None:
     for key, name, most in [
         ("benchmark", "error by benchmark", 3),
         ("cost-model", "error by cost model", 6),
-        ("noise", "between two series of launches of the step", math.inf),
+        ("noise", "between two launches of the step", math.inf),
         ("memory", "error in peak memory", 5),
     ]:
+        medians = [statistics.median(abs(shape[key]) for shape in found) for found in rounds]
+        report(f"median % {name}, launch by launch", estimate(medians))
         # Predictions and steps took turns, so a drift in speed cancels in each shape's median.
         by_shape = [
             abs(statistics.median(launch[key] for launch in launches))
             for launches in zip(*rounds, strict=True)
         ]
-        report(f"mean over the shapes of the % {name}", estimate(by_shape), most=most)
+        report("  interleaved, as a mean over the shapes", estimate(by_shape), most=most)
     for mode in ("benchmark", "cost-model"):
         signed = [shape[mode] for found in rounds for shape in found]
         report(f"mean % error with its sign, by {mode}", estimate(signed))
