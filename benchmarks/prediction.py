@@ -31,15 +31,15 @@ SHAPES = [
 LAYOUTS = {
     "ddp": ("--parallel", "ddp", "--bucket-size", "1M", "--batch-size", 12),
     "fsdp": ("--parallel", "fsdp", "--batch-size", 12),
-    "tp": ("--tp", 2, "--sequence-parallel"),
-    "pp": ("--pp", 2, "--accumulate", 4, "--batch-size", 3),
+    "tp": ("--tp", 2, "--sequence-parallel", "--layers", 1, "--vocab", 256),
+    "pp": ("--pp", 2, "--accumulate", 4, "--batch-size", 3, "--layers", 2, "--vocab", 256),
     "ep": (
         "--ep",
         2,
         "--model",
         "mixtral-8x7b",
         "--layers",
-        2,
+        1,
         "--d-model",
         128,
         "--heads",
@@ -49,7 +49,7 @@ LAYOUTS = {
         "--ffn",
         256,
         "--vocab",
-        2048,
+        256,
     ),
 }
 
@@ -160,7 +160,7 @@ def over_links(layouts: tuple[str, ...], rates: tuple[int, ...]) -> None:
     for rate, layout in itertools.product(rates, layouts):
         flags = (*CPU, "--ranks", 2, *LAYOUTS[layout])
         command = ("estimate", *flags, "--mode", "benchmark", "--recalibrate")
-        step = ("step", *flags, "--active", 0, "--rounds", 3)
+        step = ("step", *flags, "--active", 0, "--rounds", 3, "--steps", 1)
         pairs = interleaved(
             partial(first_case, *command, prefix=(SHAPED_LINK, rate)),
             partial(first_case, *step, prefix=(SHAPED_LINK, rate)),
