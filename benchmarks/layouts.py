@@ -8,6 +8,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from common import OVERLAP, SHAPED_LINK, Document, estimate, measure, output, paired_ratio, report
 
@@ -36,8 +37,8 @@ MODEL = (
 )
 
 
-def first_case(*arguments: object, mbit: int) -> Document:
-    case: Document = measure(*arguments, *CPU, prefix=(SHAPED_LINK, mbit, *MPIRUN))["cases"][0]
+def first_case(command: str, *flags: object, mbit: int) -> Document:
+    case: Document = measure(command, *CPU, *flags, prefix=(SHAPED_LINK, mbit, *MPIRUN))["cases"][0]
     return case
 
 
@@ -61,10 +62,11 @@ def patterns() -> None:
 def bubble() -> None:
     for micro_batches, chunks in [(2, 1), (4, 1), (2, 2)]:
         flags = ("--pp", 2, "--accumulate", micro_batches, "--virtual-stages", chunks)
-        # SGD, since the arithmetic leaves the optimizer out.
-        step = ("step", *MODEL, *flags, "--optimizer", "sgd", "--rounds", 20)
-        cases = [first_case(*step, mbit=400) for _ in range(5)]
-        ratios = [c["bubble_s"] / c["compute_s"] * micro_batches * chunks for c in cases]
+        step = ("step", *MODEL, *flags, "--seq-len", 128, "--rounds", 20, "--active", 3)
+        ratios = []
+        for case in (first_case(*step, mbit=400) for _ in range(5)):
+            passes_s = fmean(rank["compute_s"] for rank in case["ranks"]) - case["optimizer_s"]
+            ratios.append(case["bubble_s"] / (passes_s / micro_batches / chunks))
         report(
             f"bubble over the arithmetic, {micro_batches} micro-batches, {chunks} chunks",
             estimate(ratios),

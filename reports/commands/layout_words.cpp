@@ -19,12 +19,16 @@ std::string exposed_words(const GroupTime& group) {
   return group.exposed_s < 0 ? "none measurable" : show(group.exposed_s);
 }
 
+double bubble_share(const results::StepCase& step) {
+  return step.bubble_s / (step.compute_s - step.optimizer_s.or_else(0));
+}
+
 double even_bubble(const results::StepCase& step) {
   return (step.mesh.pp - 1) / step.accumulate / step.virtual_stages;
 }
 
 std::string bubble_advice(const results::StepCase& step) {
-  if (step.bubble_s / step.compute_s > 1.5 * even_bubble(step) + 0.05)
+  if (bubble_share(step) > 1.5 * even_bubble(step) + 0.05)
     return "The schedule does not explain so large a bubble. Ranks may share cores, or the work "
            "between two handoffs may be too short for their latency.";
   return "The bubble costs most. Raise --accumulate or --virtual-stages, or lower --pp.";
@@ -56,8 +60,8 @@ std::vector<Line> groups_and_bubble(const results::StepCase& step) {
   if (step.mesh.pp > 1) {
     lines.emplace_back(
         "BUBBLE",
-        fmt::format("{} besides: {} of the busiest stage's compute. Equal stages would give {}",
-                    show(step.bubble_s), format_share(step.bubble_s / step.compute_s),
+        fmt::format("{} besides: {} of the busiest stage's passes. Equal stages would give {}",
+                    show(step.bubble_s), format_share(bubble_share(step)),
                     format_share(even_bubble(step))));
   }
   if (step.fits != false &&
