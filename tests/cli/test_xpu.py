@@ -78,7 +78,7 @@ def test_results_name_the_device_and_its_settings_and_analyze_reads_the_traces()
 
 
 def test_tune_tries_the_queues_priority():
-    cases = results("tune", "--ranks", 2, *XPU, *TINY, "--max-seconds", 3, env=ON_XPU)["cases"]
+    cases = results("tune", "--ranks", 2, *XPU, *TINY, env=ON_XPU)["cases"]
     assert {case["settings"]["comm_priority"] for case in cases} == {"normal", "high"}
     assert {case["wrong"] for case in cases} == {0}
 
