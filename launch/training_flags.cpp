@@ -2,38 +2,13 @@
 
 #include <algorithm>
 
+#include "launch/prediction_flags.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "workloads/optimizer.h"
 
 namespace overlap::launch {
-namespace {
-
-void declare_target(Flags& flags, profiler::Target& target, bool any_hardware) {
-  flags.group = any_hardware ? "Prediction" : "Planning, for --budget";
-  flags.add("--mode", "NAME", "Op times from the cost-model (default), or a benchmark of each",
-            [&target](const std::string& name) {
-              target.mode =
-                  static_cast<profiler::Mode>(choose("mode", name, profiler::mode_names()));
-            });
-  flags.toggle("--recalibrate", "Measure this device again, and not from the cache",
-               target.recalibrate);
-  if (!any_hardware) return;
-  flags.text("--hardware", "NAME",
-             "local (default), a name from `overlap list`, or a profile's file", target.hardware);
-  flags.integer("--world-size", "Ranks to predict for (this job's)", target.world_size, 1, 1 << 20);
-  flags.integer("--gpus-per-node", "(8, or as in --links)", target.gpus_per_node, 1, 1 << 20);
-  flags.real("--network-gbps", "RATE", "Gbit/s between nodes, per GPU (the profile's)",
-             target.network_gbps, 1e-6, 1e6);
-  flags.texts("--links", "PATH",
-              "Take the links from results of run or bandwidth, or nccl-tests logs",
-              target.link_paths);
-  flags.text("--collective", "NAME", "For a log in --links that does not name its own",
-             target.link_collective);
-}
-
-}  // namespace
 
 TrainingDefaults TrainingDefaults::of_step(bool for_cpu) {
   if (for_cpu) return {workloads::gpt2_style("small", 4, 128, 4, 2048, 0), 128, 4};
@@ -63,7 +38,7 @@ void TrainingFlags::declare(Flags& flags, bool any_hardware) {
   flags.integer("--accumulate", "Micro-batches in a step (1)", accumulate_, 1, 16384);
   flags.real("--dropout", "P", "On the embedding, the attention weights and each branch (0)",
              dropout_, 0, 0.99);
-  declare_dtype(flags, dtype_, "bf16");
+  declare_training_dtype(flags, dtype_, target, any_hardware);
   flags.add("--optimizer", "NAME", "adamw (default), adam, adagrad or sgd",
             [this](const std::string& name) {
               optimizer_ = static_cast<op::Optimizer>(
@@ -129,22 +104,15 @@ workloads::Layout TrainingFlags::settled_layout(Session& session) const {
   return settled;
 }
 
-std::vector<workloads::Training> TrainingFlags::resolve(
-    Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
-  prediction.emplace(session, target, layout.layout(), settings);
-  const workloads::Layout chosen = settled_layout(session);
+workloads::Training TrainingFlags::training_for(Session& session, const workloads::Layout& chosen,
+                                                const TrainingDefaults& defaults) const {
   const bool for_cpu = prediction->for_cpu();
   const int ranks = prediction->ranks();
-  const TrainingDefaults defaults = defaults_for(for_cpu);
   if (session.device) {
     agree(session.job, [&] { profiler::require_effective(settings, session.device->info()); });
   } else {
     profiler::refuse_for_profile(settings);
   }
-  if (!chosen.communicates() && ranks > 1)
-    session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
-  if (!bucket_sizes_.empty() && !chosen.has_buckets())
-    throw bad_input("--bucket-size is for --parallel ddp or zero1.");
   if (std::any_of(bucket_sizes_.begin(), bucket_sizes_.end(),
                   [](auto bytes) { return bytes < kKiB; })) {
     session.notice(
@@ -165,7 +133,7 @@ std::vector<workloads::Training> TrainingFlags::resolve(
       .dtype = dtype_.value_or(DType::bf16),
       .seq_len = seq_len_.value_or(defaults.seq_len),
       .batch = batch_.value_or(defaults.batch),
-      .accumulate = accumulate_,
+      .accumulate = accumulate_.value_or(1),
       .dropout = dropout_,
       .hyper = workloads::default_hyper(optimizer_),
       .layout = chosen,
@@ -174,7 +142,6 @@ std::vector<workloads::Training> TrainingFlags::resolve(
       .attention_block = workloads::attention_block(for_cpu),
       .fused_attention = session.device && !session.device->info().fused_attention.empty(),
       .budget_bytes = budget_bytes_};
-  workloads::require_modelled(training);
   training.hyper.lr = lr_.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {
     session.notice(
@@ -197,10 +164,43 @@ std::vector<workloads::Training> TrainingFlags::resolve(
                     "leave that out. Trainers pad it: --vocab {}.",
                     training.model.vocab, round_up(training.model.vocab, 64)));
   }
+  return training;
+}
+
+std::vector<workloads::Training> TrainingFlags::resolve(
+    Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
+  prediction.emplace(session, target, layout.layout(), settings);
+  const workloads::Layout chosen = settled_layout(session);
+  if (!chosen.communicates() && prediction->ranks() > 1)
+    session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
+  if (!bucket_sizes_.empty() && !chosen.has_buckets())
+    throw bad_input("--bucket-size is for --parallel ddp or zero1.");
+  workloads::Training training = training_for(session, chosen, defaults_for(prediction->for_cpu()));
+  workloads::require_modelled(training);
+  adapt(training, prediction->software(training), !bucket_sizes_.empty());
   if (bucket_sizes_.empty()) return {training};
   std::vector<workloads::Training> all(bucket_sizes_.size(), training);
   for (std::size_t i = 0; i < all.size(); ++i) all[i].bucket_bytes = bucket_sizes_[i];
   return all;
+}
+
+planner::LayoutSearch TrainingFlags::resolve_search(Session& session) {
+  if (budget_bytes_) throw bad_input("plan searches --recompute, so it takes no --budget.");
+  if (bucket_sizes_.size() > 1) throw bad_input("plan takes one --bucket-size.");
+  workloads::Layout any;
+  if (target.world_size.value_or(session.job.size) > 1) any.parallel = workloads::Parallel::ddp;
+  prediction.emplace(session, target, any, settings);
+  any.node_size = prediction->hardware().gpus_per_node;
+  workloads::Training training =
+      training_for(session, any, TrainingDefaults::of_step(prediction->for_cpu()));
+  workloads::require_modelled(training);
+  adapt(training, prediction->software(training), /*bucket_given=*/true);
+  if (!bucket_sizes_.empty()) training.bucket_bytes = bucket_sizes_[0];
+  return {training,
+          0,
+          {layout.tp, layout.pp, layout.cp, layout.ep, layout.virtual_stages,
+           layout.sequence_parallel ? std::optional(true) : std::nullopt, layout.parallel,
+           layout.recompute, layout.comm_overlap, batch_, accumulate_, !bucket_sizes_.empty()}};
 }
 
 Json TrainingFlags::encoded(results::StepCase result) const {
