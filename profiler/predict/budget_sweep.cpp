@@ -11,6 +11,7 @@ BudgetSweep::BudgetSweep(Prediction& prediction, workloads::Training training,
       session_(prediction.session),
       training_(std::move(training)),
       options_(options) {
+  workloads::require_plannable(training_.layout);
   const planner::Basis basis = prediction.checkpoint_basis(training_);
   const std::int64_t start_ns = now_ns();
   planner_.emplace(make_planner(training_, basis));

@@ -264,6 +264,7 @@ planner::CheckpointPlanner make_planner(const workloads::Training& training,
   const auto build = [training, software = basis.software](const Schedule& schedule) {
     workloads::Training scheduled = training;
     scheduled.schedule = schedule;
+    scheduled.rank = 0;  // recomputation repeats collectives, so all ranks must find one plan
     Program program = workloads::training_step(scheduled);
     adapt(program, training, software);
     return program;

@@ -118,3 +118,18 @@ def test_overlap_adds_no_work_for_experts():
     flags = ("estimate", *MODEL, "--hardware", "h100", "--world-size", 2, "--tp", 2)
     flags += ("--sequence-parallel", "--experts", 16, "--comm-overlap")
     assert len({results(*flags, how)["cases"][0]["matmul_flops"] for how in ("dp", "all")}) == 1
+
+
+def test_ranks_whose_programs_differ_follow_one_checkpoint_plan():
+    flags = ("step", *MODEL, *BRIEF, "--ranks", 2, "--backend", "cpu", "--cp", 2, "--dtype", "fp32")
+    (plain,) = results(*flags)["cases"]
+    budget = plain["peak_bytes"] - plain["memory"]["activation_bytes"] // 4
+    (planned,) = results(*flags, "--budget", f"{budget}B", "--mode", "benchmark")["cases"]
+    assert planned["plan"] and planned["peak_bytes"] <= budget
+    assert planned["losses"] == plain["losses"]
+
+
+@pytest.mark.parametrize("flags", [("--pp", 2, "--world-size", 2), ("--recompute", "full")])
+def test_checkpoint_refuses_a_pipeline_and_other_recomputation(flags):
+    done = overlap("checkpoint", "--hardware", "h100", "--plan-only", *flags, status=2)
+    assert "--recompute" in messages(done)[0]
