@@ -89,6 +89,9 @@ results::TrainerFlags megatron_flags(const Training& training, bool fp8) {
         "it overlaps the pipeline's transfers where stages are interleaved, and only there");
   words.degree("--context-parallel-size", layout.cp);
   words.degree("--expert-model-parallel-size", layout.ep);
+  if (layout.ep > 1) words.add({"--moe-token-dispatcher-type", "alltoall"});
+  if (layout.ep > 1 && all)
+    words.notes.emplace_back("with these flags it does not overlap the experts' all-to-alls");
   const bool zero1 = layout.parallel == Parallel::zero1 && copies > 1;
   if (zero1 || shards > 1) words.add({"--use-distributed-optimizer"});
   if (shards > 1) {

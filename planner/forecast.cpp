@@ -1,6 +1,7 @@
 #include "planner/forecast.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "planner/interval.h"
 #include "support/error.h"
@@ -78,7 +79,8 @@ results::Traits traits_of(const results::StepCase& step, const Basis& basis) {
         {"cp", mesh.cp, mesh.tp},
         {"ep", mesh.ep, mesh.tp}}) {
     feature(degree > 1, name);
-    feature(degree > 1 && degree * stride > node, name + " across nodes");
+    feature(degree > 1 && step.world_size > node && std::fmod(node, degree * stride) != 0,
+            name + " across nodes");
   }
   feature(step.experts.known(), "experts");
   if (step.experts.known()) traits.sizes.push_back({"experts", +step.experts});

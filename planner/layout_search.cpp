@@ -185,6 +185,23 @@ std::vector<Candidate> in_turn(std::vector<Candidate> all, double room_bytes) {
   return all;
 }
 
+/// Pins that rule each other out, whatever else is chosen.
+void require_compatible(const Pins& pins, int ranks) {
+  const std::int64_t each =
+      std::int64_t{pins.tp.value_or(1)} * pins.pp.value_or(1) * pins.cp.value_or(1);
+  if (ranks % each != 0)
+    throw bad_input("this --tp, --pp and --cp needs a multiple of {} ranks, and the job has {}.",
+                    each, ranks);
+  if (!pins.parallel) return;
+  if (pins.bucket && !workloads::Layout{.parallel = *pins.parallel}.has_buckets())
+    throw bad_input("--bucket-size is for --parallel ddp or zero1.");
+  if (*pins.parallel != Parallel::none && ranks == 1)
+    throw bad_input("--parallel needs at least 2 ranks.");
+  if (*pins.parallel == Parallel::none && pins.tp && pins.pp && *pins.tp * *pins.pp < ranks)
+    throw bad_input(
+        "this --tp and --pp leaves several copies of the model, so --parallel none cannot hold.");
+}
+
 class Searcher {
  public:
   Searcher(const LayoutSearch& search, const Basis& basis)
@@ -196,6 +213,7 @@ class Searcher {
 
   Found run(const std::function<results::Trained(const Training&)>& describe) {
     const int ranks = search_.training.ranks;
+    require_compatible(search_.pins, ranks);
     const Candidates candidates(search_, ranks, screen_, room_bytes_);
     if (candidates.all.empty()) {
       throw bad_input("no layout with these flags works on {} with --global-batch {}{}{}.",

@@ -131,6 +131,22 @@ Links Links::among(const std::vector<int>& ranks) const {
   return part;
 }
 
+Links Links::of_group(const std::vector<int>& ranks) const {
+  Links worst = among(ranks);
+  if (ranks.size() < 2) return worst;
+  // Like groups repeat in blocks of this many ranks, which need not fit the nodes.
+  const std::int64_t block = std::ssize(ranks) * (ranks[1] - ranks[0]);
+  if (block % gpus_per_node_ == 0 || gpus_per_node_ % block == 0) return worst;
+  std::vector<int> moved = ranks;
+  for (int tried = 1; tried < std::min(gpus_per_node_, 128) && moved.back() + block < job_.ranks;
+       ++tried) {
+    for (int& rank : moved) rank += static_cast<int>(block);
+    if (Links other = among(moved); other.shape_.nodes > worst.shape_.nodes)
+      worst = std::move(other);
+  }
+  return worst;
+}
+
 /// A ring passes every rank. Across many nodes NCCL goes by a tree instead: along each node, and
 /// then up the logarithm of their number. All-reduce goes there and back.
 double Links::latency_s(Primitive primitive, Shape shape) const {

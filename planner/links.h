@@ -30,6 +30,8 @@ class Links {
   /// Between some of the job's ranks, which fill the nodes in order. None stands for all. The other
   /// ranks of their nodes are taken to be in like groups, which use the network at the same time.
   Links among(const std::vector<int>& ranks) const;
+  /// For a process group: those of the like group that spans most nodes, which all wait for.
+  Links of_group(const std::vector<int>& ranks) const;
 
   double seconds(const op::Communicate& call) const;
   bool cross_nodes() const { return shape_.nodes > 1; }

@@ -69,7 +69,7 @@ double Screen::s_per_byte(int size, int stride) {
   std::vector<int> ranks(size);
   for (int i = 0; i < size; ++i) ranks[i] = i * stride;
   const View whole{0, DType::uint8, 0, basis_.hardware.is_cpu ? kMiB : 256 * kMiB};
-  return entry->second = machine_.links.among(ranks).seconds(
+  return entry->second = machine_.links.of_group(ranks).seconds(
                              {op::Primitive::all_gather, whole.part(0, size), whole}) /
                          whole.bytes();
 }

@@ -43,8 +43,11 @@ Tasks tasks_of(const Program& program, const Machine& machine) {
       const std::pair key(call->group, ends_of(program, *call));
       auto known = links.find(key);
       if (known == links.end()) {
-        const auto& ranks = key.second.empty() ? program.groups[call->group].ranks : key.second;
-        known = links.emplace(key, machine.links.among(ranks)).first;
+        known = links
+                    .emplace(key, key.second.empty()
+                                      ? machine.links.of_group(program.groups[call->group].ranks)
+                                      : machine.links.among(key.second))
+                    .first;
       }
       task.cost_s = known->second.seconds(*call);
       task.contention = by_op ? known->second.load(call->primitive) : 1;

@@ -119,8 +119,8 @@ Report report_plan(const results::Launch& launch, const Options& /*options*/) {
       "MEMORY", fmt::format("{} of {}", show(best.needed_bytes), show(best.memory_bytes)));
   if (near > 0)
     report.answer.emplace_back(
-        "AS FAST", fmt::format("{} more within its error. Run the first few with `step` to choose.",
-                               plural(near, "layout")));
+        "AS FAST", fmt::format("{} within its error. Run the first few with `step` to choose.",
+                               plural(near, "other layout")));
   // A line with no label is not wrapped, so it can be pasted.
   Section flags{.title = "Flags of the fastest",
                 .lines = {{"estimate", "for all its figures"},

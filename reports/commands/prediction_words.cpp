@@ -76,9 +76,16 @@ Section network_section(const std::vector<results::StepCase>& steps) {
 Line network_line(const std::vector<results::StepCase>& steps) {
   const auto [slow, fast] =
       std::ranges::minmax_element(steps, std::less<double>(), &results::StepCase::network_gbps);
-  return {"NETWORK",
-          fmt::format("{:g} Gbit/s saves {} of the step at {:g}", +fast->network_gbps,
-                      format_share(1 - fast->step_s / slow->step_s, 1), +slow->network_gbps)};
+  std::string words =
+      fmt::format("{:g} Gbit/s saves {} of the step at {:g}", +fast->network_gbps,
+                  format_share(1 - fast->step_s / slow->step_s, 1), +slow->network_gbps);
+  double enough = fast->network_gbps;
+  for (const results::StepCase& step : steps) {
+    if (step.step_s <= 1.02 * fast->step_s) enough = std::min<double>(enough, step.network_gbps);
+  }
+  if (enough < fast->network_gbps)
+    words += fmt::format(". {:g} is already within 2% of it", enough);
+  return {"NETWORK", words + ". The rest is about the fastest"};
 }
 
 }  // namespace overlap::reports

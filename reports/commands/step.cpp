@@ -15,6 +15,25 @@ namespace {
 
 using results::StepCase;
 
+std::string room_advice(const StepCase& step) {
+  const double state = step.peak_bytes - step.memory.activation_bytes;
+  if (state > 0.9 * step.memory_bytes) {
+    return fmt::format(
+        "Weights, gradients and optimizer state take {} of it. Spread them over more ranks: {}--tp "
+        "or --pp.",
+        format_bytes(state),
+        step.parallel == "fsdp" ? "a larger --world-size, " : "--parallel fsdp, ");
+  }
+  std::vector<std::string> ways;
+  if (step.batch_size > 1) ways.emplace_back("a lower --batch-size");
+  if (step.recompute != "full")
+    ways.emplace_back(step.mesh.pp > 1 || step.recompute != "none" ? "--recompute full"
+                                                                   : "--recompute, --budget SIZE");
+  ways.emplace_back("--cp or --tp with --sequence-parallel");
+  return fmt::format("Activations take {} of it. Try {}.", show(step.memory.activation_bytes),
+                     join(ways, ", "));
+}
+
 Report step_answer(const StepCase& step) {
   const bool predicted = step.predicted == true;
   const std::string device = step.device.empty() ? "the device" : std::string(step.device);
@@ -26,11 +45,7 @@ Report step_answer(const StepCase& step) {
     report.headline = fmt::format("DOES NOT FIT: a rank needs {}, and {} has {}.",
                                   show(Unit::bytes, step.needed_bytes.or_else(step.peak_bytes)),
                                   device, show(step.memory_bytes));
-    lines.emplace_back("TO CHANGE",
-                       fmt::format("Lower --batch-size or --seq-len, {}, or try --recompute or "
-                                   "--budget SIZE. `overlap plan` finds layouts that fit.",
-                                   step.parallel == "fsdp" ? "shard over more ranks"
-                                                           : "shard with --parallel fsdp"));
+    lines.emplace_back("TO CHANGE", room_advice(step) + " `overlap plan` finds layouts that fit.");
   }
   if (predicted) {
     for (const Line& line : prediction_lines(step)) lines.push_back(line);
@@ -174,13 +189,15 @@ Report report_step(const results::Launch& launch, const Options& options) {
   } else if (steps.size() > 1) {
     add_choices(report, launch, steps);
   }
-  report.sections.insert(
-      report.sections.end(),
-      {step_facts(best), breakdown_section(best), sensitivities_section(best),
-       best.validation ? validation_section(*best.validation) : Section(), groups_section(best),
-       communication_section(best),
-       best.budget_bytes.known() ? plan_section(best.plan, options) : Section(),
-       modules_section(best.modules, options), assumptions_section(best.assumptions)});
+  Section modules = modules_section(best.modules, options);
+  if (best.mesh.pp > 1)
+    modules.lines.emplace_back("Times are summed over the stages, which run side by side.");
+  report.sections.insert(report.sections.end(),
+                         {step_facts(best), breakdown_section(best), sensitivities_section(best),
+                          best.validation ? validation_section(*best.validation) : Section(),
+                          groups_section(best), communication_section(best),
+                          best.budget_bytes.known() ? plan_section(best.plan, options) : Section(),
+                          modules, assumptions_section(best.assumptions)});
   return report;
 }
 

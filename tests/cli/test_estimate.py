@@ -250,3 +250,13 @@ def test_validate_shows_both_modes_beside_the_actual_step():
     (profile,) = Path("cache/overlap").glob("local-*.json")
     again = results("estimate", "--hardware", profile, "--dtype", "fp32")["cases"][0]
     assert again["step_s"] == pytest.approx(case["compute_s"], rel=0.01)
+
+
+def test_a_group_that_straddles_two_nodes_sets_the_pace():
+    def alone_s(per_node):
+        job = ("--world-size", 12, "--tp", 4, "--gpus-per-node", per_node, "--network-gbps", 50)
+        flags = ("--model", "llama-3-8b", "--layers", 2, "--hardware", "h100", *job)
+        (case,) = results("estimate", *flags)["cases"]
+        return {group["name"]: group["comm_s"] for group in case["groups"]}["tp"]
+
+    assert alone_s(6) > 5 * alone_s(4)
