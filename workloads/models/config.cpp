@@ -35,12 +35,22 @@ struct Config {
 
   bool has(const char* key) const { return !field(json, key).is_null(); }
 
+  /// As this config has it, or would.
+  const char* spelt(const char* key) const {
+    for (const auto& [theirs, ours] : kSynonyms) {
+      const bool usual =
+          text_at(json, "model_type") == "gpt2" && std::string_view(theirs).starts_with("n_");
+      if (std::string_view(key) == ours && (usual || has(theirs))) return theirs;
+    }
+    return key;
+  }
+
   double number(const char* key, std::optional<double> otherwise = {}) const {
     if (!has(key) && otherwise) return *otherwise;
-    if (!has(key)) throw bad_input("it has no {}", key);
+    if (!has(key)) throw bad_input("it has no {}", spelt(key));
     const auto value = number_at(json, key);
     if (!value || *value <= 0)
-      throw bad_input("{} must be a positive number, not {}", key,
+      throw bad_input("{} must be a positive number, not {}", spelt(key),
                       compact_json(json[key]).substr(0, 40));
     return *value;
   }
@@ -48,7 +58,7 @@ struct Config {
   std::int64_t size(const char* key, std::optional<double> otherwise = {}) const {
     const double value = number(key, otherwise);
     if (value != std::floor(value) || value > kWidest)
-      throw bad_input("{} must be a whole number up to {}, not {}", key, kWidest, value);
+      throw bad_input("{} must be a whole number up to {}, not {}", spelt(key), kWidest, value);
     return static_cast<std::int64_t>(value);
   }
 
@@ -64,8 +74,8 @@ struct Config {
     if (!has(key) ||
         std::find(modelled.begin(), modelled.end(), text_at(json, key)) != modelled.end())
       return;
-    throw bad_input("{} {} is not modelled, only {}", key, compact_json(json[key]).substr(0, 40),
-                    join(modelled, ", "));
+    throw bad_input("{} {} is not modelled, only {}", spelt(key),
+                    compact_json(json[key]).substr(0, 40), join(modelled, ", "));
   }
 };
 
