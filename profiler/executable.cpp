@@ -222,9 +222,12 @@ Timing Executable::run_timed(Repeats repeats, std::int64_t first_tag) {
   };
   try {
     std::vector<backends::Stream*> held = streams_;
-    const auto leader =
-        std::ranges::find_if(ends_, [&](const End& end) { return repeats.of(end.side) > 0; });
-    if (leader != ends_.end()) std::swap(held[0], held[leader->stream]);
+    const auto leader = std::ranges::find_if(iteration(), [&](const Step& step) {
+      return repeats.of(step.side) > 0 &&
+             (repeats.only == nullptr ||
+              repeats.only->runs[&step - steps_.data()] != Subset::Run::no);
+    });
+    if (leader != iteration().end()) std::swap(held[0], held[leader->stream]);
     gate.close(held);
     std::int64_t queued = 0;
     issue(repeats, first_tag, [&](const Step& step) {

@@ -132,4 +132,4 @@ def test_ranks_whose_programs_differ_follow_one_checkpoint_plan():
 @pytest.mark.parametrize("flags", [("--pp", 2, "--world-size", 2), ("--recompute", "full")])
 def test_checkpoint_refuses_a_pipeline_and_other_recomputation(flags):
     done = overlap("checkpoint", "--hardware", "h100", "--plan-only", *flags, status=2)
-    assert "--recompute" in messages(done)[0]
+    assert "--recompute" in messages(done)[-1]
