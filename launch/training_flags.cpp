@@ -142,6 +142,7 @@ workloads::Training TrainingFlags::training_for(Session& session, const workload
       .attention_block = workloads::attention_block(for_cpu),
       .fused_attention = session.device && !session.device->info().fused_attention.empty(),
       .budget_bytes = budget_bytes_};
+  workloads::require_modelled(training);
   training.hyper.lr = lr_.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {
     session.notice(
@@ -176,7 +177,6 @@ std::vector<workloads::Training> TrainingFlags::resolve(
   if (!bucket_sizes_.empty() && !chosen.has_buckets())
     throw bad_input("--bucket-size is for --parallel ddp or zero1.");
   workloads::Training training = training_for(session, chosen, defaults_for(prediction->for_cpu()));
-  workloads::require_modelled(training);
   adapt(training, prediction->software(training), !bucket_sizes_.empty());
   if (bucket_sizes_.empty()) return {training};
   std::vector<workloads::Training> all(bucket_sizes_.size(), training);
@@ -193,7 +193,6 @@ planner::LayoutSearch TrainingFlags::resolve_search(Session& session) {
   any.node_size = prediction->hardware().gpus_per_node;
   workloads::Training training =
       training_for(session, any, TrainingDefaults::of_step(prediction->for_cpu()));
-  workloads::require_modelled(training);
   adapt(training, prediction->software(training), /*bucket_given=*/true);
   if (!bucket_sizes_.empty()) training.bucket_bytes = bucket_sizes_[0];
   return {training,

@@ -60,7 +60,7 @@ def test_the_arithmetic_of_training(backend, tag, ranks):
         shared("data")
     env = {"TEST_BACKEND": backend, **(standins() if backend == "cuda" else {})}
     if backend == "cuda":
-        env["TEST_LAYOUTS"] = 6  # the stand-ins take every thread of a grid in turn
+        env["TEST_LAYOUTS"] = 12 // ranks  # the stand-ins take every thread of a grid in turn
     program = BUILD / "bin" / "training_test"
     done = execute("mpirun", "-n", ranks, program, tag, env=env, cwd=ROOT / "tests")
     assert done.stdout.count("All tests passed") == ranks
