@@ -60,7 +60,7 @@ std::vector<std::string> own_flags(const Training& training) {
   return words.flags;
 }
 
-results::TrainerFlags megatron_flags(const Training& training, bool fp8) {
+results::TrainerFlags megatron_flags(const Training& training, const Software& software) {
   const workloads::Layout& layout = training.layout;
   const int copies = training.mesh().size(workloads::Axis::replicas);
   const int shards = training.shards(workloads::Axis::replicas);
@@ -103,17 +103,20 @@ results::TrainerFlags megatron_flags(const Training& training, bool fp8) {
     words.notes.emplace_back("before Blackwell, set CUDA_DEVICE_MAX_CONNECTIONS=1");
   }
   if (overlaps && copies > 1) words.add({"--overlap-grad-reduce"});
+  if (overlaps && copies > 1 && layout.has_buckets())  // in parameters
+    words.number("--ddp-bucket-size", ceil_div(training.bucket_bytes, size_of(training.dtype)));
   if (overlaps && (zero1 || shards > 1)) words.add({"--overlap-param-gather"});
   if (layout.recompute == Recompute::selective) words.add({"--recompute-granularity", "selective"});
   if (layout.recompute == Recompute::full)
     words.add({"--recompute-granularity", "full", "--recompute-method", "uniform",
                "--recompute-num-layers", "1"});
   if (is_half(training.dtype)) words.add({"--" + name_of(training.dtype)});
-  if (fp8) words.add({"--fp8-format", "hybrid"});
+  if (software.fp8) words.add({"--fp8-format", "hybrid"});
+  if (software.unfused_attention) words.add({"--attention-backend", "unfused"});
   return words;
 }
 
-results::TrainerFlags torchtitan_flags(const Training& training, bool fp8) {
+results::TrainerFlags torchtitan_flags(const Training& training, const Software& software) {
   const workloads::Layout& layout = training.layout;
   const int copies = training.mesh().size(workloads::Axis::replicas);
   const int shards = training.shards(workloads::Axis::replicas);
@@ -164,7 +167,10 @@ results::TrainerFlags torchtitan_flags(const Training& training, bool fp8) {
   words.add(
       {"--activation_checkpoint.mode", layout.recompute == Recompute::full ? "full" : "none"});
   if (training.dtype == DType::fp32) words.add({"--training.mixed_precision_param", "float32"});
-  if (fp8) words.add({"--model.converters", "quantize.linear.float8"});
+  if (software.fp8) words.add({"--model.converters", "quantize.linear.float8"});
+  if (software.unfused_attention) words.notes.emplace_back("it has no flag for unfused attention");
+  if (copies > 1 && layout.has_buckets())
+    words.notes.emplace_back("it has no flag for the size of a bucket");
   return words;
 }
 

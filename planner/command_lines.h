@@ -1,7 +1,7 @@
 #pragma once
 
+#include "planner/trainer.h"
 #include "results/prediction.h"
-#include "workloads/training_step.h"
 
 /// A layout as the words of a command line. None of these says what the model is.
 namespace overlap::planner {
@@ -10,9 +10,10 @@ namespace overlap::planner {
 std::vector<std::string> own_flags(const workloads::Training& training);
 
 /// As in megatron/training/arguments.py of Megatron-LM in late 2025.
-results::TrainerFlags megatron_flags(const workloads::Training& training, bool fp8);
+results::TrainerFlags megatron_flags(const workloads::Training& training, const Software& software);
 
 /// As in torchtitan/config/job_config.py of torchtitan 0.2.0.
-results::TrainerFlags torchtitan_flags(const workloads::Training& training, bool fp8);
+results::TrainerFlags torchtitan_flags(const workloads::Training& training,
+                                       const Software& software);
 
 }  // namespace overlap::planner

@@ -19,8 +19,8 @@ Json plan_layouts(Prediction& prediction, const planner::LayoutSearch& search,
     }
     prediction.label(step, basis);
     results::Planned planned{common.of_estimate, common.of_step,
-                             planner::megatron_flags(training, basis.software.fp8),
-                             planner::torchtitan_flags(training, basis.software.fp8)};
+                             planner::megatron_flags(training, basis.software),
+                             planner::torchtitan_flags(training, basis.software)};
     for (const std::string& word : planner::own_flags(training)) {
       planned.flags.push_back(word);
       planned.step_flags.push_back(word);

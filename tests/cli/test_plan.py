@@ -59,6 +59,14 @@ def test_flags_pin_a_choice_and_uneven_chunks_are_spelt_out_for_megatron():
     assert (without["megatron"]["flags"], with_sp["torchtitan"]["flags"]) == ([], [])
 
 
+def test_a_pinned_bucket_and_attention_reach_the_trainers_flags():
+    layout = ("--layers", 2, "--tp", 1, "--pp", 1, "--parallel", "ddp", "--bucket-size", "64M")
+    case = results(*PLAN, *PINNED, *layout, "--attention", "unfused")["cases"][0]
+    assert value(case["megatron"]["flags"], "--ddp-bucket-size") == 32 * 2**20
+    assert "--attention-backend unfused" in " ".join(case["megatron"]["flags"])
+    assert sum("no flag for" in note for note in case["torchtitan"]["notes"]) == 2
+
+
 def test_step_runs_the_flags_of_a_plan():
     model = ("--layers", 2, "--d-model", 32, "--heads", 2, "--vocab", 64, "--seq-len", 16)
     job = ("--hardware", "h100", "--world-size", 2, "--global-batch", 2, "--pp", 2)
