@@ -33,7 +33,7 @@ void declare_target(Flags& flags, profiler::Target& target, bool any_hardware) {
       },
       Flag::Takes::list);
   flags.texts("--links", "PATH",
-              "Take the links from results of run or bandwidth, or nccl-tests logs",
+              "Take the links, and GEMM rates, from run, bandwidth or nccl-tests",
               target.link_paths);
   flags.text("--collective", "NAME", "For a log in --links that does not name its own",
              target.link_collective);

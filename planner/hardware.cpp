@@ -85,14 +85,15 @@ const Rates& Hardware::fp8_rates() const {
 
 Hardware hardware_from_json(const Json& json, const std::string& source) {
   try {
-    Fields fields(json, {"name", "summary", "sources", "assumptions", "trainer", "is_cpu", "dtypes",
-                         "node_collectives", "links"});
+    Fields fields(json, {"name", "summary", "device_kind", "sources", "assumptions", "trainer",
+                         "is_cpu", "dtypes", "node_collectives", "links"});
     if (fields.number("schema", 1) > 1) throw bad_input("it is from a newer version of overlap");
     const auto bytes = [&](const char* key, std::optional<double> otherwise) {
       return static_cast<std::int64_t>(fields.number(key, otherwise));
     };
     Hardware hardware{.name = text_at(json, "name").empty() ? source : text_at(json, "name"),
                       .summary = text_at(json, "summary"),
+                      .device_kind = text_at(json, "device_kind"),
                       .is_cpu = field(json, "is_cpu") == true,
                       .memory_bytes = bytes("memory_bytes", {}),
                       .context_bytes = bytes("context_bytes", 0),
@@ -155,6 +156,7 @@ Json to_json(const Hardware& h) {
             {"network_latency_s", h.network_latency_s},
             {"comm_slowdown", h.comm_slowdown},
             {"dtypes", Json::object()}};
+  if (!h.device_kind.empty()) json["device_kind"] = h.device_kind;
   if (h.nccl_sms > 0) {
     json["nccl_sms"] = h.nccl_sms;
     json["memory_slowdown"] = h.memory_slowdown;

@@ -58,6 +58,7 @@ struct LinkMeasurement {
 struct Hardware {
   std::string name;
   std::string summary;
+  std::string device_kind;  ///< a word in the names of the GPUs whose `run` may replace its rates
   std::vector<std::string> assumptions;
   std::string trainer = "ideal";
   bool is_cpu = false;

@@ -7,6 +7,7 @@
 
 #include "collectives/collective.h"
 #include "results/bandwidth_case.h"
+#include "results/verdicts.h"
 #include "support/statistics.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -102,7 +103,8 @@ std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>&
         result.bytes = result.bytes * own.rails * factor(own.ranks / own.rails) / factor(own.ranks);
       }
       const std::size_t before = all.size();
-      add_measurement(all, result, job.backend, own.ranks, own.hosts);
+      add_measurement(all, result, results::ran_on_cpu(job) ? "cpu" : std::string(job.backend),
+                      own.ranks, own.hosts);
       if (all.size() > before) all.back().rails = own.rails;
     }
   }
@@ -377,7 +379,7 @@ std::vector<std::string> Links::assumptions() const {
   if (!curves_.empty()) {
     const Curve& curve = curves_.begin()->second;
     if (curve.backend == "cpu" && !hardware_.is_cpu)
-      lines.emplace_back("CAUTION: the links were measured on the cpu back end, not on GPUs");
+      lines.emplace_back("CAUTION: the links were measured between CPUs, not on GPUs");
     if (curve.shape.nodes == 1 && shape_.nodes > 1)
       lines.push_back(
           fmt::format("the network is not measured: {} Gbit/s per GPU", hardware_.network_gbps));

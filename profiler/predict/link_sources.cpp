@@ -10,8 +10,9 @@ namespace {
 
 using Measurements = std::vector<planner::LinkMeasurement>;
 
-Measurements from_first_rank(Session& session, const std::function<Measurements()>& get) {
-  return read<Measurements>(
+template <class Get>
+auto from_first_rank(Session& session, const Get& get) {
+  return read<decltype(get())>(
       Json::parse(session.from_first_rank([&] { return compact_json(encode(get())); })));
 }
 
@@ -49,12 +50,13 @@ Measurements measure_links(Session& session, Rig& rig, std::span<const Program> 
   return from_first_rank(session, [&] { return all; });
 }
 
-Measurements load_links(Session& session, const std::vector<std::string>& paths,
-                        const std::string& collective) {
+OwnResults load_own_results(Session& session, const std::vector<std::string>& paths,
+                            const std::string& collective) {
   return from_first_rank(session, [&] {
     const results::Loaded loaded = results::load_results(paths, collective);
     for (const std::string& notice : loaded.notices) session.notice(notice);
-    return planner::measurements_in(results::read_launches(loaded.launches));
+    const std::vector<results::Launch> launches = results::read_launches(loaded.launches);
+    return OwnResults{planner::measurements_in(launches), planner::gemms_in(launches)};
   });
 }
 

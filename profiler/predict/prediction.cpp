@@ -65,6 +65,10 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
   if (target.fp8) hardware_.fp8_rates();  // to refuse it early
   if (!layout.communicates() && target.world_size.value_or(1) > 1)
     throw bad_input("--world-size needs --parallel, or a layout such as --tp 8.");
+  OwnResults measured;
+  if (!target.link_paths.empty())
+    measured = load_own_results(session, target.link_paths, target.link_collective);
+  planner::learn_gemms(hardware_, measured.gemms);
   if (!layout.communicates()) {
     if (!target.network_gbps.empty() || !target.link_paths.empty())
       session.notice("without --parallel, the links play no part.");
@@ -72,14 +76,14 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
   }
   if (ranks() == 1 && !layout.splits_model())
     throw bad_input("--parallel needs at least 2 ranks. Say how many with --world-size.");
-  settle_links();
+  settle_links(std::move(measured.links));
 }
 
-void Prediction::settle_links() {
+void Prediction::settle_links(std::vector<planner::LinkMeasurement> measured) {
   std::vector<planner::LinkMeasurement>& links = hardware_.links;
   const bool rate_given = !target.network_gbps.empty();
   if (!target.link_paths.empty()) {
-    links = load_links(session, target.link_paths, target.link_collective);
+    links = std::move(measured);
   } else if (rate_given) {
     std::erase_if(links, [](auto& saved) { return saved.hosts > 1; });
   }

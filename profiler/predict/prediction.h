@@ -69,7 +69,7 @@ class Prediction {
   const Settings settings;
 
  private:
-  void settle_links();
+  void settle_links(std::vector<planner::LinkMeasurement> measured);
   void calibrate(Rig& rig, DType dtype);
   planner::OpCost benchmark(Rig& rig, std::span<const Program> programs);
 

@@ -92,6 +92,50 @@ def test_links_measured_only_at_small_sizes_are_refused_or_passed_over():
     assert both["step_s"] == estimate(*job, *large)["step_s"]
 
 
+def run_on(device, tflops, side=8192, **more):
+    """`--links` with one GPU's run of three square GEMMs."""
+    shape = {"dtype": "bf16", "seq_len": side, "d_model": side, "layers": 3, "both_s": 1}
+    case = {**shape, "collective": "sendrecv", "compute_s": 6 * side**3 / tflops / 1e12, **more}
+    job = {"ranks": 1, "devices": [{"rank": 0, "host": "a", "name": device}]}
+    return "--links", save("run.json", "run", [case], ["a"], job)
+
+
+def test_gemm_rates_come_from_a_run_on_the_same_kind_of_gpu():
+    slow = estimate(*run_on("NVIDIA H100 80GB HBM3", 400), "--save-profile", "saved.json")
+    rates = json.loads(Path("saved.json").read_text())["dtypes"]
+    waves = 16 * 132 / (64 * 32)  # of tiles of 128 x 256, on 132 SMs
+    assert rates["bf16"]["gemm_tflops"] == pytest.approx(400 * waves, rel=0.01)
+    assert rates["fp16"]["gemm_tflops"] > 700
+    assert 1.4 < slow["step_s"] / estimate()["step_s"] < 2
+    assert "as `run` measured them on NVIDIA H100 80GB HBM3" in str(slow["assumptions"])
+    assert estimate("--hardware", "saved.json")["step_s"] == slow["step_s"]
+
+
+@pytest.mark.parametrize(
+    ("device", "tflops", "more", "said"),
+    [
+        ("NVIDIA A100-SXM4-80GB", 250, {}, "which is no H100"),
+        ("NVIDIA GH100", 250, {}, "which is no H100"),
+        ("NVIDIA H100 PCIe", 5, {"side": 256}, "too small"),
+        ("NVIDIA H100 PCIe", 5000, {}, "faster than"),
+        ("NVIDIA H100 PCIe", 250, {"settings": {"sm_target": 60}}, ""),
+        ("NVIDIA H100 PCIe", 250, {"wrong": 1}, ""),
+    ],
+)
+def test_gemms_that_do_not_speak_for_the_profile_leave_it(device, tflops, more, said):
+    case = estimate(*run_on(device, tflops, **more))
+    assert case["step_s"] == estimate()["step_s"]
+    assert said in str(case["assumptions"])
+
+
+@pytest.mark.parametrize(("device_id", "cautioned"), [("", True), ("a-card", False)])
+def test_links_between_cpus_are_cautioned_on_any_back_end(device_id, cautioned):
+    job = {"backend": "xpu", "devices": [{"rank": 0, "host": "a", "id": device_id}]}
+    links = save("xpu.json", "bandwidth", sweep(), environment=job)
+    case = estimate("--parallel", "fsdp", "--world-size", 2, "--links", links)
+    assert ("between CPUs" in str(case["assumptions"])) == cautioned
+
+
 def test_a_profile_of_ones_own():
     profile = {"memory_bytes": 2**36, "memory_GBps": 2000, "launch_s": 0}
     profile["dtypes"] = {"bf16": {"gemm_tflops": 800}}

@@ -1,0 +1,95 @@
+#include "planner/own_gemms.h"
+
+#include <algorithm>
+
+#include "planner/cost_model.h"
+#include "results/verdicts.h"
+#include "support/statistics.h"
+#include "support/text.h"
+#include "support/units.h"
+#include "workloads/gemm_stack.h"
+
+namespace overlap::planner {
+namespace {
+
+/// Below this share of a GEMM's time, its arithmetic cannot be told from its fixed costs.
+constexpr double kLeastArithmetic = 0.8;
+
+/// "NVIDIA A100-SXM4-80GB" is an A100, and "NVIDIA GH200" is no H200.
+bool is_of_kind(std::string device, const std::string& kind) {
+  std::ranges::replace(device, '-', ' ');
+  return lowercase(" " + device + " ").find(lowercase(" " + kind + " ")) != std::string::npos;
+}
+
+/// The `gemm_tflops` at which a short burst takes the measured time; none where it does not tell.
+std::optional<double> rate_for(Hardware hardware, DType dtype, const GemmMeasurement& one) {
+  const auto whole = [](Count count) { return static_cast<std::int64_t>(count); };
+  const Program stack = workloads::gemm_stack(
+      {dtype, whole(one.seq_len), whole(one.d_model), /*layers=*/1, whole(one.d_out)});
+  hardware.sustained_share = 1;
+  const double modelled_s = cost_model(hardware, dtype)(stack.ops[0]);
+  Rates& rates = hardware.dtypes[dtype];
+  rates.gemm_tflops /= 2;
+  const double arithmetic_s = cost_model(hardware, dtype)(stack.ops[0]) - modelled_s;
+  const double measured_s = one.time_s / one.layers - (modelled_s - arithmetic_s);
+  const double tflops = 2 * rates.gemm_tflops * arithmetic_s / measured_s;
+  if (arithmetic_s < kLeastArithmetic * modelled_s || !(measured_s > 0) ||
+      (rates.peak_tflops > 0 && tflops > 1.1 * rates.peak_tflops))
+    return {};
+  return tflops;
+}
+
+}  // namespace
+
+std::vector<GemmMeasurement> gemms_in(const std::vector<results::Launch>& launches) {
+  std::vector<GemmMeasurement> all;
+  for (const results::Launch& launch : launches) {
+    const results::Environment& job = launch.job();
+    if (launch.command != "run" || job.timings_meaningful == false || job.devices.empty() ||
+        results::ran_on_cpu(job))
+      continue;
+    for (const results::RunCase& run : launch.cases_as<results::RunCase>()) {
+      const GemmMeasurement one{
+          job.devices[0].name, run.gemm_dtype.value_or(run.dtype), run.seq_len,
+          run.d_model,         run.d_out.value_or(run.d_model),    run.layers,
+          run.compute_s};
+      const bool sized =
+          std::ranges::all_of(std::array{one.seq_len, one.d_model, one.d_out, one.layers},
+                              [](Count count) { return count >= 1 && count <= 1 << 19; });
+      if (sized && one.time_s > 0 && (one.dtype == "bf16" || one.dtype == "fp16") &&
+          !run.coupled() && !(run.wrong > 0) && !(number_at(run.settings, "sm_target") > 0))
+        all.push_back(one);
+    }
+  }
+  return all;
+}
+
+void learn_gemms(Hardware& hardware, const std::vector<GemmMeasurement>& measured) {
+  if (measured.empty() || hardware.device_kind.empty()) return;
+  std::map<DType, std::vector<double>> rates;
+  std::string device;
+  for (const GemmMeasurement& one : measured) {
+    const DType dtype = parse_floating_dtype(one.dtype);
+    if (!is_of_kind(one.device, hardware.device_kind) || !hardware.dtypes.contains(dtype)) continue;
+    device = one.device;
+    if (const auto tflops = rate_for(hardware, dtype, one)) rates[dtype].push_back(*tflops);
+  }
+  for (const auto& [dtype, found] : rates) {
+    double& tflops = hardware.dtypes[dtype].gemm_tflops;
+    hardware.assumptions.push_back(fmt::format(
+        "{} GEMMs are as `run` measured them on {}, in {}: {} on the profile's rate, for a short "
+        "burst; attention and other types keep the profile's",
+        name_of(dtype), device, plural(std::ssize(found), "case"),
+        format_change(median(found) / tflops - 1, 1)));
+    tflops = median(found);
+  }
+  if (!rates.empty()) return;
+  hardware.assumptions.push_back(
+      device.empty()
+          ? fmt::format("the GEMMs in --links are not used: they ran on {}, which is no {}",
+                        measured[0].device, hardware.device_kind)
+          : "the GEMMs in --links are not used: they are too small to show a rate, or faster than "
+            "this GPU's peak");
+}
+
+}  // namespace overlap::planner
