@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "backends/declaration.h"
+
 namespace overlap::profiler {
 namespace {
 
@@ -31,6 +33,8 @@ std::vector<std::string> other_values(Job& job, const Knob& knob, const Settings
 }  // namespace
 
 Candidates list_candidates(Job& job, const Settings& base, const backends::Tuned& tuned) {
+  const std::string& untried = backends::declarations().at(tuned.device.backend).untried;
+  if (!untried.empty()) job.notices.push_back("not tried: " + untried);
   std::vector<Combination> all{{base}};
   for (const Knob* knob : knobs_of(tuned.device.backend)) {
     const std::size_t before = all.size();

@@ -78,7 +78,9 @@ def test_results_name_the_device_and_its_settings_and_analyze_reads_the_traces()
 
 
 def test_tune_tries_the_queues_priority():
-    cases = results("tune", "--ranks", 2, *XPU, *TINY, env=ON_XPU)["cases"]
+    document = results("tune", "--ranks", 2, *XPU, *TINY, env=ON_XPU)
+    cases = document["cases"]
+    assert sum("not tried: oneCCL's own settings" in text for text in document["notices"]) == 1
     assert {case["settings"]["comm_priority"] for case in cases} == {"normal", "high"}
     assert {case["wrong"] for case in cases} == {0}
 

@@ -27,10 +27,14 @@ const bool kOpenClWaits =
     cpu_is_named() && setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_opencl", /*replace=*/0) == 0;
 
 const bool kXpu = backends::declarations().add(
-    "xpu", {.hardware = "an Intel GPU",
-            .present = host_has_intel_gpu,
-            .load = load_xpu,
-            .knobs = {backends::comm_priority("TORCH_XCCL_HIGH_PRIORITY")}});
+    "xpu",
+    {.hardware = "an Intel GPU",
+     .present = host_has_intel_gpu,
+     .load = load_xpu,
+     .knobs = {backends::comm_priority("TORCH_XCCL_HIGH_PRIORITY")},
+     .untried = "oneCCL's own settings, which it reads once in a process. Launch `run` with "
+                "CCL_SYCL_COPY_ENGINE=0 and 1, or CCL_WORKER_COUNT=1 and 2, and `compare` the "
+                "results."});
 
 }  // namespace
 }  // namespace overlap::xpu
