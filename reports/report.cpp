@@ -69,7 +69,7 @@ void tidy(Report& report) {
 
 std::string describe_job(const results::Launch& launch) {
   const results::Environment& job = launch.job();
-  if (job.backend == "none") return "predicted, on no device";
+  if (job.backend == "none") return "a prediction, with nothing run";
   std::string text = job.ranks.known() ? plural(std::llround(job.ranks), "rank") : "unknown ranks";
   if (!job.hosts.empty()) text += " on " + plural(job.hosts.size(), "host");
   if (!job.backend.empty()) text += ", " + printable(job.backend) + " back end";

@@ -70,7 +70,7 @@ Section network_section(const std::vector<results::StepCase>& steps) {
                           &step == &first ? "" : format_change(step.step_s / first.step_s - 1, 1),
                           show(step.step_interval_s), show(step.exposed_s), show(step.mfu)});
   }
-  return {"Network", {chart}, table, {"All else is about the fastest."}};
+  return {"Network", {chart}, table, {"All other figures are for the fastest network."}};
 }
 
 Line network_line(const std::vector<results::StepCase>& steps) {
@@ -85,7 +85,7 @@ Line network_line(const std::vector<results::StepCase>& steps) {
   }
   if (enough < fast->network_gbps)
     words += fmt::format(". {:g} is already within 2% of it", enough);
-  return {"NETWORK", words + ". The rest is about the fastest"};
+  return {"NETWORK", words + ". The figures below are for the fastest network"};
 }
 
 }  // namespace overlap::reports

@@ -170,7 +170,8 @@ void add_choices(Report& report, const results::Launch& launch,
       report.answer.begin(),
       Line("BEST",
            best + (as_fast.empty() ? "" : "; within the noise of it: " + join(as_fast, ", "))));
-  report.sections.push_back({"Cases", {chart}, table, {"All else is about the fastest."}});
+  report.sections.push_back(
+      {"Cases", {chart}, table, {"All other figures are for the fastest case."}});
 }
 
 Report report_step(const results::Launch& launch, const Options& options) {

@@ -9,7 +9,7 @@ std::string to_terminal(const std::vector<Line>& lines) {
   constexpr std::size_t width = 100;
   std::size_t indent = 13;
   for (const Line& line : lines)
-    indent = std::max(indent, std::min<std::size_t>(line.label.size() + 1, 32));
+    indent = std::max(indent, std::min<std::size_t>(line.label.size() + 1, 36));
   std::string text;
   for (const Line& line : lines) {
     if (line.label.empty()) {

@@ -45,7 +45,8 @@ Json identity_in(const CaseRule& rule, const std::string& command, const Environ
 
 std::string describe_key(const std::string& key, const Json& value) {
   if (key == "in_place") return value == true ? "in place" : "out of place";
-  if (value.is_string()) return shortened(value.get<std::string>(), key == kSetupKey ? 160 : 60);
+  if (value.is_string())
+    return shortened(value.get<std::string>(), key == kSetupKey || key == "layout" ? 160 : 60);
   if (value.is_number() && key.ends_with("bytes")) return format_bytes(value.get<double>());
   if (key == "group_size") return "groups of " + compact_json(value);
   if (key == "ranks") return compact_json(value) + " ranks";

@@ -42,6 +42,12 @@ def test_layouts_fit_come_fastest_first_and_have_flags_that_give_them():
     assert "Step time against memory" in Path(document["directory"], "report.html").read_text()
 
 
+def test_compare_tells_a_plans_layouts_apart():
+    folder = results(*PLAN, "--tp", 2, "--pp", 2, "--cp", 2, "--virtual-stages", 2)["directory"]
+    labels = [case["label"] for case in results("compare", folder, folder)["cases"]]
+    assert len(set(labels)) == len(labels) > 10
+
+
 def test_no_layout_by_hand_is_faster():
     best = results(*PLAN, *PINNED, "--virtual-stages", 1)["cases"][0]
     for tp, pp, parallel in itertools.product((1, 2, 4), (1, 2, 4), ("zero1", "hsdp")):

@@ -18,7 +18,8 @@ bool host_has_intel_gpu() {
 const backends::Module& load_xpu() {
   const std::filesystem::path module = library_folder() / "liboverlap_xpu.so";
   if (!std::filesystem::exists(module))
-    throw bad_input("this build has no xpu back end; `launch/setup --xpu` makes one");
+    throw bad_input(
+        "this build has no xpu back end; in the source, `launch/setup --xpu` makes one");
   return backends::load_module(module);
 }
 
