@@ -55,6 +55,19 @@ def test_a_slow_link_is_exposed_and_is_no_bubble():
     assert case["bubble_s"] < 0.3 * on_the_wire
 
 
+def test_each_group_has_the_time_of_its_own_bytes_on_a_slow_link():
+    flags = (*MODEL, "--layers", 1, "--seq-len", 512, "--tp", 2, "--comm-overlap", "none")
+    brief = ("--steps", 1, "--warmup", 1, "--rounds", 3, "--active", 0, "--backend", "cpu")
+    overlap("step", *flags, *brief, prefix=(*shaped_link(16), "mpirun", "-n", 4))
+    groups = {group["name"]: group for group in saved_results()["cases"][0]["groups"]}
+    tp, dp = groups["tp"], groups["dp"]
+    assert tp["sent_bytes"] > 10 * dp["sent_bytes"]
+    on_the_wire = 4 * tp["sent_bytes"] * 8 / 16e6
+    for key in ("comm_s", "exposed_s"):
+        assert tp[key] > 0.7 * on_the_wire
+        assert dp[key] < 0.5 * tp[key]
+
+
 @pytest.mark.parametrize(
     ("flags", "group", "elements"),
     [
