@@ -1,18 +1,22 @@
 #include "planner/passes.h"
 
 #include <map>
+#include <utility>
 
 namespace overlap::planner {
 
 std::vector<Visit> visits_of(const Program& program, std::int64_t micro_batches) {
   std::vector<Visit> visits;
   std::map<std::pair<int, bool>, std::int64_t> seen;
+  bool handed = true;  // only a handoff parts the micro-batches of a stage that holds one module
   for (int index = 0; index < std::ssize(program.ops); ++index) {
     const Op& op = program.ops[index];
+    handed = handed || (op.communication() != nullptr && op.communication()->handoff);
     if (op.side != Side::compute || (op.pass != Pass::forward && op.pass != Pass::backward))
       continue;
     const bool backward = op.pass == Pass::backward;
-    if (visits.empty() || visits.back().stage != op.stage || visits.back().backward != backward) {
+    if (std::exchange(handed, false) || visits.back().stage != op.stage ||
+        visits.back().backward != backward) {
       visits.push_back({op.stage, backward,
                         kind_of_batch(seen[{op.stage, backward}]++, micro_batches, backward)});
     }

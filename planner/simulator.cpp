@@ -40,6 +40,7 @@ Tasks tasks_of(const Program& program, const Machine& machine) {
     if (const op::Communicate* call = op.communication()) {
       axis = axis_index(program.groups[call->group].axis);
       task.handoff = call->handoff;
+      if (task.handoff) entered.clear();  // what follows is another micro-batch
       const std::pair key(call->group, ends_of(program, *call));
       auto known = links.find(key);
       if (known == links.end()) {
@@ -67,6 +68,22 @@ Tasks tasks_of(const Program& program, const Machine& machine) {
     throw bad_input(
         "this step would take more than three years, which is beyond what is simulated.");
   return tasks;
+}
+
+/// A trainer's host waits with its stage, so it gains no lead during a pipeline's bubble.
+void hold_host_at_handoffs(Tasks& tasks, const Waits& waits) {
+  std::map<int, std::vector<int>> unfollowed;  // handoffs, by stream
+  for (int i = 0; i < std::ssize(tasks); ++i) {
+    std::vector<int>& before = unfollowed[tasks[i].stream];
+    if (tasks[i].handoff) {
+      before.push_back(i);
+      continue;
+    }
+    before.insert(before.end(), waits[i].begin(), waits[i].end());
+    for (const int op : std::exchange(before, {})) {
+      if (tasks[op].handoff && tasks[op].holds_host_at < 0) tasks[op].holds_host_at = i;
+    }
+  }
 }
 
 /// One stream's place in its ops.
@@ -101,6 +118,7 @@ class Play {
         played[part].ops[i].issued_s = host_s += task.issue_s;
       }
     }
+    computed_s_.resize(tasks.size());
     while (!std::ranges::all_of(lanes_, &Lane::done)) advance(start_ready_ops());
   }
 
@@ -173,15 +191,29 @@ class Play {
     }
     if (std::isinf(until))
       throw std::logic_error("the ranks' Programs wait for each other for ever");
+    for (std::size_t part = 0; part < busy_.size(); ++part) {
+      if (busy_[part].ops[0] > 0) computed_s_[part] = until;
+    }
     for (Lane& lane : lanes_) {
       if (!lane.running) continue;
       lane.running = now_ + lane.left_s * lane.slowdown > until;
       lane.left_s = std::max(0.0, lane.left_s - (until - now_) / lane.slowdown);
       if (lane.running) continue;
+      if (const int op = task_of(lane).holds_host_at; op >= 0) hold_host({lane.part, op}, until);
       Simulation& own = played[lane.part];
       own.both_s = own.ops[lane.ops[lane.next++]].end_s = until;
     }
     now_ = until;
+  }
+
+  /// From that op on, the host is later by as long as its device has had to wait for it.
+  void hold_host(Place from, double until) {
+    const std::span later = std::span(played[from.part].ops).subspan(from.op);
+    const double reached_s = later[0].issued_s - tasks_[from.part][from.op].issue_s;
+    const double waited_s = until - std::max(reached_s, computed_s_[from.part]);
+    if (waited_s <= 0) return;
+    for (Played& op : later) op.issued_s += waited_s;
+    computed_s_[from.part] = until;
   }
 
   std::span<const Tasks> tasks_;
@@ -190,7 +222,8 @@ class Play {
   double comm_slowdown_;
   std::vector<Lane> lanes_;
   std::vector<std::size_t> first_lanes_;
-  std::vector<Busy> busy_;  // by part
+  std::vector<Busy> busy_;          // by part
+  std::vector<double> computed_s_;  // by part: until when its device has been busy
   double now_ = 0;
 };
 
@@ -211,7 +244,10 @@ Simulator::Simulator(std::span<const Program> ranks, bool together) : ranks_(ran
 
 void Simulator::use(const Machine& machine) {
   tasks_.clear();
-  for (const Program& program : ranks_) tasks_.push_back(tasks_of(program, machine));
+  for (std::size_t i = 0; i < ranks_.size(); ++i) {
+    tasks_.push_back(tasks_of(ranks_[i], machine));
+    if (meetings_ && machine.module_s > 0) hold_host_at_handoffs(tasks_.back(), waits_[i]);
+  }
   comm_slowdown_ = machine.links.comm_slowdown;
 }
 

@@ -77,6 +77,7 @@ class Simulator {
     Resource resource = Resource::device;
     std::uint8_t axis = 0;
     bool handoff = false;
+    int holds_host_at = -1;  ///< of a handoff: the first op that is not issued ahead while it waits
   };
 
  private:

@@ -56,6 +56,30 @@ TEST_CASE("an abridged step is close to the whole one") {
   CHECK(median(errors) < 0.005);
 }
 
+TEST_CASE("a host that is slower than its device gains nothing from a pipeline's bubble") {
+  std::mt19937 random(23);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  const auto models = small_families(9);
+  std::vector<double> errors;
+  while (errors.size() < 60) {
+    const workloads::Training training = random_layout(random, 4 << errors.size() % 3, models);
+    if (training.layout.pp == 1) continue;
+    INFO(in_words(training));
+    planner::Basis basis = slow_cluster(training);
+    basis.software.trainer.module_s = errors.size() % 2 == 0 ? 1e-2 : 1e-5;
+    const auto step_s = [&](std::int64_t most_whole_runs) {
+      planner::StepModel model(training, {}, most_whole_runs);
+      model.use(basis.machine());
+      return model.step_s();
+    };
+    errors.push_back(std::abs(step_s(0) / step_s(INT64_MAX) - 1));
+    // Played whole, a stage recomputes a block while its gradient is still on the way.
+    const bool early = training.layout.recompute == workloads::Recompute::full &&
+                       training.layout.comm_overlap == workloads::CommOverlap::all;
+    CHECK(errors.back() < (early ? 0.3 : 0.1));
+  }
+  CHECK(median(errors) < 0.01);
+}
+
 TEST_CASE("equal stages have the textbook's bubble") {
   for (const auto& [stages, chunks, batches] :
        {std::tuple{4, 1, 7}, {8, 1, 3}, {4, 3, 8}, {64, 2, 512}}) {
