@@ -15,28 +15,32 @@ namespace {
 /// Below this share of a GEMM's time, its arithmetic cannot be told from its fixed costs.
 constexpr double kLeastArithmetic = 0.8;
 
+constexpr std::string_view kUsed = "GEMMs are as `run` measured them on ",
+                           kNotUsed = "the GEMMs in --links are not used: ";
+
 /// "NVIDIA A100-SXM4-80GB" is an A100, and "NVIDIA GH200" is no H200.
 bool is_of_kind(std::string device, const std::string& kind) {
   std::ranges::replace(device, '-', ' ');
   return lowercase(" " + device + " ").find(lowercase(" " + kind + " ")) != std::string::npos;
 }
 
-/// The `gemm_tflops` at which a short burst takes the measured time; none where it does not tell.
-std::optional<double> rate_for(Hardware hardware, DType dtype, const GemmMeasurement& one) {
+/// The factor on `gemm_tflops` that gives a short burst the measured time; none where it cannot
+/// tell.
+std::optional<double> speed_of(Hardware hardware, DType dtype, const GemmMeasurement& one) {
   const auto whole = [](Count count) { return static_cast<std::int64_t>(count); };
   const Program stack = workloads::gemm_stack(
       {dtype, whole(one.seq_len), whole(one.d_model), /*layers=*/1, whole(one.d_out)});
   hardware.sustained_share = 1;
   const double modelled_s = cost_model(hardware, dtype)(stack.ops[0]);
   Rates& rates = hardware.dtypes[dtype];
-  rates.gemm_tflops /= 2;
+  const double tflops = std::exchange(rates.gemm_tflops, rates.gemm_tflops / 2);
   const double arithmetic_s = cost_model(hardware, dtype)(stack.ops[0]) - modelled_s;
   const double measured_s = one.time_s / one.layers - (modelled_s - arithmetic_s);
-  const double tflops = 2 * rates.gemm_tflops * arithmetic_s / measured_s;
+  const double speed = arithmetic_s / measured_s;
   if (arithmetic_s < kLeastArithmetic * modelled_s || !(measured_s > 0) ||
-      (rates.peak_tflops > 0 && tflops > 1.1 * rates.peak_tflops))
+      (rates.peak_tflops > 0 && speed * tflops > 1.1 * rates.peak_tflops))
     return {};
-  return tflops;
+  return speed;
 }
 
 }  // namespace
@@ -66,30 +70,36 @@ std::vector<GemmMeasurement> gemms_in(const std::vector<results::Launch>& launch
 
 void learn_gemms(Hardware& hardware, const std::vector<GemmMeasurement>& measured) {
   if (measured.empty() || hardware.device_kind.empty()) return;
-  std::map<DType, std::vector<double>> rates;
+  std::vector<double> speeds;
   std::string device;
   for (const GemmMeasurement& one : measured) {
     const DType dtype = parse_floating_dtype(one.dtype);
     if (!is_of_kind(one.device, hardware.device_kind) || !hardware.dtypes.contains(dtype)) continue;
     device = one.device;
-    if (const auto tflops = rate_for(hardware, dtype, one)) rates[dtype].push_back(*tflops);
+    if (const auto speed = speed_of(hardware, dtype, one)) speeds.push_back(*speed);
   }
-  for (const auto& [dtype, found] : rates) {
-    double& tflops = hardware.dtypes[dtype].gemm_tflops;
-    hardware.assumptions.push_back(fmt::format(
-        "{} GEMMs are as `run` measured them on {}, in {}: {} on the profile's rate, for a short "
-        "burst; attention and other types keep the profile's",
-        name_of(dtype), device, plural(std::ssize(found), "case"),
-        format_change(median(found) / tflops - 1, 1)));
-    tflops = median(found);
+  std::erase_if(hardware.assumptions, [&](const std::string& line) {
+    return line.starts_with(kNotUsed) || (!speeds.empty() && line.starts_with(kUsed));
+  });
+  if (speeds.empty()) {
+    hardware.assumptions.push_back(
+        device.empty()
+            ? fmt::format("{}they ran on {}, which is no {}", kNotUsed, measured[0].device,
+                          hardware.device_kind)
+            : fmt::format("{}they are too small to show a rate, or beyond its peak", kNotUsed));
+    return;
   }
-  if (!rates.empty()) return;
+  const double speed = median(speeds);
+  const auto scale = [speed](Rates& rates) {
+    rates.gemm_tflops *= speed;
+    rates.attention_tflops *= speed;
+  };
+  for (auto& [dtype, rates] : hardware.dtypes) scale(rates);
+  if (hardware.fp8) scale(*hardware.fp8);
   hardware.assumptions.push_back(
-      device.empty()
-          ? fmt::format("the GEMMs in --links are not used: they ran on {}, which is no {}",
-                        measured[0].device, hardware.device_kind)
-          : "the GEMMs in --links are not used: they are too small to show a rate, or faster than "
-            "this GPU's peak");
+      fmt::format("{}{} in {}, as a short burst: {} on the profile's rate. Attention and all types "
+                  "change alike; its memory and its peak stay the profile's",
+                  kUsed, device, plural(std::ssize(speeds), "case"), format_change(speed - 1, 1)));
 }
 
 }  // namespace overlap::planner

@@ -17,8 +17,9 @@ struct GemmMeasurement {
 /// Those in 16 bits that had a whole GPU.
 std::vector<GemmMeasurement> gemms_in(const std::vector<results::Launch>& launches);
 
-/// Sets each dtype's rate so that the cost model gives the measured times, where they are from the
-/// profile's kind of GPU. The profile's assumptions say what was taken, or why nothing was.
+/// Scales all rates of arithmetic so that the cost model gives the measured times, where they are
+/// from the profile's kind of GPU. The profile's assumptions say what was taken, or why nothing
+/// was.
 void learn_gemms(Hardware& hardware, const std::vector<GemmMeasurement>& measured);
 
 }  // namespace overlap::planner

@@ -1,7 +1,6 @@
 #include "profiler/predict/prediction.h"
 
 #include "profiler/cache.h"
-#include "profiler/predict/link_sources.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -70,25 +69,25 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
     measured = load_own_results(session, target.link_paths, target.link_collective);
   planner::learn_gemms(hardware_, measured.gemms);
   if (!layout.communicates()) {
-    if (!target.network_gbps.empty() || !target.link_paths.empty())
+    if (!target.network_gbps.empty() || (!target.link_paths.empty() && measured.gemms.empty()))
       session.notice("without --parallel, the links play no part.");
     return;
   }
   if (ranks() == 1 && !layout.splits_model())
     throw bad_input("--parallel needs at least 2 ranks. Say how many with --world-size.");
-  settle_links(std::move(measured.links));
+  settle_links(measured);
 }
 
-void Prediction::settle_links(std::vector<planner::LinkMeasurement> measured) {
-  std::vector<planner::LinkMeasurement>& links = hardware_.links;
+void Prediction::settle_links(const OwnResults& measured) {
   const bool rate_given = !target.network_gbps.empty();
-  if (!target.link_paths.empty()) {
-    links = std::move(measured);
-  } else if (rate_given) {
-    std::erase_if(links, [](auto& saved) { return saved.hosts > 1; });
-  }
-  const int measured_per_node =
-      target.link_paths.empty() ? 0 : planner::Links::gpus_per_node_in(links).value_or(0);
+  const int measured_per_node = planner::Links::gpus_per_node_in(measured.links).value_or(0);
+  // A profile's own measurements stay, but for the kind that is given anew.
+  const bool new_network = rate_given || measured_per_node > 0;
+  const bool new_node =
+      std::ranges::any_of(measured.links, [](auto& one) { return one.hosts == 1; });
+  std::vector<planner::LinkMeasurement>& links = hardware_.links;
+  std::erase_if(links, [&](auto& saved) { return saved.hosts > 1 ? new_network : new_node; });
+  links.insert(links.end(), measured.links.begin(), measured.links.end());
   if (rate_given && measured_per_node > 0)
     throw bad_input("--links and --network-gbps both give the network's rate. Pass one.");
   // A CPU that is given a network is one rank to a node.
@@ -104,9 +103,11 @@ void Prediction::settle_links(std::vector<planner::LinkMeasurement> measured) {
   use_network(0);
   if (rate_given && ranks() <= hardware_.gpus_per_node)
     session.notice("the job fits one node, so --network-gbps plays no part. See --gpus-per-node.");
-  if (!target.link_paths.empty())
-    planner::Links(hardware_, ranks(), hardware_.gpus_per_node)
-        .learn(links);  // to refuse them early
+  if (target.link_paths.empty()) return;
+  if (measured.links.empty() && !measured.gemms.empty())
+    return session.notice("--links holds GEMMs, and nothing of the links.");
+  planner::Links(hardware_, ranks(), hardware_.gpus_per_node)
+      .learn(measured.links);  // to refuse early
 }
 
 void Prediction::use_network(std::size_t index) {
@@ -229,6 +230,10 @@ void Prediction::label(results::StepCase& step, const planner::Basis& basis) con
   step.mode = name_of(target.mode);
   if (!target.network_gbps.empty()) step.network_gbps = basis.hardware.network_gbps;
   step.assumptions = assumptions(basis);
+  if ((step.parallel == "fsdp" || step.parallel == "hsdp") && step.accumulate > 1)
+    step.assumptions.emplace_back(
+        "FSDP gathers the weights and reduces the gradients for every micro-batch; a trainer that "
+        "keeps them between micro-batches is nearer to --parallel zero1");
 }
 
 void Prediction::require_replaceable(const std::string& path) {

@@ -3,6 +3,7 @@
 #include "planner/checkpoint_planner.h"
 #include "planner/forecast.h"
 #include "profiler/op_times.h"
+#include "profiler/predict/link_sources.h"
 #include "profiler/step.h"
 
 namespace overlap::profiler {
@@ -69,7 +70,7 @@ class Prediction {
   const Settings settings;
 
  private:
-  void settle_links(std::vector<planner::LinkMeasurement> measured);
+  void settle_links(const OwnResults& measured);
   void calibrate(Rig& rig, DType dtype);
   planner::OpCost benchmark(Rig& rig, std::span<const Program> programs);
 

@@ -70,7 +70,7 @@ Section network_section(const std::vector<results::StepCase>& steps) {
                           &step == &first ? "" : format_change(step.step_s / first.step_s - 1, 1),
                           show(step.step_interval_s), show(step.exposed_s), show(step.mfu)});
   }
-  return {"Network", {chart}, table, {"All other figures are for the fastest network."}};
+  return {"Network", {chart}, table, {"All other figures are for the fastest step."}};
 }
 
 Line network_line(const std::vector<results::StepCase>& steps) {
@@ -79,13 +79,19 @@ Line network_line(const std::vector<results::StepCase>& steps) {
   std::string words =
       fmt::format("{:g} Gbit/s saves {} of the step at {:g}", +fast->network_gbps,
                   format_share(1 - fast->step_s / slow->step_s, 1), +slow->network_gbps);
+  const auto best =
+      std::ranges::min_element(steps, std::less<double>(), &results::StepCase::step_s);
+  const std::string shown = fmt::format(". The other figures are for {:g}", +best->network_gbps);
+  if (fast->step_s >= slow->step_s)
+    return {"NETWORK", fmt::format("{:g} Gbit/s is no faster than {:g}{}", +fast->network_gbps,
+                                   +slow->network_gbps, shown)};
   double enough = fast->network_gbps;
   for (const results::StepCase& step : steps) {
     if (step.step_s <= 1.02 * fast->step_s) enough = std::min<double>(enough, step.network_gbps);
   }
   if (enough < fast->network_gbps)
     words += fmt::format(". {:g} is already within 2% of it", enough);
-  return {"NETWORK", words + ". The figures below are for the fastest network"};
+  return {"NETWORK", words + shown};
 }
 
 }  // namespace overlap::reports

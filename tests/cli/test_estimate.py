@@ -105,10 +105,31 @@ def test_gemm_rates_come_from_a_run_on_the_same_kind_of_gpu():
     rates = json.loads(Path("saved.json").read_text())["dtypes"]
     waves = 16 * 132 / (64 * 32)  # of tiles of 128 x 256, on 132 SMs
     assert rates["bf16"]["gemm_tflops"] == pytest.approx(400 * waves, rel=0.01)
-    assert rates["fp16"]["gemm_tflops"] > 700
+    assert rates["fp8"]["gemm_tflops"] < 2.2 * rates["bf16"]["gemm_tflops"]
     assert 1.4 < slow["step_s"] / estimate()["step_s"] < 2
     assert "as `run` measured them on NVIDIA H100 80GB HBM3" in str(slow["assumptions"])
     assert estimate("--hardware", "saved.json")["step_s"] == slow["step_s"]
+    again = estimate("--hardware", "saved.json", *run_on("NVIDIA H100 80GB HBM3", 400))
+    assert again["step_s"] == pytest.approx(slow["step_s"])
+    assert str(again["assumptions"]).count("as `run` measured") == 1
+
+
+def test_a_saved_network_stays_until_another_is_given():
+    job = ("--parallel", "fsdp", "--world-size", 2)
+    network = save("network.json", "bandwidth", sweep())
+    slow = estimate(*job, "--links", network, "--save-profile", "saved.json")["step_s"]
+    job += ("--hardware", "saved.json")
+    one_host = save("host.json", "bandwidth", sweep((300,) * 3), hosts=["a"])
+    assert estimate(*job, "--links", one_host)["step_s"] == slow
+    assert estimate(*job, *run_on("NVIDIA H100", 800))["step_s"] == pytest.approx(slow, rel=0.02)
+    faster = save("faster.json", "bandwidth", sweep((40,) * 3))
+    assert estimate(*job, "--links", faster)["step_s"] < slow / 2
+
+
+def test_each_micro_batch_adds_as_much_on_both_sides_of_the_longest_whole_step():
+    job = ("--world-size", 64, "--tp", 8, "--pp", 8, "--sequence-parallel")
+    one, two, three = (estimate(*job, "--accumulate", n)["step_s"] for n in (1, 2, 3))
+    assert three - two == pytest.approx(two - one, abs=0.05 * three)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +138,7 @@ def test_gemm_rates_come_from_a_run_on_the_same_kind_of_gpu():
         ("NVIDIA A100-SXM4-80GB", 250, {}, "which is no H100"),
         ("NVIDIA GH100", 250, {}, "which is no H100"),
         ("NVIDIA H100 PCIe", 5, {"side": 256}, "too small"),
-        ("NVIDIA H100 PCIe", 5000, {}, "faster than"),
+        ("NVIDIA H100 PCIe", 5000, {}, "beyond its peak"),
         ("NVIDIA H100 PCIe", 250, {"settings": {"sm_target": 60}}, ""),
         ("NVIDIA H100 PCIe", 250, {"wrong": 1}, ""),
     ],
