@@ -83,6 +83,13 @@ def standins(fault=None, **settings):
     return {**env, "STANDIN_FAULT": fault} if fault else env
 
 
+def standin_log(*arguments, fault=None):
+    """What the stand-ins note on all ranks while the program runs on them, a line each."""
+    log = Path("standins.log").resolve()
+    overlap(*arguments, env=standins(fault, STANDIN_LOG=log))
+    return log.read_text().splitlines()
+
+
 XPU_BUILT = (BUILD / "lib" / "overlap" / "liboverlap_xpu.so").exists()
 # The real SYCL runtime, oneMKL and oneCCL, without a GPU. The cache keeps compiled kernels.
 ON_XPU = {

@@ -1,7 +1,17 @@
 """Faults put into the stand-ins. They prove calls and results, never speed."""
 
 import pytest
-from harness import PLUGINS, TINY, messages, overlap, results, saved_results, standins, trace_events
+from harness import (
+    PLUGINS,
+    TINY,
+    messages,
+    overlap,
+    results,
+    saved_results,
+    standin_log,
+    standins,
+    trace_events,
+)
 
 CUDA = ("--ranks", 2, "--backend", "cuda")
 
@@ -121,8 +131,8 @@ def test_a_shared_gpu_is_checked_and_its_timings_are_marked():
 def test_settings_reach_nccl():
     settings = ("--nccl-max-ctas", 8, "--nccl-algo", "ring", "--nccl-proto", "LL")
     others = ("--comm-priority", "high", "--sm-target", 100)
-    done = overlap("run", *CUDA, *TINY, *settings, *others, env=standins(STANDIN_LOG=1))
-    assert done.stderr.count("maxCTAs 8, algorithm Ring, protocol LL") == 2
+    log = standin_log("run", *CUDA, *TINY, *settings, *others)
+    assert sum("maxCTAs 8, algorithm Ring, protocol LL" in line for line in log) == 2
 
 
 def test_the_stream_that_is_issued_first_holds_the_gate():
@@ -155,8 +165,8 @@ def test_a_plugin_gets_the_native_stream_and_communicator():
 
 
 def test_tune_goes_on_past_a_refused_setting_and_keeps_its_communicators():
-    env = standins("refused_algorithm", STANDIN_LOG=1)
-    done = overlap("tune", *CUDA, *TINY, "--layers", 1, "--max-seconds", 10, env=env)
+    flags = ("--layers", 1, "--max-seconds", 10)
+    log = standin_log("tune", *CUDA, *TINY, *flags, fault="refused_algorithm")
     cases = saved_results()["cases"]
     assert {c["settings"]["nccl_algo"] for c in cases if c["error"]} == {"Ring"}
     assert (
@@ -169,7 +179,7 @@ def test_tune_goes_on_past_a_refused_setting_and_keeps_its_communicators():
     )
     assert [case["recommended"] for case in cases].count(True) == 1
     # The default, four limits on CTAs, two algorithms, two protocols, and the start gate's.
-    assert done.stderr.count("stand-in: communicator") == 2 * 10
+    assert sum(line.startswith("communicator") for line in log) == 2 * 10
 
 
 def test_tune_finds_the_one_change_that_matters_and_leaves_sends_their_protocol():
@@ -223,12 +233,9 @@ def test_in_one_queue_each_sides_own_figures_are_unknown():
 @pytest.mark.parametrize("kind", [(), ("symmetric",)])
 def test_graphs_and_registered_buffers(kind):
     flags = ("--cuda-graph", "--chunks", 2, "--register-buffers", *kind)
-    done = overlap("run", *CUDA, *TINY, *flags, env=standins(STANDIN_LOG=1))
-    assert {line for line in done.stderr.splitlines() if "a graph of" in line} == {
-        "stand-in: a graph of 3",
-        "stand-in: a graph of 2",
-    }
-    assert done.stderr.count("stand-in: registered") == 2
+    log = standin_log("run", *CUDA, *TINY, *flags)
+    assert {line for line in log if "graph" in line} == {"a graph of 3", "a graph of 2"}
+    assert log.count("registered") == 2
     document = saved_results()
     assert document["cases"][0]["wrong"] == 0
     assert len([e for e in trace_events(document) if e.get("cat") == "kernel"]) == 2 * 5

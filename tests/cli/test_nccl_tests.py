@@ -7,7 +7,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, OVERLAP, environment, execute, overlap, results, saved_results, standins
+from harness import (
+    BUILD,
+    OVERLAP,
+    environment,
+    execute,
+    overlap,
+    results,
+    saved_results,
+    standin_log,
+)
 from launches import FIXTURES
 
 LOGS = FIXTURES / "cluster"
@@ -89,9 +98,9 @@ def test_every_pace_gives_right_data(on_backend, name, flags):
 
 def test_on_cuda_the_graph_holds_every_iteration_and_buffers_are_registered():
     flags = ("-g2", "-e", "4K", "-n", 5, "-G", 2, "-R", 1, "--backend", "cuda")
-    log = overlap("bandwidth", "all_reduce", *flags, env=standins(STANDIN_LOG=1)).stderr
+    log = standin_log("bandwidth", "all_reduce", *flags)
     # On two ranks, out of place and in place.
-    assert (log.count("a graph of 5"), log.count("stand-in: registered")) == (2 * 4, 4)
+    assert (log.count("a graph of 5"), log.count("registered")) == (2 * 4, 4)
 
 
 def test_json_output_is_nccl_tests_and_replaces_nothing():

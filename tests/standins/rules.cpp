@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <set>
 
 #include "tests/standins/standin.h"
@@ -13,7 +14,8 @@ void violation(const std::string& what) {
 }
 
 void log(const std::string& line) {
-  if (setting("STANDIN_LOG", 0) != 0) std::fprintf(stderr, "stand-in: %s\n", line.c_str());
+  if (const char* path = std::getenv("STANDIN_LOG"))
+    std::ofstream(path, std::ios::app) << line + '\n';
 }
 
 int setting(const char* variable, int otherwise) {

@@ -24,7 +24,7 @@ int setting(const char* variable, int otherwise);
 int current_device();
 /// The GPU behind this process's device of that number.
 int physical_gpu(int device);
-/// Prints where STANDIN_LOG is set.
+/// Appends to the file that STANDIN_LOG names. mpirun would cut the ranks' lines into each other.
 void log(const std::string& line);
 
 /// The bytes must lie within one live allocation.
