@@ -1,9 +1,9 @@
 #include "profiler/pairs.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
-#include <numeric>
 #include "profiler/overlap.h"
 #include "results/health/health.h"
 #include "support/text.h"
@@ -38,18 +38,21 @@ class PairMeasurer {
       group.rank = static_cast<int>(std::ranges::find(members[group.index], job.rank) -
                                     members[group.index].begin());
     Rig rig(job, *session_.device, group, plan_.settings, /*alone=*/true);
-    for (const collectives::Message& row : plan_.rows) {
-      collectives::Message message = row;
-      message.rank = group.rank;
-      message.seed = message_for(group, row.dtype, row.count).seed;
-      const RankResults all = time_collective(rig, plan_, message, takes_part);
-      for (std::size_t i = 0; i < pairs.size(); ++i) {
-        const results::BandwidthCase result = case_among(members[i], all, plan_, row);
-        tag.hosts = {hosts_.names[pairs[i].first], hosts_.names[pairs[i].second]};
-        Json entry = encode(result);
-        results::put(entry, tag);
-        session_.add_case(std::move(entry));
-        session_.note_wrong(std::llround(result.wrong.or_else(0)));
+    for (std::int64_t cycle = 1; cycle <= plan_.options.cycles; ++cycle) {
+      for (const collectives::Message& row : plan_.rows) {
+        collectives::Message message = row;
+        message.rank = group.rank;
+        message.seed = message_for(group, row.dtype, row.count).seed;
+        const RankResults all = time_collective(rig, plan_, message, takes_part);
+        for (std::size_t i = 0; i < pairs.size(); ++i) {
+          results::BandwidthCase result = case_among(members[i], all, plan_, row);
+          if (plan_.options.cycles != 1) result.cycle = cycle;
+          tag.hosts = {hosts_.names[pairs[i].first], hosts_.names[pairs[i].second]};
+          Json entry = encode(result);
+          results::put(entry, tag);
+          session_.add_case(std::move(entry));
+          session_.note_wrong(std::llround(result.wrong.or_else(0)));
+        }
       }
     }
   }

@@ -76,12 +76,13 @@ class Bandwidth final : public MeasuringCommand {
     group_ = choose_groups(session);
     const std::optional<Rate> wanted = NcclTestsFlags::wanted_GBps(session);
     const profiler::BandwidthOptions& options = given_.options;
-    if (pairs_ &&
-        (wanted || options.cycles != 1 || options.cpu_times || !given_.json_file.empty())) {
+    if (pairs_ && (wanted || options.cpu_times || !given_.json_file.empty())) {
       throw bad_input(
-          "--pairs prints no nccl-tests table, so -N, -C, -J and NCCL_TESTS_MIN_BW cannot go with "
-          "it. For a floor, use --min-busbw.");
+          "--pairs prints no nccl-tests table, so -C, -J and NCCL_TESTS_MIN_BW cannot go with it. "
+          "For a floor, use --min-busbw.");
     }
+    if (pairs_ && options.cycles == 0)
+      throw bad_input("-N 0 would never get past the first pairs. With --pairs, give -N a count.");
     plan_ = {&find_collective(name_, *session.device), given_.sizes(), options};
     profiler::complete_plan(plan_, session, group_, given_.dtypes, given_.reductions, given_.root);
     if (!given_.json_file.empty()) {

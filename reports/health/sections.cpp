@@ -176,7 +176,8 @@ Section flaky_section(const Health& health, const BandwidthUnit& unit) {
                   0};
   section.table.make_rows(health.flaky.size(), [&](std::size_t i) -> std::vector<std::string> {
     const results::Flaky& flaky = health.flaky[i];
-    return {flaky.file,
+    const std::string pair = flaky.hosts ? shortened(join(*flaky.hosts, ", "), 120) : "";
+    return {flaky.file + (flaky.file.empty() || pair.empty() ? "" : ": ") + pair,
             flaky.cycles ? show(flaky.slow_cycles.value_or(Count())) + " of " + show(*flaky.cycles)
                          : "",
             unit.format(flaky.worst_busbw_GBps),

@@ -145,9 +145,10 @@ std::string flaky_sentence(const results::Flaky& flaky, const BandwidthUnit& uni
                            (flaky.in_baseline ? ", of the baseline," : "");
   if (!flaky.cycles)
     return fmt::format("{} is much slower than its repeats: {} ({}).", file, figures, flaky.sweep);
-  return fmt::format("{} has {} of {}: {} ({}).", file,
+  const std::string pair = flaky.hosts ? " on " + shortened(join(*flaky.hosts, " to "), 120) : "";
+  return fmt::format("{} has {} of {}{}: {} ({}).", file,
                      plural(std::llround(flaky.slow_cycles.value_or(0)), "slow cycle"),
-                     show(*flaky.cycles), figures, flaky.sweep);
+                     show(*flaky.cycles), pair, figures, flaky.sweep);
 }
 
 std::string remark_sentence(const results::Remark& remark) {

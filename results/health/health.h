@@ -50,10 +50,11 @@ struct JudgedSweep {
 struct Flaky {
   std::string file, sweep;
   std::optional<Count> cycles, slow_cycles;
-  Change change;  ///< of the worst, against the usual
+  std::optional<std::vector<std::string>> hosts;  ///< with --pairs, the pair that had them
+  Change change;                                  ///< of the worst, against the usual
   Rate worst_busbw_GBps, usual_busbw_GBps;
   bool in_baseline = false;
-  OVERLAP_KEYS(file, sweep, cycles, slow_cycles, change, worst_busbw_GBps, usual_busbw_GBps,
+  OVERLAP_KEYS(file, sweep, cycles, slow_cycles, hosts, change, worst_busbw_GBps, usual_busbw_GBps,
                in_baseline)
 };
 

@@ -173,13 +173,16 @@ void prefer_alone(std::vector<Reading>& readings, SweepTrials& sweep) {
   for (Reading& reading : readings) {
     if (std::ranges::none_of(reading.points, &Point::alone)) continue;
     const Point together = middle(reading.points, false);
-    Point alone = middle(reading.points, true);
-    if (gains.contains(reading.launch)) alone.time *= std::max(1.0, median(gains[reading.launch]));
     const bool control = std::ranges::any_of(reading.points, &Point::control);
+    const double gain =
+        gains.contains(reading.launch) ? std::max(1.0, median(gains[reading.launch])) : 1;
+    for (Point& point : reading.points) point.time *= point.alone ? gain : 1;
+    const Point alone = middle(reading.points, true);
     if (!control && together.time > 1.1 * alone.time)
       sweep.remarks.push_back(
           {Oddity::congested, "", reading.hosts, together.busbw_GBps / alone.busbw_GBps - 1});
-    reading.points = {control && together.time > 0 ? together : alone};
+    const bool alone_counts = !(control && together.time > 0);
+    std::erase_if(reading.points, [=](const Point& point) { return point.alone != alone_counts; });
   }
 }
 
@@ -202,6 +205,7 @@ Trial trial_of(const std::vector<const Reading*>& repeats, int night, bool recen
         flaky_one(*reading->launch, std::ranges::max(reading->points, {}, &Point::time), usual));
     found.cycles = reading->points.size();
     found.slow_cycles = slow;
+    if (reading->launch->by_pairs()) found.hosts = reading->hosts;
   }
   trial.failures = static_cast<int>(repeats.size() - middles.size());
   if (2 * middles.size() <= repeats.size()) trial.state = State::failed;

@@ -32,9 +32,12 @@ def test_a_list_form_says_so_and_an_unchecked_run_has_no_count():
 
 @pytest.mark.parametrize("name", ["all_reduce", "all_gather_perf"])
 def test_busbw_is_the_rate_of_a_known_link(name):
-    sweep = ("-b", "512K", "-e", "512K", "-n", 5)
-    for case in results("bandwidth", name, *CPU, *sweep, prefix=shaped_link(100))["cases"]:
-        assert case["busbw_GBps"] == pytest.approx(100e6 / 8 / 2 / 1e9, rel=0.2)
+    """A host that pauses can only slow a cycle, so the fastest one shows the link."""
+    sweep = ("-b", "512K", "-e", "512K", "-n", 3, "-N", 7)
+    cases = results("bandwidth", name, *CPU, *sweep, prefix=shaped_link(100))["cases"]
+    for in_place in (False, True):
+        fastest = max(case["busbw_GBps"] for case in cases if case["in_place"] == in_place)
+        assert fastest == pytest.approx(100e6 / 8 / 2 / 1e9, rel=0.2)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])

@@ -254,6 +254,22 @@ def test_a_pair_is_judged_alone_against_what_being_alone_gives_the_others(alone,
     assert "congestion" in overlap("report", "a.json").stdout
 
 
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize(("slow", "expected"), [(2, {}), (3, {("n0", "n1"): "slow"})])
+def test_a_pair_counts_with_its_median_cycle_and_slow_cycles_name_it(slow, expected, alone):
+    tags = [(pair, 1) for pair in all_pairs(4)] + [(("n0", "n1"), None)] * alone
+    cases = []
+    for pair, turn in tags:
+        for cycle in range(1, 6):
+            rate = 10 if pair == ("n0", "n1") and cycle <= slow else 40
+            cases += sweep([rate], hosts=pair, round=turn, cycle=cycle, group_size=2)
+    save("a.json", "bandwidth", cases, HOSTS[:4], {"ranks": 4}, sweep={"pair_rounds": 3})
+    assert faults("report", "a.json", status=len(expected)) == expected
+    (flaky,) = results("report", "a.json")["health"]["flaky"]
+    assert (flaky["hosts"], flaky["slow_cycles"], flaky["cycles"]) == (["n0", "n1"], slow, 5)
+    assert f"{slow} slow cycles of 5 on n0 to n1" in overlap("report", "a.json").stdout
+
+
 def test_the_heat_map_of_256_hosts_is_small_and_names_the_slow_ones():
     hosts = [f"node{i}" for i in range(256)]
     cases = [

@@ -5,7 +5,11 @@ import json
 
 from harness import OVERLAP, results, saved_results, within
 
-PAIRS = (OVERLAP, "bandwidth", "all_reduce", "--pairs", "--backend", "cpu", "-e", "128K", "-n", 4)
+# A virtual core can stop for 100 ms, several times in a second. That spoils a mean over calls, but
+# not the median of many short cycles.
+CYCLES = 9
+PAIRS = (OVERLAP, "bandwidth", "all_reduce", "--pairs", "--backend", "cpu", "-e", "128K")
+PAIRS += ("-n", 1, "-N", CYCLES)
 
 
 def measure(hosts, status, **links):
@@ -17,10 +21,15 @@ def measure(hosts, status, **links):
     return document, [e.get("host", e.get("hosts")) for e in entries if e["verdict"] != "ok"]
 
 
+def measurements(document):
+    return [case for case in document["cases"] if case["cycle"] == 1]
+
+
 def test_every_pair_is_measured_once_in_rounds_of_disjoint_pairs():
     document, faults = measure(4, 0)
     assert faults == []
-    cases = [case for case in document["cases"] if case["round"]]
+    cases = [case for case in measurements(document) if case["round"]]
+    assert sum(bool(case["round"]) for case in document["cases"]) == CYCLES * len(cases)
     hosts = document["environment"]["hosts"]
     assert sorted(case["hosts"] for case in cases) == sorted(
         map(list, itertools.combinations(hosts, 2))
@@ -33,7 +42,7 @@ def test_every_pair_is_measured_once_in_rounds_of_disjoint_pairs():
 def test_a_slow_host_is_named_and_not_its_partners():
     document, faults = measure(4, 1, SLOW="gamma 8")
     assert faults == ["gamma"]
-    again = [c["hosts"] for c in document["cases"] if not c["round"] and not c["control"]]
+    again = [c["hosts"] for c in measurements(document) if not c["round"] and not c["control"]]
     assert sum("gamma" in pair for pair in again) == 3
     assert results("report", "overlap-runs", "--check", status=1)["health"] == document["health"]
 
@@ -52,3 +61,7 @@ def test_three_hosts_with_two_ranks_each_end_with_the_verdict():
 
 def test_hosts_with_unlike_numbers_of_ranks_are_refused():
     assert "alpha has 2 and beta has 1" in within("hosts", 2, "-n", 3, *PAIRS, status=2).stderr
+
+
+def test_endless_cycles_are_refused():
+    assert "give -N a count" in within("hosts", 2, "-n", 2, *PAIRS, "-N", 0, status=2).stderr
