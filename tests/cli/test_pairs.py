@@ -13,9 +13,8 @@ PAIRS += ("-n", 1, "-N", CYCLES)
 
 
 def measure(hosts, status, **links):
-    done = within(
-        "hosts", hosts, "-n", hosts, *PAIRS, "--json", env={"MBIT": 20, **links}, status=status
-    )
+    command = ("-n", hosts, *PAIRS, "-c", 0, "--json")
+    done = within("hosts", hosts, *command, env={"MBIT": 20, **links}, status=status)
     document = json.loads(done.stdout)
     entries = document["health"]["hosts"] + document["health"]["links"]
     return document, [e.get("host", e.get("hosts")) for e in entries if e["verdict"] != "ok"]
@@ -52,9 +51,8 @@ def test_a_slow_path_is_named_and_not_its_hosts():
 
 
 def test_three_hosts_with_two_ranks_each_end_with_the_verdict():
-    text = within(
-        "hosts", 3, "-n", 6, *PAIRS, "-e", "64K", env={"MBIT": 10, "SLOW": "beta 3"}, status=1
-    ).stdout
+    command = ("-n", 6, *PAIRS, "-e", "64K", "-N", 5)
+    text = within("hosts", 3, *command, env={"MBIT": 10, "SLOW": "beta 3"}, status=1).stdout
     assert text.startswith("1 of 3 hosts is slow: beta (")
     assert {(case["group_size"], case["wrong"]) for case in saved_results()["cases"]} == {(4, 0)}
 
