@@ -17,8 +17,8 @@ struct Declaration {
   /// Loads its module and what that needs, or throws what is missing.
   const Module& (*load)() = nullptr;
   std::vector<Knob> knobs;
-  /// What bears on overlap and is out of `tune`'s reach, and what to do about it.
-  std::string untried;
+  /// Why it would call MPI after all, so that knobs `of_process` cannot be tried. May be null.
+  std::string (*needs_mpi)() = nullptr;
 };
 
 /// Join it with `const bool kMine = declarations().add(...);`

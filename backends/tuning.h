@@ -29,6 +29,7 @@ struct Tuned {
   const DeviceInfo& device;
   op::Primitive primitive;
   bool coupled = false;  ///< the GEMMs wait for the collective, or it for them
+  bool plugin = false;
 };
 
 /// One setting. Its key in Results is its flag's name, with `_` for `-`.
@@ -43,6 +44,9 @@ struct Knob {
   bool of_run = false;            ///< only `run` and `tune` follow it
   bool only_independent = false;  ///< it means nothing where the two sides wait for each other
   bool of_communicator = false;   ///< each value needs a communicator of its own
+  /// And a process of its own, where the first communicator fixes it. Only for a back end that
+  /// makes no MPI calls, since `tune` tries other values in a Deputy.
+  bool of_process = false;
 
   /// The values that `tune` tries, where "" is the default.
   std::function<std::vector<std::string>(const Tuned&)> worth_trying;

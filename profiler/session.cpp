@@ -9,8 +9,11 @@
 namespace overlap::profiler {
 
 Session::Session(Job& ranks, Audience audience, const std::string& command,
-                 const std::vector<std::string>& arguments)
-    : job(ranks), audience_(std::move(audience)), first_document_(results::new_document(command)) {
+                 std::vector<std::string> words)
+    : job(ranks),
+      arguments(std::move(words)),
+      audience_(std::move(audience)),
+      first_document_(results::new_document(command)) {
   first_document_[key_of(&results::Header::arguments)] = arguments;
 }
 

@@ -25,12 +25,13 @@ struct Audience {
 class Session {
  public:
   Session(Job& ranks, Audience audience, const std::string& command,
-          const std::vector<std::string>& arguments);
+          std::vector<std::string> words);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
   Job& job;
+  const std::vector<std::string> arguments;
   std::unique_ptr<backends::Device> device;  ///< null where a command only predicts
 
   /// Makes the folder and the first, empty results.

@@ -79,9 +79,9 @@ Json describe(const Settings& settings, const std::string& backend) {
   return described;
 }
 
-Settings communicator_settings(Settings settings) {
+Settings settings_where(bool Knob::*trait, Settings settings) {
   for (const Knob& knob : knobs()) {
-    if (!knob.of_communicator) settings.changed.erase(knob.key);
+    if (!(knob.*trait)) settings.changed.erase(knob.key);
   }
   return settings;
 }

@@ -5,6 +5,7 @@
 
 #include "backends/gpus.h"
 #include "backends/plugins.h"
+#include "backends/xpu/declared/ccl_settings.h"
 #include "backends/xpu/kernels/launch.h"
 #include "backends/xpu/stream.h"
 #include "support/environment.h"
@@ -41,10 +42,17 @@ auto checked(const char* doing, F f) {
 }
 
 /// oneCCL logs to std::cout, which is for the results. As it starts, it warns of every setting.
-void start_oneccl() {
+void start_oneccl(const backends::Settings& settings) {
+  std::vector<const char*> ours;
+  for (const auto& [key, name] : {kCopyEngine, kWorkers}) {
+    if (!settings.changed.contains(key) || is_set(name)) continue;
+    setenv(name, ccl_value(settings.text(key)).c_str(), 0);
+    ours.push_back(name);
+  }
   std::cout.rdbuf(is_set("CCL_LOG_LEVEL") ? std::cerr.rdbuf() : nullptr);
   checked("to start", [] { ccl::init(); });
   std::cout.rdbuf(std::cerr.rdbuf());
+  for (const char* name : ours) unsetenv(name);  // or they would pass for the user's
 }
 
 ccl::shared_ptr_class<ccl::kvs> meeting_place(Job& job, const Group& group) {
@@ -187,8 +195,9 @@ class CclCommunicator final : public backends::Communicator {
 }  // namespace
 
 std::unique_ptr<backends::Communicator> make_ccl_communicator(Job& job, const Group& group,
+                                                              const backends::Settings& settings,
                                                               const sycl::queue& any_queue) {
-  agree(job, start_oneccl);
+  agree(job, [&] { start_oneccl(settings); });
   return std::make_unique<CclCommunicator>(job, group, any_queue);
 }
 

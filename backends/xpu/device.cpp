@@ -137,9 +137,9 @@ class XpuDevice final : public backends::Device {
     return std::make_unique<XpuGate>(device_);
   }
   std::unique_ptr<backends::Communicator> make_communicator(const Group& group,
-                                                            const backends::Settings& /*settings*/,
+                                                            const backends::Settings& settings,
                                                             bool /*alone*/) override {
-    return make_ccl_communicator(job_, group, transfers_);
+    return make_ccl_communicator(job_, group, settings, transfers_);
   }
   backends::Recorder& recorder() override { return recorder_; }
 

@@ -14,18 +14,25 @@ class Tune final : public MeasuringCommand {
   void set_aside(Flags& flags) override { flags.set_aside({"--active", "--unit"}); }
 
   void plan(Session& session) override {
-    flags_.plan(session, 2);  // the winner and the default, side by side
+    // The winner and the default run side by side, and a deputy may start while one of them does.
+    flags_.plan(session, DeputyJob::is_wanted() ? 1 : 2);
   }
 
   Exit measure(Session& session) override {
-    for (const profiler::OverlapCase& item : flags_.cases) {
-      session.start_case(item.label(), &item - flags_.cases.data(), flags_.cases.size());
-      for (const auto& tried :
-           profiler::tune(session, flags_.group, flags_.settings, item, flags_.options))
+    for (std::size_t i = 0; i < flags_.cases.size(); ++i) {
+      session.start_case(flags_.cases[i].label(), i, flags_.cases.size());
+      for (const auto& tried : profiler::tune(session, task(), i, flags_.options))
         session.add_case(encode(tried));
     }
     return Exit::done;
   }
+
+  void serve(Session& session, DeputyJob& job) override {
+    profiler::Trials trials(session, task());
+    job.serve([&](const std::string& request) { return trials.answer(request); });
+  }
+
+  profiler::TuneTask task() const { return {flags_.group, flags_.settings, flags_.cases}; }
 
   OverlapFlags flags_;
 };

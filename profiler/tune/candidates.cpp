@@ -16,10 +16,25 @@ struct Combination {
   bool reconnects = false;
 };
 
+std::string why_mpi_is_needed(const backends::Tuned& tuned) {
+  if (tuned.plugin) return "a plug-in may call MPI";
+  const auto ask = backends::declarations().at(tuned.device.backend).needs_mpi;
+  return ask != nullptr ? ask() : "";
+}
+
 std::vector<std::string> other_values(Job& job, const Knob& knob, const Settings& base,
                                       const backends::Tuned& tuned) {
   if (knob.only_independent && tuned.coupled) return {};
   std::vector<std::string> values = knob.worth_trying(tuned);
+  if (knob.of_process && !values.empty()) {
+    if (const std::string reason = first_text(job, why_mpi_is_needed(tuned)); !reason.empty()) {
+      job.notices.push_back(fmt::format(
+          "not tried: {}, which needs a process without MPI, and {}. Launch `run` with each value, "
+          "and `compare` the results.",
+          knob.flag(), reason));
+      return {};
+    }
+  }
   std::erase_if(values, [&](const std::string& value) {
     if (value == base.text(knob.key)) return true;
     if (!knob.obstacle || value.empty()) return false;
@@ -33,8 +48,6 @@ std::vector<std::string> other_values(Job& job, const Knob& knob, const Settings
 }  // namespace
 
 Candidates list_candidates(Job& job, const Settings& base, const backends::Tuned& tuned) {
-  const std::string& untried = backends::declarations().at(tuned.device.backend).untried;
-  if (!untried.empty()) job.notices.push_back("not tried: " + untried);
   std::vector<Combination> all{{base}};
   for (const Knob* knob : knobs_of(tuned.device.backend)) {
     const std::size_t before = all.size();

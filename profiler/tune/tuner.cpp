@@ -1,9 +1,7 @@
 #include "profiler/tune/tuner.h"
 
 #include <algorithm>
-#include <random>
 
-#include "profiler/conditions.h"
 #include "profiler/tune/candidates.h"
 #include "profiler/tune/search.h"
 #include "support/clock.h"
@@ -12,26 +10,6 @@
 
 namespace overlap::profiler {
 namespace {
-
-/// One candidate, set up and warm.
-struct Trial {
-  Rig rig;
-  Executable executable;
-  std::int64_t wrong = 0;
-
-  Trial(Job& job, backends::Device& device, const Group& group, const Settings& settings,
-        Program program, int warmup, Communicators& kept)
-      : rig(job, device, group, settings, false, &kept), executable(rig, std::move(program)) {
-    job.set_phase("trying a setting");
-    // NCCL refuses a setting that it cannot follow only here, and on every rank.
-    agree(job, [&] { executable.run_untimed(); });
-    executable.capture_graphs();
-    wrong = std::llround(sum_over_ranks(job, executable.count_wrong()));
-    for (int i = 0; i < warmup; ++i) executable.run_timed(kBoth);
-  }
-
-  double sample() { return slowest_rank(rig.job, executable.run_timed(kBoth)).both_s(); }
-};
 
 /// The lines that take a PyTorch job from `base` to `settings`.
 std::vector<std::string> advice_for(const Settings& settings, const Settings& base,
@@ -51,25 +29,22 @@ std::vector<std::string> advice_for(const Settings& settings, const Settings& ba
 
 }  // namespace
 
-std::vector<results::TuneCase> tune(Session& session, const Group& group, const Settings& base,
-                                    const OverlapCase& item, const OverlapOptions& options) {
+std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std::size_t number,
+                                    const OverlapOptions& options) {
+  const OverlapCase& item = task.cases.at(number);
+  const Settings& base = task.base;
   Job& job = session.job;
   backends::Device& device = *session.device;
   const Program base_program = item.program(base);
   const auto call = std::find_if(base_program.ops.begin(), base_program.ops.end(),
                                  [](const Op& op) { return op.communication(); });
-  const backends::Tuned tuned{device.info(), call->communication()->primitive, item.coupled()};
+  const backends::Tuned tuned{device.info(), call->communication()->primitive, item.coupled(),
+                              !item.collective->like.empty()};
   const Candidates listed = list_candidates(job, base, tuned);
   std::vector<Settings> candidates = listed.all;
   std::map<std::size_t, std::string> errors;
   std::map<std::size_t, std::int64_t> wrong;
-  Communicators kept;
-  const auto make_room = [&] {
-    const std::int64_t needed =
-        2 * (reserved_bytes(base_program, device.info()) + device.info().comm_bytes);
-    if (max_over_ranks(job, needed - device.free_bytes()) > 0) kept.clear();
-  };
-  std::optional<results::Conditions> conditions;
+  Trials trials(session, task);
   const std::int64_t start_ns = now_ns();
 
   SearchSpace space{.candidates = candidates.size(),
@@ -83,18 +58,16 @@ std::vector<results::TuneCase> tune(Session& session, const Group& group, const 
                                  seconds_since(start_ns)));
     std::vector<double> times;
     try {
-      make_room();
-      Program program;
-      agree(job, [&] { program = item.program(candidates[index]); });
-      Trial trial(job, device, group, candidates[index], std::move(program),
-                  std::min(options.warmup, 1), kept);
-      if (!conditions) conditions = conditions_under_load(trial.executable, kBoth);
-      wrong[index] += trial.wrong;
-      if (trial.wrong > 0) errors[index] = "it gave wrong data";
-      while (trial.wrong == 0 && std::ssize(times) < count) times.push_back(trial.sample());
+      trials.make_room(number);
+      const auto trial = trials.start(number, candidates[index], std::min(options.warmup, 1),
+                                      trials.needs_deputy(candidates[index]));
+      wrong[index] += trial->wrong;
+      if (trial->wrong > 0) errors[index] = "it gave wrong data";
+      while (trial->wrong == 0 && std::ssize(times) < count) times.push_back(trial->sample());
     } catch (const AgreedError& error) {
       if (index == 0) throw;
       errors[index] = error.what();
+      times.clear();
     }
     return times;
   };
@@ -113,17 +86,18 @@ std::vector<results::TuneCase> tune(Session& session, const Group& group, const 
   };
   space.sample_pairs = [&](std::size_t one, std::size_t other, int count) {
     session.progress("confirming the winner");
-    make_room();
-    Trial first(job, device, group, candidates[one], item.program(candidates[one]), options.warmup,
-                kept);
-    Trial second(job, device, group, candidates[other], item.program(candidates[other]),
-                 options.warmup, kept);
-    wrong[one] += first.wrong;
-    wrong[other] += second.wrong;
+    trials.make_room(number);
+    // Deputies start a little less closely together than ranks, so both sides get one or neither.
+    const bool apart =
+        trials.needs_deputy(candidates[one]) || trials.needs_deputy(candidates[other]);
+    const auto first = trials.start(number, candidates[one], options.warmup, apart);
+    const auto second = trials.start(number, candidates[other], options.warmup, apart);
+    wrong[one] += first->wrong;
+    wrong[other] += second->wrong;
     Columns pairs(2);
     for (int pair = 0; pair < count; ++pair) {
       for (const int side : {pair % 2, 1 - pair % 2})
-        pairs[side].push_back((side == 0 ? first : second).sample());
+        pairs[side].push_back((side == 0 ? first : second)->sample());
     }
     return pairs;
   };
@@ -154,7 +128,7 @@ std::vector<results::TuneCase> tune(Session& session, const Group& group, const 
   }
   cases[0].default_settings = describe({}, device.info().backend);
   cases[0].candidates = std::max(listed.all.size(), cases.size());
-  cases[0].conditions = conditions;
+  cases[0].conditions = trials.conditions();
   std::ranges::stable_sort(cases, {}, [](const results::TuneCase& c) {
     return std::pair(!c.recommended, c.both_s.or_else(INFINITY));
   });

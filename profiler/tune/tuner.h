@@ -1,13 +1,13 @@
 #pragma once
 
-#include "profiler/overlap.h"
-#include "profiler/settings.h"
+#include "profiler/tune/trials.h"
 
 namespace overlap::profiler {
 
-/// Searches for the settings with the least time together. Returns a case for each that was tried,
-/// the recommended one first. `options.stopping` gives the time budget and the confirming pairs.
-std::vector<results::TuneCase> tune(Session& session, const Group& group, const Settings& base,
-                                    const OverlapCase& item, const OverlapOptions& options);
+/// Searches for the settings with the least time together, for the case of this number. Returns a
+/// case for each that was tried, the recommended one first. `options.stopping` gives the time
+/// budget and the confirming pairs.
+std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std::size_t number,
+                                    const OverlapOptions& options);
 
 }  // namespace overlap::profiler

@@ -39,23 +39,30 @@ def alive(process):
 
 
 @contextlib.contextmanager
-def running(*command, env=None):
-    """Gives the launcher and its ranks, once a case is on disk."""
+def started(*command, env=None):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
     job = subprocess.Popen(
         [str(word) for word in command], env=environment(env), text=True, **pipes
     )
-    family = []
     try:
+        yield job
+    finally:
+        job.kill()
+
+
+@contextlib.contextmanager
+def running(*command, env=None):
+    """Gives the launcher and its ranks, once a case is on disk."""
+    with started(*command, env=env) as job:
         devices = wait_for(first_finished_case)["environment"]["devices"]
         family = psutil.Process(job.pid).children(recursive=True)
         by_pid = {process.pid: process for process in family}
-        yield job, [by_pid[device["pid"]] for device in devices]
-        wait_for(lambda: not any(map(alive, family)), 5)
-    finally:
-        job.kill()
-        for process in filter(alive, family):
-            process.kill()
+        try:
+            yield job, [by_pid[device["pid"]] for device in devices]
+            wait_for(lambda: not any(map(alive, family)), 5)
+        finally:
+            for process in filter(alive, family):
+                process.kill()
 
 
 def outcome(job, seconds):

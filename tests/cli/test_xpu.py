@@ -1,10 +1,13 @@
 """What is particular to the xpu back end. It runs on Intel's real libraries, with a CPU as the
 device. The tests that take `on_backend` cover it too."""
 
+import json
 import os
+import re
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 from harness import (
     BUILD,
@@ -18,9 +21,10 @@ from harness import (
     messages,
     overlap,
     results,
+    saved_results,
     shared,
 )
-from processes import LONG_RUN, outcome, running
+from processes import LONG_RUN, outcome, running, started, wait_for
 
 pytestmark = pytest.mark.skipif(not XPU_BUILT, reason="built without `launch/setup --xpu`")
 XPU = ("--backend", "xpu")
@@ -77,12 +81,45 @@ def test_results_name_the_device_and_its_settings_and_analyze_reads_the_traces()
     assert all(trace["comm_ns"] > 0 and trace["compute_ns"] > 0 for trace in traces)
 
 
-def test_tune_tries_the_queues_priority():
-    document = results("tune", "--ranks", 2, *XPU, *TINY, env=ON_XPU)
-    cases = document["cases"]
-    assert sum("not tried: oneCCL's own settings" in text for text in document["notices"]) == 1
+def test_tune_tries_the_queues_priority_and_oneccls_workers():
+    flags = ("--ranks", 2, *XPU, *TINY, "--max-seconds", 200, "--json")
+    done = overlap("tune", *flags, env={**ON_XPU, "CCL_LOG_LEVEL": "info"})
+    cases = json.loads(done.stdout)["cases"]
     assert {case["settings"]["comm_priority"] for case in cases} == {"normal", "high"}
-    assert {case["wrong"] for case in cases} == {0}
+    assert {case["settings"]["ccl_workers"] for case in cases} == {None, 2}
+    assert {(case["wrong"], case["error"]) for case in cases} == {(0, None)}
+    assert set(re.findall(r"CCL_WORKER_COUNT: (\d)", done.stderr)) == {"1", "2"}
+
+
+def test_oneccls_settings_reach_it_unless_the_user_has_others():
+    flags = ("--ranks", 2, *XPU, *TINY, "--ccl-copy-engine", "on")
+    log = overlap("run", *flags, env={**ON_XPU, "CCL_LOG_LEVEL": "info"}).stderr
+    assert "CCL_SYCL_COPY_ENGINE: 1" in log
+    done = overlap("run", *flags, env={**ON_XPU, "CCL_SYCL_COPY_ENGINE": 0}, status=2)
+    assert "CCL_SYCL_COPY_ENGINE is set" in done.stderr
+    document = results("tune", *flags, env={**ON_XPU, "CCL_WORKER_COUNT": 1})
+    assert sum("not tried: CCL_WORKER_COUNT is set" in text for text in document["notices"]) == 1
+    assert {case["settings"]["ccl_workers"] for case in document["cases"]} == {None}
+
+
+@pytest.mark.parametrize(
+    ("how", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "timed out")]
+)
+def test_tune_goes_on_when_one_ranks_second_process_is_lost(how, words):
+    flags = ("--ranks", 2, *XPU, *TINY, "--max-seconds", 100, "--timeout", 15)
+    with started(OVERLAP, "tune", *flags, env=ON_XPU) as job:
+
+        def deputies():
+            family = psutil.Process(job.pid).children(recursive=True)
+            return [one for one in family if one.name() == one.parent().name() == "overlap"]
+
+        wait_for(deputies)[0].send_signal(how)
+        assert outcome(job, 200).returncode == 0
+    cases = saved_results()["cases"]
+    for case in cases:
+        assert (words in (case["error"] or "")) == (case["settings"]["ccl_workers"] == 2)
+    assert any(case["error"] for case in cases)
+    assert [case["recommended"] for case in cases].count(True) == 1
 
 
 def test_a_plugin_gets_oneccls_communicator_and_stream():

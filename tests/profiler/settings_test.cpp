@@ -42,7 +42,7 @@ TEST_CASE(
   const auto all = profiler::list_candidates(job, {}, {gpu, op::Primitive::all_reduce}).all;
   int pairs = 0;
   for (const profiler::Settings& settings : all) {
-    CHECK(profiler::communicator_settings(settings).changed.size() <= 1);
+    CHECK(profiler::settings_where(&profiler::Knob::of_communicator, settings).changed.size() <= 1);
     pairs += settings.changed.size() == 2 && settings.number("sm_target") > 0 &&
              settings.number("nccl_max_ctas") > 0;
   }

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/gpus.h"
+#include "backends/xpu/declared/ccl_settings.h"
 #include "backends/xpu/declared/devices.h"
+#include "support/environment.h"
 #include "support/files.h"
 
 namespace overlap::xpu {
@@ -23,6 +25,44 @@ const backends::Module& load_xpu() {
   return backends::load_module(module);
 }
 
+backends::Knob read_once(backends::Knob knob, const CclSetting& setting) {
+  knob.key = setting.key;
+  knob.of_communicator = knob.of_process = true;
+  knob.advice = [&setting](const std::string& value, const backends::Tuned&) {
+    return value.empty() ? fmt::format("unset {}", setting.variable)
+                         : fmt::format("export {}={}", setting.variable, ccl_value(value));
+  };
+  knob.obstacle = [&setting, flag = knob.flag()](const std::string& value, const auto&) {
+    if (!is_set(setting.variable) || variable(setting.variable) == ccl_value(value))
+      return std::string();
+    return fmt::format("{} is set, and oneCCL would follow it and not {} {}.", setting.variable,
+                       flag, value);
+  };
+  return knob;
+}
+
+backends::Knob copy_engine() {
+  const auto tried = [](const backends::Tuned& tuned) {
+    using Values = std::vector<std::string>;
+    return tuned.device.is_host ? Values{} : Values{"", "on"};
+  };
+  return read_once({.help = "oneCCL moves data with the copy engines, not with kernels",
+                    .choices = {"auto", "on", "off"},
+                    .worth_trying = tried},
+                   kCopyEngine);
+}
+
+backends::Knob workers() {
+  return read_once({.help = "oneCCL's threads on the host",
+                    .most = 64,
+                    .worth_trying = backends::always({"", "2"})},
+                   kWorkers);
+}
+
+std::string ccl_needs_mpi() {
+  return variable("CCL_ATL_TRANSPORT") == "mpi" ? "CCL_ATL_TRANSPORT is mpi" : "";
+}
+
 // MPI's hwloc would start OpenCL before it has been told where Intel's runtime for CPUs is.
 const bool kOpenClWaits =
     cpu_is_named() && setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_opencl", /*replace=*/0) == 0;
@@ -32,10 +72,8 @@ const bool kXpu = backends::declarations().add(
     {.hardware = "an Intel GPU",
      .present = host_has_intel_gpu,
      .load = load_xpu,
-     .knobs = {backends::comm_priority("TORCH_XCCL_HIGH_PRIORITY")},
-     .untried = "oneCCL's own settings, which it reads once in a process. Launch `run` with "
-                "CCL_SYCL_COPY_ENGINE=0 and 1, or CCL_WORKER_COUNT=1 and 2, and `compare` the "
-                "results."});
+     .knobs = {backends::comm_priority("TORCH_XCCL_HIGH_PRIORITY"), copy_engine(), workers()},
+     .needs_mpi = ccl_needs_mpi});
 
 }  // namespace
 }  // namespace overlap::xpu
