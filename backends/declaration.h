@@ -17,8 +17,6 @@ struct Declaration {
   /// Loads its module and what that needs, or throws what is missing.
   const Module& (*load)() = nullptr;
   std::vector<Knob> knobs;
-  /// Why it would call MPI after all, so that knobs `of_process` cannot be tried. May be null.
-  std::string (*needs_mpi)() = nullptr;
 };
 
 /// Join it with `const bool kMine = declarations().add(...);`

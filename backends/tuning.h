@@ -44,8 +44,8 @@ struct Knob {
   bool of_run = false;            ///< only `run` and `tune` follow it
   bool only_independent = false;  ///< it means nothing where the two sides wait for each other
   bool of_communicator = false;   ///< each value needs a communicator of its own
-  /// And a process of its own, where the first communicator fixes it. Only for a back end that
-  /// makes no MPI calls, since `tune` tries other values in a Deputy.
+  /// And a process of its own, where the first communicator fixes it. `tune` tries other values in
+  /// a Deputy, which has no MPI.
   bool of_process = false;
 
   /// The values that `tune` tries, where "" is the default.
@@ -54,6 +54,9 @@ struct Knob {
   std::function<std::string(const std::string& value, const Tuned&)> advice;
   /// Why this value would not take effect on this rank. May be null.
   std::function<std::string(const std::string& value, const DeviceInfo&)> obstacle;
+
+  /// Why `tune` must leave it as it is on this rank. May be null.
+  std::function<std::string(const Tuned&)> pinned;
 
   std::string backend;  ///< filled in by `knobs`; empty where it applies to all
 

@@ -91,6 +91,7 @@ void OverlapFlags::plan(Session& session, int copies) {
   for (const Coupling coupling : couplings_)
     coupling == Coupling::independent ? add_independent(session, shape, dtype)
                                       : add_coupled(session, shape, coupling);
+  if (copies == 0) return;
   for (const profiler::OverlapCase& item : cases) {
     // A pipelined pattern is held against the same work in one piece.
     const int held = item.coupled() && settings.number("chunks") > 1 ? 2 : copies;

@@ -13,7 +13,7 @@ class OverlapFlags {
   /// `time_help` says what --max-seconds bounds.
   void declare(Flags& flags, const std::string& time_help);
   /// Fills in `group` and `cases`, with the device's defaults. Refuses a case whose buffers, held
-  /// `copies` times, would not fit.
+  /// `copies` times, would not fit. 0 checks nothing.
   void plan(Session& session, int copies);
 
   profiler::OverlapOptions options;

@@ -9,8 +9,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "support/clock.h"
-
 namespace overlap {
 namespace {
 
@@ -45,7 +43,7 @@ Parts reply_to(const Parts& call, Job& job) {
 }  // namespace
 
 Deputy::Deputy(Job& job, std::vector<std::string> arguments) : job_(job) {
-  agree(job, [&] {
+  const auto spawn = [&] {
     const auto refusal = [](int cause) {
       return run_failure("cannot start a second process: {}", std::strerror(cause));
     };
@@ -66,16 +64,25 @@ Deputy::Deputy(Job& job, std::vector<std::string> arguments) : job_(job) {
                     exec_arguments(arguments).data(), exec_arguments(environment).data());
     posix_spawn_file_actions_destroy(&actions);
     if (status != 0) throw refusal(status);
-  });
+  };
+  try {
+    agree(job, spawn);
+  } catch (const AgreedError& error) {
+    failure_ = error;
+    return;
+  }
   channel_.send({std::to_string(job.rank), std::to_string(job.size), std::to_string(job.local_rank),
-                 std::to_string(job.local_size), job.host, std::to_string(job.timeout_s)});
+                 std::to_string(job.local_size), job.host, std::to_string(job.timeout_s),
+                 std::to_string(getppid())});
 }
 
 std::string Deputy::ask(const std::string& request) {
   if (failure_) throw AgreedError(*failure_);
   if (!std::exchange(asked_, true)) relay_until_answer();  // the calls with which it gets ready
   channel_.send({request});
-  return relay_until_answer();
+  std::string answer = relay_until_answer();
+  answered_ = true;
+  return answer;
 }
 
 std::string Deputy::relay_until_answer() {
@@ -88,7 +95,7 @@ std::string Deputy::relay_until_answer() {
 }
 
 Parts Deputy::next_in_step() {
-  const std::int64_t start_ns = now_ns();
+  int silent_s = 0;  // counted, since the clock runs on while a job is suspended
   std::optional<Parts> said;
   const auto listen = [&] {
     if (said) return;
@@ -96,7 +103,7 @@ Parts Deputy::next_in_step() {
       said = channel_.receive();
       if (!said) throw run_failure("the second process that it needs died ({})", cause_of(stop()));
       if (kind_of(*said) == Kind::failure) throw run_failure("{}", said->at(1));
-    } else if (seconds_since(start_ns) > job_.timeout_s) {
+    } else if (++silent_s >= job_.timeout_s) {
       throw run_failure("the second process that it needs timed out (--timeout {})",
                         job_.timeout_s);
     }

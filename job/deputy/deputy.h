@@ -21,6 +21,8 @@ class Deputy {
   /// Throws an AgreedError where the deputies refuse. Where any fails, dies or outlasts the job's
   /// time-out, all are ended, and this and every later call throw one. The job itself goes on.
   std::string ask(const std::string& request);
+  /// Whether it failed after it had worked, so that a new one may work again.
+  bool worth_replacing() const { return failure_ && answered_; }
 
  private:
   std::string relay_until_answer();
@@ -32,7 +34,7 @@ class Deputy {
   Job& job_;
   deputy::Channel channel_;
   pid_t process_ = 0;
-  bool asked_ = false;
+  bool asked_ = false, answered_ = false;
   std::optional<Error> failure_;
 };
 

@@ -22,6 +22,7 @@ DeputyJob::DeputyJob() {
   local_size = std::stoi(place.at(3));
   host = place.at(4);
   timeout_s = std::stod(place.at(5));
+  launcher_process = std::stoi(place.at(6));
 }
 
 void DeputyJob::serve(const std::function<std::string(const std::string&)>& answer) {

@@ -14,8 +14,8 @@ class Tune final : public MeasuringCommand {
   void set_aside(Flags& flags) override { flags.set_aside({"--active", "--unit"}); }
 
   void plan(Session& session) override {
-    // The winner and the default run side by side, and a deputy may start while one of them does.
-    flags_.plan(session, DeputyJob::is_wanted() ? 1 : 2);
+    // The winner and the default run side by side. A deputy's rank has made sure of that room.
+    flags_.plan(session, DeputyJob::is_wanted() ? 0 : 2);
   }
 
   Exit measure(Session& session) override {

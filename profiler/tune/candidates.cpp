@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <random>
 
-#include "backends/declaration.h"
-
 namespace overlap::profiler {
 namespace {
 
@@ -16,22 +14,13 @@ struct Combination {
   bool reconnects = false;
 };
 
-std::string why_mpi_is_needed(const backends::Tuned& tuned) {
-  if (tuned.plugin) return "a plug-in may call MPI";
-  const auto ask = backends::declarations().at(tuned.device.backend).needs_mpi;
-  return ask != nullptr ? ask() : "";
-}
-
 std::vector<std::string> other_values(Job& job, const Knob& knob, const Settings& base,
                                       const backends::Tuned& tuned) {
   if (knob.only_independent && tuned.coupled) return {};
   std::vector<std::string> values = knob.worth_trying(tuned);
-  if (knob.of_process && !values.empty()) {
-    if (const std::string reason = first_text(job, why_mpi_is_needed(tuned)); !reason.empty()) {
-      job.notices.push_back(fmt::format(
-          "not tried: {}, which needs a process without MPI, and {}. Launch `run` with each value, "
-          "and `compare` the results.",
-          knob.flag(), reason));
+  if (knob.pinned && !values.empty()) {
+    if (const std::string reason = first_text(job, knob.pinned(tuned)); !reason.empty()) {
+      job.notices.push_back(fmt::format("not tried: {}. {}", knob.flag(), reason));
       return {};
     }
   }

@@ -28,8 +28,10 @@ Interval speedup_interval(const Columns& pairs) {
 /// A change that only rode along could harm the rest of a user's job, so each must show its worth.
 std::size_t simplest_equal(const SearchSpace& space, std::size_t winner) {
   for (const std::size_t simpler : space.simpler(winner)) {
-    if (simpler != 0 && speedup_interval(space.sample_pairs(simpler, winner, 10)).low <= 1)
-      return simplest_equal(space, simpler);
+    if (simpler == 0) continue;
+    const Columns pairs = space.sample_pairs(simpler, winner, 10);
+    if (pairs.empty()) return 0;
+    if (speedup_interval(pairs).low <= 1) return simplest_equal(space, simpler);
   }
   return winner;
 }
@@ -63,11 +65,11 @@ SearchResult search(const SearchSpace& space, int pairs) {
     alive.resize(last ? 0 : (ranking.size() + 1) / 2);
     for (std::size_t i = 0; i < alive.size(); ++i) alive[i] = ranking[i].second;
   }
-  if (result.challenger == 0) return result;
-
-  result.challenger = simplest_equal(space, result.challenger);
-  result.pairs =
-      space.sample_pairs(0, result.challenger, std::max(pairs, kFewestRoundsForInterval));
+  if (result.challenger != 0) result.challenger = simplest_equal(space, result.challenger);
+  if (result.challenger != 0)
+    result.pairs =
+        space.sample_pairs(0, result.challenger, std::max(pairs, kFewestRoundsForInterval));
+  if (result.pairs.empty()) return {.samples = std::move(result.samples)};
   result.speedup = median(result.pairs[0]) / median(result.pairs[1]);
   result.interval = speedup_interval(result.pairs);
   result.confirmed = result.interval->low > 1 && result.speedup >= 1.01;

@@ -14,7 +14,7 @@ struct SearchSpace {
   std::size_t candidates = 0;
   /// `count` fresh times of a candidate. None, where it cannot run.
   std::function<std::vector<double>(std::size_t candidate, int count)> sample;
-  /// `count` interleaved pairs: a column for each of the two.
+  /// `count` interleaved pairs: a column for each of the two. None, where they failed.
   std::function<Columns(std::size_t first, std::size_t second, int count)> sample_pairs;
   /// The candidates that are this one less one of its changes. May name new ones, past the last.
   std::function<std::vector<std::size_t>(std::size_t candidate)> simpler = [](std::size_t) {

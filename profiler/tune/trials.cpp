@@ -13,6 +13,7 @@ struct OwnTrial final : Trial {
            int warmup, Communicators& kept)
       : rig(session.job, *session.device, group, settings, false, &kept),
         executable(rig, std::move(program)) {
+    rig.job.set_phase("trying a setting");
     // NCCL refuses a setting that it cannot follow only here, and on every rank.
     agree(rig.job, [&] { executable.run_untimed(); });
     executable.capture_graphs();
@@ -68,7 +69,6 @@ std::unique_ptr<Trial> Trials::start(std::size_t item, const Settings& settings,
         deputy_for(settings), ++started_,
         Json{{"item", item}, {"settings", settings.changed}, {"warmup", warmup}});
   }
-  session_.job.set_phase("trying a setting");
   Program program;
   agree(session_.job, [&] { program = task_.cases.at(item).program(settings); });
   auto trial = std::make_unique<OwnTrial>(session_, task_.group, settings, std::move(program),
@@ -83,11 +83,12 @@ void Trials::make_room(std::size_t item) {
       2 * (reserved_bytes(task_.cases.at(item).program(task_.base), device) + device.comm_bytes);
   if (max_over_ranks(session_.job, needed - session_.device->free_bytes()) <= 0) return;
   kept_.clear();
-  deputies_.clear();
+  end_deputies();
 }
 
 Deputy& Trials::deputy_for(const Settings& settings) {
   const Settings own = settings_where(&Knob::of_process, settings);
+  deputies_.remove_if([](const auto& entry) { return entry.second.worth_replacing(); });
   for (auto& [key, deputy] : deputies_) {
     if (key == own) return deputy;
   }

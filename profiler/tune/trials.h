@@ -39,6 +39,8 @@ class Trials {
   const std::optional<results::Conditions>& conditions() const { return conditions_; }
   /// Drops the communicators that were kept for later trials, if two would not fit beside them.
   void make_room(std::size_t item);
+  /// And with them any trial that an error left there.
+  void end_deputies() { deputies_.clear(); }
 
   /// The deputy's side of `start`, and of what it returns.
   std::string answer(const std::string& request);

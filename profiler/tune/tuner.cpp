@@ -90,14 +90,22 @@ std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std:
     // Deputies start a little less closely together than ranks, so both sides get one or neither.
     const bool apart =
         trials.needs_deputy(candidates[one]) || trials.needs_deputy(candidates[other]);
-    const auto first = trials.start(number, candidates[one], options.warmup, apart);
-    const auto second = trials.start(number, candidates[other], options.warmup, apart);
-    wrong[one] += first->wrong;
-    wrong[other] += second->wrong;
     Columns pairs(2);
-    for (int pair = 0; pair < count; ++pair) {
-      for (const int side : {pair % 2, 1 - pair % 2})
-        pairs[side].push_back((side == 0 ? first : second)->sample());
+    try {
+      const auto first = trials.start(number, candidates[one], options.warmup, apart);
+      const auto second = trials.start(number, candidates[other], options.warmup, apart);
+      wrong[one] += first->wrong;
+      wrong[other] += second->wrong;
+      for (int pair = 0; pair < count; ++pair) {
+        for (const int side : {pair % 2, 1 - pair % 2})
+          pairs[side].push_back((side == 0 ? first : second)->sample());
+      }
+    } catch (const AgreedError& error) {
+      if (!apart) throw;
+      errors[trials.needs_deputy(candidates[other]) ? other : one] =
+          fmt::format("it could not be confirmed: {}", error.what());
+      trials.end_deputies();
+      pairs.clear();
     }
     return pairs;
   };

@@ -127,12 +127,25 @@ std::string CaseHistory::time_key() const {
 
 std::vector<std::pair<double, CaseHistory::Entry>> CaseHistory::timed_entries() const {
   const std::string key = time_key();
-  std::vector<std::pair<double, Entry>> timed;
+  using ByTime = std::vector<std::pair<double, Entry>>;
+  ByTime timed;
+  std::map<std::pair<const Launch*, Hosts>, ByTime> cycles;
   for (const Entry& entry : entries) {
     const auto time = number_at(*entry.result, key);
-    if (time > 0 && case_failure(*entry.result).empty()) timed.emplace_back(*time, entry);
+    if (!(time > 0) || !case_failure(*entry.result).empty()) continue;
+    (entry.result->contains("cycle")
+         ? cycles[{entry.launch, hosts_of(*entry.launch, *entry.result)}]
+         : timed)
+        .emplace_back(*time, entry);
   }
-  std::stable_sort(timed.begin(), timed.end(), [](auto& a, auto& b) { return a.first < b.first; });
+  const auto sort = [](ByTime& some) {
+    std::stable_sort(some.begin(), some.end(), [](auto& a, auto& b) { return a.first < b.first; });
+  };
+  for (auto& [whose, own] : cycles) {
+    sort(own);
+    timed.push_back(own[own.size() / 2]);
+  }
+  sort(timed);
   return timed;
 }
 

@@ -48,6 +48,7 @@ struct CaseHistory {
   /// The first of the rule's times that any entry knows, or an empty string.
   std::string time_key() const;
   /// The entries that have a time and correct data, from the fastest.
+  /// Of the cycles of one launch on one set of hosts, only the median one.
   std::vector<std::pair<double, Entry>> timed_entries() const;
 };
 

@@ -27,6 +27,7 @@ struct Reading {
   Hosts hosts;
   bool failed = false;
   std::vector<Point> points;
+  std::vector<Point> set_aside;  ///< a pair's other measurement, where it had two
 };
 
 struct SweepReadings : Measured {
@@ -157,6 +158,19 @@ Flaky flaky_one(const Launch& launch, const Point& worst, const Point& usual) {
           .usual_busbw_GBps = usual.busbw_GBps};
 }
 
+std::optional<Flaky> slow_cycles_in(const Reading& reading, const std::vector<Point>& cycles) {
+  if (cycles.empty()) return {};
+  const Point usual = usual_of(cycles);
+  const auto slow = std::ranges::count_if(
+      cycles, [&](const Point& point) { return point.time > kFlaky * usual.time; });
+  if (slow == 0) return {};
+  Flaky found = flaky_one(*reading.launch, std::ranges::max(cycles, {}, &Point::time), usual);
+  found.cycles = cycles.size();
+  found.slow_cycles = slow;
+  if (reading.launch->by_pairs()) found.hosts = reading.hosts;
+  return found;
+}
+
 /// A pair that was measured again alone is judged by that. Being alone may make any pair faster,
 /// which the controls show, and which is taken off again.
 void prefer_alone(std::vector<Reading>& readings, SweepTrials& sweep) {
@@ -182,7 +196,9 @@ void prefer_alone(std::vector<Reading>& readings, SweepTrials& sweep) {
       sweep.remarks.push_back(
           {Oddity::congested, "", reading.hosts, together.busbw_GBps / alone.busbw_GBps - 1});
     const bool alone_counts = !(control && together.time > 0);
-    std::erase_if(reading.points, [=](const Point& point) { return point.alone != alone_counts; });
+    const auto aside = [=](const Point& point) { return point.alone != alone_counts; };
+    std::ranges::copy_if(reading.points, std::back_inserter(reading.set_aside), aside);
+    std::erase_if(reading.points, aside);
   }
 }
 
@@ -197,15 +213,12 @@ Trial trial_of(const std::vector<const Reading*>& repeats, int night, bool recen
     if (reading->failed) continue;
     launches.push_back(reading->launch);
     middles.push_back(middle_of(reading->points));
-    const Point usual = usual_of(reading->points);
-    const auto slow = std::ranges::count_if(
-        reading->points, [&](const Point& point) { return point.time > kFlaky * usual.time; });
-    if (slow == 0 || !recent) continue;
-    Flaky& found = flaky.emplace_back(
-        flaky_one(*reading->launch, std::ranges::max(reading->points, {}, &Point::time), usual));
-    found.cycles = reading->points.size();
-    found.slow_cycles = slow;
-    if (reading->launch->by_pairs()) found.hosts = reading->hosts;
+    if (!recent) continue;
+    if (auto found = slow_cycles_in(*reading, reading->points)) {
+      flaky.push_back(*std::move(found));
+    } else if (auto earlier = slow_cycles_in(*reading, reading->set_aside)) {
+      flaky.push_back(*std::move(earlier));
+    }
   }
   trial.failures = static_cast<int>(repeats.size() - middles.size());
   if (2 * middles.size() <= repeats.size()) trial.state = State::failed;

@@ -254,16 +254,30 @@ def test_a_pair_is_judged_alone_against_what_being_alone_gives_the_others(alone,
     assert "congestion" in overlap("report", "a.json").stdout
 
 
-@pytest.mark.parametrize("alone", [False, True])
-@pytest.mark.parametrize(("slow", "expected"), [(2, {}), (3, {("n0", "n1"): "slow"})])
-def test_a_pair_counts_with_its_median_cycle_and_slow_cycles_name_it(slow, expected, alone):
-    tags = [(pair, 1) for pair in all_pairs(4)] + [(("n0", "n1"), None)] * alone
-    cases = []
-    for pair, turn in tags:
-        for cycle in range(1, 6):
-            rate = 10 if pair == ("n0", "n1") and cycle <= slow else 40
-            cases += sweep([rate], hosts=pair, round=turn, cycle=cycle, group_size=2)
+def save_cycles(tags):
+    """Five cycles of each (pair, round, how many of them have 10 GB/s and not 40)."""
+    cases = [
+        sweep([10 if cycle <= slow else 40], hosts=pair, round=turn, cycle=cycle, group_size=2)[0]
+        for pair, turn, slow in tags
+        for cycle in range(1, 6)
+    ]
     save("a.json", "bandwidth", cases, HOSTS[:4], {"ranks": 4}, sweep={"pair_rounds": 3})
+
+
+def test_the_usual_busbw_is_the_median_pairs_and_not_the_median_cycles():
+    save_cycles([(pair, 1, 5 if pair == ("n0", "n1") else 2) for pair in all_pairs(4)])
+    assert "all_reduce reaches 40.0 GB/s" in overlap("report", "a.json").stdout
+
+
+@pytest.mark.parametrize(
+    ("slow", "slow_alone", "expected"),
+    [(2, None, {}), (3, None, {("n0", "n1"): "slow"}), (3, 3, {("n0", "n1"): "slow"}), (3, 0, {})],
+)
+def test_a_pair_counts_with_its_median_cycle_and_slow_cycles_name_it(slow, slow_alone, expected):
+    tags = [(pair, 1, slow * (pair == ("n0", "n1"))) for pair in all_pairs(4)]
+    if slow_alone is not None:
+        tags.append((("n0", "n1"), None, slow_alone))
+    save_cycles(tags)
     assert faults("report", "a.json", status=len(expected)) == expected
     (flaky,) = results("report", "a.json")["health"]["flaky"]
     assert (flaky["hosts"], flaky["slow_cycles"], flaky["cycles"]) == (["n0", "n1"], slow, 5)

@@ -97,8 +97,8 @@ def test_oneccls_settings_reach_it_unless_the_user_has_others():
     assert "CCL_SYCL_COPY_ENGINE: 1" in log
     done = overlap("run", *flags, env={**ON_XPU, "CCL_SYCL_COPY_ENGINE": 0}, status=2)
     assert "CCL_SYCL_COPY_ENGINE is set" in done.stderr
-    document = results("tune", *flags, env={**ON_XPU, "CCL_WORKER_COUNT": 1})
-    assert sum("not tried: CCL_WORKER_COUNT is set" in text for text in document["notices"]) == 1
+    document = results("tune", *flags, env={**ON_XPU, "CCL_WORKER_COUNT": 2})
+    assert document["notices"].count("not tried: --ccl-workers. CCL_WORKER_COUNT is set.") == 1
     assert {case["settings"]["ccl_workers"] for case in document["cases"]} == {None}
 
 

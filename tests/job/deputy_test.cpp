@@ -48,12 +48,14 @@ TEST_CASE("a deputy's calls go through its rank, with any bytes") {
 
 TEST_CASE("a deputy that fails, dies or hangs is an error of all ranks, and stays one") {
   const auto [request, words] = GENERATE(table<std::string, std::string>(
-      {{"fail", "it broke"}, {"die", "died (Killed)"}, {"hang", "timed out (--timeout 0.5)"}}));
+      {{"fail", "it broke"}, {"die", "died (Killed)"}, {"hang", "timed out (--timeout 1)"}}));
   SoloJob job;
   job.timeout_s = 60;
   Deputy deputy(job, {"as a deputy"});
   REQUIRE(deputy.ask("ready") == "ready");
-  if (request == "hang") job.timeout_s = 0.5;
+  if (request == "hang") job.timeout_s = 1;
+  CHECK_FALSE(deputy.worth_replacing());
   CHECK_THROWS_AS(deputy.ask(request), AgreedError);
   CHECK_THROWS_WITH(deputy.ask("place"), Catch::Contains(words));
+  CHECK(deputy.worth_replacing());
 }

@@ -75,3 +75,16 @@ TEST_CASE("a change that only rode along is dropped from the winner") {
   }
   CHECK(kept <= 8);
 }
+
+TEST_CASE("a winner that fails in its confirmation is not recommended") {
+  MadeUpSpace made_up(1, 0.5, 0.01);
+  made_up.times[0] = 2;
+  profiler::SearchSpace space = made_up.space();
+  space.sample_pairs = [](std::size_t, std::size_t, int) { return Columns(); };
+  if (GENERATE(false, true))
+    space.simpler = [](std::size_t) { return std::vector<std::size_t>{1}; };
+  const profiler::SearchResult result = profiler::search(space);
+  CHECK(result.challenger == 0);
+  CHECK_FALSE(result.confirmed);
+  CHECK_FALSE(result.samples[0].empty());
+}

@@ -25,6 +25,14 @@ const backends::Module& load_xpu() {
   return backends::load_module(module);
 }
 
+/// What would call MPI, or join the launcher a second time.
+std::string needs_the_launcher(const backends::Tuned& tuned) {
+  if (tuned.plugin) return "a plug-in";
+  if (variable("CCL_ATL_TRANSPORT") == "mpi") return "CCL_ATL_TRANSPORT";
+  if (variable("CCL_PROCESS_LAUNCHER").starts_with("pmix")) return "CCL_PROCESS_LAUNCHER";
+  return is_set("CCL_KVS_MODE") && variable("CCL_KVS_MODE") != "pmi" ? "CCL_KVS_MODE" : "";
+}
+
 backends::Knob read_once(backends::Knob knob, const CclSetting& setting) {
   knob.key = setting.key;
   knob.of_communicator = knob.of_process = true;
@@ -37,6 +45,15 @@ backends::Knob read_once(backends::Knob knob, const CclSetting& setting) {
       return std::string();
     return fmt::format("{} is set, and oneCCL would follow it and not {} {}.", setting.variable,
                        flag, value);
+  };
+  knob.pinned = [&setting](const backends::Tuned& tuned) {
+    if (is_set(setting.variable)) return fmt::format("{} is set.", setting.variable);
+    const std::string cause = needs_the_launcher(tuned);
+    if (cause.empty()) return cause;
+    return fmt::format(
+        "It takes a second process, which {} rules out. Launch `run` with each value, and "
+        "`compare` the results.",
+        cause);
   };
   return knob;
 }
@@ -59,10 +76,6 @@ backends::Knob workers() {
                    kWorkers);
 }
 
-std::string ccl_needs_mpi() {
-  return variable("CCL_ATL_TRANSPORT") == "mpi" ? "CCL_ATL_TRANSPORT is mpi" : "";
-}
-
 // MPI's hwloc would start OpenCL before it has been told where Intel's runtime for CPUs is.
 const bool kOpenClWaits =
     cpu_is_named() && setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_opencl", /*replace=*/0) == 0;
@@ -72,8 +85,7 @@ const bool kXpu = backends::declarations().add(
     {.hardware = "an Intel GPU",
      .present = host_has_intel_gpu,
      .load = load_xpu,
-     .knobs = {backends::comm_priority("TORCH_XCCL_HIGH_PRIORITY"), copy_engine(), workers()},
-     .needs_mpi = ccl_needs_mpi});
+     .knobs = {backends::comm_priority("TORCH_XCCL_HIGH_PRIORITY"), copy_engine(), workers()}});
 
 }  // namespace
 }  // namespace overlap::xpu
