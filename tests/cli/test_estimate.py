@@ -198,6 +198,17 @@ def test_the_breakdown_adds_up_and_a_sensitivity_is_what_the_flag_gives():
     assert "400 Gbit/s saves" in overlap(*LLAMA, *job).stdout
 
 
+def test_a_network_that_the_job_does_not_use_saves_nothing():
+    job = ("--world-size", 8, "--parallel", "fsdp", "--network-gbps", "100,400")
+    assert "400 Gbit/s is no faster than 100" in overlap(*LLAMA, *job).stdout
+
+
+def test_fsdp_over_micro_batches_says_how_it_is_priced():
+    job = ("--world-size", 8, "--parallel", "fsdp", "--accumulate")
+    said = ["for every micro-batch" in str(estimate(*job, n)["assumptions"]) for n in (1, 2)]
+    assert said == [False, True]
+
+
 def test_a_job_of_128_layers_and_512_micro_batches_has_the_textbooks_bubble():
     job = ("--layers", 128, "--vocab", 64, "--world-size", 64, "--pp", 64, "--accumulate", 512)
     case = estimate(*job, *IDEAL)
