@@ -121,6 +121,7 @@ struct StreamOptions {
   Side side = Side::compute;  ///< what it mostly runs
   Settings settings;
   /// Nothing will run beside it and no gate will hold it, so the caller's thread may do its work.
+  /// It is timed by the host's clock, so its events need no times.
   bool alone = false;
 };
 

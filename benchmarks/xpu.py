@@ -10,7 +10,7 @@ from pathlib import Path
 from common import BUILD, measure, output, paired_ratio, report
 
 MPIRUN = ("mpirun", "-n", 2, "--bind-to", "core")
-PAIRS = 20
+PAIRS = 40
 
 
 @cache

@@ -22,7 +22,8 @@ XpuStream::XpuStream(Job& job, const sycl::device& device, XpuRecorder& recorder
     : job_(job),
       recorder_(recorder),
       queue_(make_queue(
-          device, options.side == Side::comm && options.settings.text("comm_priority") == "high")),
+          device, options.side == Side::comm && options.settings.text("comm_priority") == "high",
+          !options.alone)),
       worker_(job, options.alone, [this](Task& task) { perform(task); }) {}
 
 backends::Prepared XpuStream::prepare(const backends::LocalCall& call) {
