@@ -32,8 +32,8 @@ def test_a_list_form_says_so_and_an_unchecked_run_has_no_count():
 
 @pytest.mark.parametrize("name", ["all_reduce", "all_gather_perf"])
 def test_busbw_is_the_rate_of_a_known_link(name):
-    """A host that pauses can only slow a cycle, so the fastest one shows the link."""
-    sweep = ("-b", "512K", "-e", "512K", "-n", 3, "-N", 7)
+    """A host that pauses can only slow the slowest rank, so its fastest cycle shows the link."""
+    sweep = ("-b", "512K", "-e", "512K", "-n", 3, "-N", 7, "-a", 3)
     cases = results("bandwidth", name, *CPU, *sweep, prefix=shaped_link(100))["cases"]
     for in_place in (False, True):
         fastest = max(case["busbw_GBps"] for case in cases if case["in_place"] == in_place)
