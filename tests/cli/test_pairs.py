@@ -34,6 +34,8 @@ def test_every_pair_is_measured_once_in_rounds_of_disjoint_pairs():
         map(list, itertools.combinations(hosts, 2))
     )
     assert [case["round"] for case in cases] == [1, 1, 2, 2, 3, 3]
+    (usual,) = document["health"]["sweeps"]
+    assert 0.7 < usual["busbw_GBps"] / (20e6 / 8 / 1e9) < 1.05
     # A rank that starts late finds some of its data there, which flatters the mean of one call.
     for link in document["health"]["links"]:
         assert 0.7 < link["busbw_GBps"] / (20e6 / 8 / 1e9) < 1.2
