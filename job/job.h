@@ -40,6 +40,8 @@ class Job {
 
   /// What the user should be told of the job. Rank 0's are shown and recorded, each once.
   std::vector<std::string> notices;
+  /// Likewise, for what weakens the answer. These are also shown beside it.
+  std::vector<std::string> warnings;
 
   // For the watchdog. Any thread may call these.
   /// What the job is working on, such as "all_reduce, 16 MiB".

@@ -57,14 +57,24 @@ std::string Session::from_first_rank(const std::function<std::string()>& read) {
   return job.broadcast(std::move(text), 0);
 }
 
+void Session::record(const std::string& list, const std::string& text) {
+  if (folder_) return folder_->add_to(list, text);
+  first_document_[list].push_back(text);
+}
+
 void Session::notice(const std::string& text) {
   if (!noticed_.insert(text).second) return;
   audience_.notice(text);
-  if (folder_) return folder_->add_notice(text);
-  first_document_["notices"].push_back(text);
+  record(key_of(&results::Header::notices), text);
+}
+
+void Session::warn(const std::string& text) {
+  if (!noticed_.contains(text)) record(key_of(&results::Header::warnings), text);
+  notice(text);
 }
 
 void Session::pass_on_notices() {
+  for (const std::string& text : std::exchange(job.warnings, {})) warn(text);
   for (const std::string& text : std::exchange(job.notices, {})) notice(text);
 }
 

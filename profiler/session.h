@@ -43,6 +43,8 @@ class Session {
   std::string from_first_rank(const std::function<std::string()>& read);
   /// Each text is shown and recorded once.
   void notice(const std::string& text);
+  /// A notice that weakens the answer, and so stands beside it in every format.
+  void warn(const std::string& text);
   /// Rank 0's is the one that counts.
   void add_case(Json result);
   /// Sets keys of the document itself.
@@ -63,6 +65,7 @@ class Session {
   void abandon(const std::string& error);
 
  private:
+  void record(const std::string& list, const std::string& text);
   void pass_on_notices();
 
   Audience audience_;

@@ -97,6 +97,14 @@ std::vector<Line> warnings_about(std::span<const Launch> launches) {
                        "One rank sent to itself. This shows what communication kernels cost GEMMs, "
                        "and says nothing of any link.");
   }
+  std::set<std::string> said;
+  for (const Launch& launch : launches) {
+    for (std::string text : launch.warnings) {
+      if (text.empty() || !said.insert(text).second) continue;
+      text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
+      lines.emplace_back("WARNING", text);
+    }
+  }
   return lines;
 }
 

@@ -91,6 +91,8 @@ struct Header {
   Text error, started, directory;
   std::optional<Environment> environment;
   std::vector<std::string> notices;
+  /// Those of the notices that weaken the answer. Every format shows them beside it.
+  std::vector<std::string> warnings;
   std::optional<std::vector<std::string>> arguments;
   std::optional<Groups> groups;
   std::optional<Sweep> sweep;
@@ -101,7 +103,7 @@ struct Header {
   /// Likewise: its rows were mixed with another run's, so they may be of that one's hosts.
   std::optional<bool> interleaved;
   OVERLAP_KEYS(schema, method, version, command, complete, error, started, directory, environment,
-               notices, arguments, groups, sweep, source, plugins, heading, interleaved)
+               notices, warnings, arguments, groups, sweep, source, plugins, heading, interleaved)
 };
 
 /// Sets the keys of a record in a document or a case, and leaves its other keys.

@@ -34,9 +34,9 @@ void RunFolder::add_case(Json result) {
   if (document_["cases"].size() <= 200 || now_ns() >= next_save_ns_) save();
 }
 
-void RunFolder::add_notice(const std::string& text) {
+void RunFolder::add_to(const std::string& list, const std::string& text) {
   const std::scoped_lock lock(mutex_);
-  document_["notices"].push_back(text);
+  document_[list].push_back(text);
 }
 
 void RunFolder::update(const Json& keys) {

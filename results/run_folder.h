@@ -21,7 +21,8 @@ class RunFolder {
   Json document() const;
 
   void add_case(Json result);
-  void add_notice(const std::string& text);
+  /// Appends to one of the document's lists, such as `notices`.
+  void add_to(const std::string& list, const std::string& text);
   void update(const Json& keys);
   /// Writes the document for the last time, with its verdicts and its page. With an `error` it
   /// stays incomplete.
