@@ -30,6 +30,8 @@ struct GemmCall {
   double alpha = 1;
   bool accumulate = false;
   const std::byte* bias = nullptr;  ///< of `c_dtype`
+  /// For fp8, whose product is bf16: the factors of a and b, in device memory.
+  const float *a_scale = nullptr, *b_scale = nullptr;
 };
 
 /// A functor from kernels/catalogue.h, run over `count` elements or rows.
@@ -54,8 +56,7 @@ struct AttentionCall {
   op::AttentionShape shape;
   Matrix q, k, v, out, d_out, dq, dk, dv;
   std::byte* log_sums = nullptr;  ///< fp32, by sequence, head and token
-  std::byte* scratch = nullptr;
-  std::int64_t scratch_bytes = 0;
+  std::byte* scratch = nullptr;   ///< of at least the Device's `attention_scratch_bytes`
 };
 
 struct CommCall {
@@ -72,7 +73,8 @@ struct CommCall {
   std::byte* scratch = nullptr;
   int send_to = op::kNeighbour, receive_from = op::kNeighbour;
   bool sends = true, receives = true;  ///< for a sendrecv
-  bool concurrent = false;             ///< another stream may be in a call at the same time
+  op::Splits splits;
+  bool concurrent = false;  ///< another stream may be in a call at the same time
 
   int destination(int rank, int size) const {
     return send_to == op::kNeighbour ? (rank + 1) % size : send_to;

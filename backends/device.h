@@ -61,6 +61,8 @@ class Gate {
   /// Where streams must learn of the opening from one of them, the first has the head start.
   virtual void close(std::span<Stream* const> streams) = 0;
   virtual void open() = 0;
+  /// Takes the streams through it while it is open, for a recorder that must have seen its work.
+  virtual void pass_open(std::span<Stream* const> /*streams*/) {}
   /// From now on it also waits for the group's other devices, whose hosts leave a barrier at
   /// different times. Every rank of the job calls it.
   virtual void align_with(const Group& /*group*/) {}
@@ -72,6 +74,16 @@ class Gate {
 
 using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
+/// Memory stays registered with a Communicator for as long as this lives.
+using Registration = std::shared_ptr<void>;
+
+/// One rank's memory for a Program, as one Communicator uses it.
+struct Arena {
+  std::byte* start = nullptr;
+  std::int64_t bytes = 0;
+  std::uint64_t layout = 0;  ///< equal on two ranks where the calls' buffers lie at equal offsets
+};
+
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -80,9 +92,11 @@ class Communicator {
   virtual Prepared aggregate(Prepared calls) { return calls; }
   /// How much of a Gate's capacity the call takes.
   virtual std::int64_t weight(const CommCall& /*call*/) const { return 1; }
-  /// Memory that it has registered, where its settings ask for that; otherwise null. Every rank of
-  /// the job calls it.
-  virtual Memory allocate_registered(std::int64_t /*bytes*/) { return {}; }
+  /// Registers memory from `Device::allocate_for_calls`, where the settings ask for that. Every
+  /// rank of the job calls it.
+  virtual Registration register_memory(const Arena& /*arena*/, const Settings& /*settings*/) {
+    return {};
+  }
 };
 
 struct DeviceInfo {
@@ -96,10 +110,16 @@ struct DeviceInfo {
   int processors = 1;   ///< threads of a CPU, SMs of a GPU
   std::int64_t memory_bytes = 0;
   std::array<std::int64_t, 4> workspace_bytes{};  ///< what a stream reserves for GEMMs, by DType
-  std::string caveat;        ///< what the user must know before trusting a time from this device
-  std::string nearest_cpus;  ///< as "0-15,32-47"; empty where it is not known
+  std::string caveat;          ///< what the user must know before trusting a time from this device
+  std::string nearest_cpus;    ///< as "0-15,32-47"; empty where it is not known
+  int compute_capability = 0;  ///< of an NVIDIA GPU, as 90 for 9.0
+  std::string no_fp8;          ///< why it cannot multiply in fp8. Empty where it can
   std::string comm_library;
   std::int64_t comm_bytes = 0;  ///< about what that library will take for itself, once it is used
+  /// And what it takes for each further communicator, and for each peer that it sends to.
+  std::int64_t connection_bytes = 0;
+  /// What to try where a job hangs while several communicators are in use at once.
+  std::string concurrency_advice;
   std::map<std::string, std::string> versions;
   std::map<std::string, std::string> libraries;  ///< the files that were loaded
   /// The library that takes attention whole, in place of its lowered form, if there is one to ask.
@@ -121,8 +141,8 @@ struct StreamOptions {
   Side side = Side::compute;  ///< what it mostly runs
   Settings settings;
   /// Nothing will run beside it and no gate will hold it, so the caller's thread may do its work.
-  /// It is timed by the host's clock, so its events need no times.
   bool alone = false;
+  bool timed_events = true;  ///< false where only the host's clock is read
 };
 
 class Device {
@@ -138,6 +158,12 @@ class Device {
   /// As the device counts it, with the libraries' own.
   virtual std::int64_t used_bytes() = 0;
   virtual Memory allocate(std::int64_t bytes) = 0;
+  /// Memory that communicators can register, where the settings ask for that.
+  virtual Memory allocate_for_calls(std::int64_t bytes, const Settings& /*settings*/) {
+    return allocate(bytes);
+  }
+  /// The scratch memory that `Stream::prepare_whole` needs for it. 0 where that would decline it.
+  virtual std::int64_t attention_scratch_bytes(const AttentionCall& /*call*/) { return 0; }
   /// Between host and device memory, either way, while no stream is busy.
   virtual void transfer(void* to, const void* from, std::int64_t bytes) = 0;
 

@@ -71,4 +71,9 @@ std::string from_first_of(Job& job, const Group& group, const std::function<std:
   return all.substr(size * group.index, size);
 }
 
+bool same_in_every_group(Job& job, const Group& group, const std::string& own) {
+  const auto digest = [&] { return fmt::format("{:016x}", std::hash<std::string>{}(own)); };
+  return max_over_ranks(job, from_first_of(job, group, digest) == digest() ? 0 : 1) == 0;
+}
+
 }  // namespace overlap::backends

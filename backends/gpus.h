@@ -27,4 +27,7 @@ std::int64_t count_sharers(Job& job, DeviceInfo& info, bool share);
 /// rank of the job calls it.
 std::string from_first_of(Job& job, const Group& group, const std::function<std::string()>& make);
 
+/// Whether, in each group, all ranks have the same text. Every rank of the job calls it.
+bool same_in_every_group(Job& job, const Group& group, const std::string& own);
+
 }  // namespace overlap::backends

@@ -32,6 +32,9 @@ collectives::Collective adopt(const overlap_collective& entry) {
                     printable(entry.name));
   }
   collectives::Collective collective = collectives::find(entry.like);
+  if (collective.uneven)
+    throw bad_input("a plug-in cannot be like {}, since it is not told each shard's size",
+                    collective.name);
   if (collective.like.empty()) collective.like = collective.name;
   collective.name = entry.name;
   collective.summary = entry.summary ? entry.summary : "A plug-in";

@@ -32,6 +32,8 @@ class Recorder {
   /// Streams must be idle for both.
   virtual void start() = 0;
   virtual Recording stop() = 0;
+  /// Whether it goes on slowing launches after `stop`, until the process ends.
+  virtual bool stays_attached() const { return false; }
 };
 
 }  // namespace overlap::backends

@@ -29,7 +29,7 @@ void multiply_plainly(const GemmCall& call) {
                  kernels::load(element<T>(call.b, item, l, j));
         }
         Out& out = element<Out>(call.c, item, i, j);
-        sum *= call.alpha;
+        sum *= call.a_scale != nullptr ? call.alpha * *call.a_scale * *call.b_scale : call.alpha;
         if (call.bias != nullptr) sum += kernels::load(reinterpret_cast<const Out*>(call.bias)[j]);
         kernels::store(out, call.accumulate ? sum + kernels::load(out) : sum);
       }
@@ -45,6 +45,8 @@ void run_plainly(const LocalCall& call) {
     return loops.at(kernel->id)(kernel->functor.data(), 0, kernel->count);
   }
   if (const auto* gemm = std::get_if<GemmCall>(&call)) {
+    if (gemm->dtype == DType::fp8)
+      return multiply_plainly<kernels::Float8, kernels::BFloat16>(*gemm);
     return with_floating_type(gemm->dtype, [&]<class T>(T) {
       gemm->c_dtype == gemm->dtype ? multiply_plainly<T, T>(*gemm)
                                    : multiply_plainly<T, kernels::Wide<T>>(*gemm);
@@ -71,12 +73,28 @@ std::vector<std::vector<double>> reference_values(const Program& program) {
   return values;
 }
 
+double relative_error(const std::vector<double>& found, const std::vector<double>& expected) {
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    error += (found[i] - expected[i]) * (found[i] - expected[i]);
+    size += expected[i] * expected[i];
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+double reference_tolerance(DType dtype) {
+  // In 16 bits, one different rounding is passed on through every later op.
+  return (is_half(dtype) ? 4 : 256) * epsilon_of(dtype);
+}
+
 std::vector<double> to_doubles(DType dtype, const std::vector<std::byte>& bytes) {
   std::vector<double> values(bytes.size() / size_of(dtype));
-  with_type(dtype, [&]<class T>(T) {
+  const auto convert = [&]<class T>(T) {
     for (std::size_t i = 0; i < values.size(); ++i)
       values[i] = kernels::load(reinterpret_cast<const T*>(bytes.data())[i]);
-  });
+  };
+  dtype == DType::fp8 ? convert(kernels::Float8{}) : with_type(dtype, convert);
   return values;
 }
 

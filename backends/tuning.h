@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,12 +26,29 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
-/// What settings are being chosen for.
+/// One kind of call, for which settings are being chosen or checked.
 struct Tuned {
   const DeviceInfo& device;
   op::Primitive primitive;
   bool coupled = false;  ///< the GEMMs wait for the collective, or it for them
   bool plugin = false;
+  bool uneven = false;  ///< an all_to_all_v
+  bool loopback = false;
+  bool spans_hosts = false;
+  Settings settings;
+
+  Tuned with(Settings others) const {
+    Tuned changed = *this;
+    changed.settings = std::move(others);
+    return changed;
+  }
+  std::string collective() const { return op::name_of(primitive) + (uneven ? "_v" : ""); }
+};
+
+/// What a trace shows of that kind of call on one rank.
+struct KernelsSeen {
+  std::set<std::string> names;  ///< none, where copy engines did the work
+  std::int64_t most_ctas = 0;
 };
 
 /// One setting. Its key in Results is its flag's name, with `_` for `-`.
@@ -48,12 +67,18 @@ struct Knob {
   /// a Deputy, which has no MPI.
   bool of_process = false;
 
-  /// The values that `tune` tries, where "" is the default.
+  std::string for_loopback;  ///< the default with --loopback, where that is another
+
+  /// The values that `tune` tries, where "" is the default, beside the settings of earlier knobs.
   std::function<std::vector<std::string>(const Tuned&)> worth_trying;
   /// The line that gives a PyTorch job this value.
   std::function<std::string(const std::string& value, const Tuned&)> advice;
   /// Why this value would not take effect on this rank. May be null.
   std::function<std::string(const std::string& value, const DeviceInfo&)> obstacle;
+  /// Why its value would change nothing for this call, beside the other settings. May be null.
+  std::function<std::string(const Tuned&)> without_effect;
+  /// Why its value did not hold in a run, or may not have, where no trace says. May be null.
+  std::function<std::string(const Tuned&, const std::optional<KernelsSeen>&)> contradiction;
 
   /// Why `tune` must leave it as it is on this rank. May be null.
   std::function<std::string(const Tuned&)> pinned;

@@ -19,6 +19,7 @@ struct Collective {
   std::function<void(ProgramBuilder&, const Message&)> build;
 
   bool sharded = false;  ///< the message is one equal shard per rank
+  bool uneven = false;   ///< but a Message's traffic makes the shards differ
   bool reduces = false;
   bool rooted = false;
   bool checked_in_place = true;  ///< false where NCCL leaves the in-place result undefined

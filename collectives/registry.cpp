@@ -15,7 +15,7 @@ bool add(Collective collective) {
 
 const Collective& find(std::string_view name) {
   if (const Collective* exact = registry().find(std::string(name))) return *exact;
-  if (name.find("_perf") != std::string_view::npos || name == "alltoall") {
+  if (name.find("_perf") != std::string_view::npos || name.starts_with("alltoall")) {
     if (const Collective* flat = find_nccl_tests(name)) return *flat;
   }
   return registry().at(std::string(name));

@@ -12,7 +12,7 @@ install(TARGETS overlap RUNTIME DESTINATION bin)
 # cannot hold links.
 set(links ${PROJECT_BINARY_DIR}/libexec/nccl-tests)
 file(MAKE_DIRECTORY ${links})
-foreach(name all_gather all_reduce alltoall broadcast gather reduce reduce_scatter scatter sendrecv)
+foreach(name all_gather all_reduce alltoall alltoallv broadcast gather reduce reduce_scatter scatter sendrecv)
   file(CREATE_LINK ../../bin/overlap ${links}/${name}_perf SYMBOLIC)
   file(CREATE_LINK ../../bin/overlap ${links}/${name}_perf_mpi SYMBOLIC)
 endforeach()

@@ -3,9 +3,21 @@
 #include "job/split.h"
 #include "support/environment.h"
 #include "support/text.h"
+#include "support/text_stream.h"
+#include "support/units.h"
 
 namespace overlap::launch {
 namespace {
+
+std::string of_first_rank(Session& session, const char* name) {
+  return std::string(trim(session.job.broadcast(variable(name), 0)));
+}
+
+/// As in nccl-tests, a number beyond the range counts as the range's end.
+double number_of_first_rank(Session& session, const char* name, double usual, double most) {
+  const std::string text = of_first_rank(session, name);
+  return text.empty() ? usual : std::clamp(Flags::parse_real(text, name, -1e18, 1e18), 0.0, most);
+}
 
 void declare_others(Flags& flags) {
   flags.group = kOtherNcclTestsFlags;
@@ -17,7 +29,6 @@ void declare_others(Flags& flags) {
   };
   without_effect("-p,--parallel-init", "each rank is a process");
   without_effect("-V,--device-cta-count", "it goes with -D");
-  without_effect("-K,--per-iter-skip", "it goes with -I");
   const auto only_zero = [&](const std::string& names, const char* what) {
     flags.add(names, "0", fmt::format("Only 0: {}", what), [=](const std::string& text) {
       if (Flags::parse_integer(text, Flags::long_name(names), 0, INT32_MAX) != 0)
@@ -26,12 +37,10 @@ void declare_others(Flags& flags) {
     });
   };
   only_zero("-y,--stream-null", "collectives run on a stream of their own");
-  only_zero("-x,--cta-policy", "set NCCL_CTA_POLICY for another policy");
   only_zero("-D,--device-implementation", "a --plugin can bring a kernel of its own");
   only_zero("-H,--host-rma-implementation", "a --plugin can bring calls of its own");
   only_zero("-M,--memory-report,--memory", "NCCL's own memory is not reported");
   only_zero("-u,--unalign", "buffers are always aligned");
-  only_zero("-I,--per-iter-timing", "-N shows how steady the times are");
   only_zero("-U,--tuning", "`overlap tune` tries NCCL's algorithms");
 }
 
@@ -85,6 +94,12 @@ void NcclTestsFlags::declare_pace(Flags& flags, double& timeout_s) {
                 options.pace.graph_launches, 0, 1'000'000);
   flags.integer("-R,--local-register", "Register the buffers: 1 locally, 2 as windows (0)",
                 options.registered, 0, 2);
+  flags.integer("-x,--cta-policy", "NCCL's use of CTAs: 0 default, 1 efficiency, 2 none, with -R 2",
+                options.cta_policy, 0, 2);
+  flags.integer("-I,--per-iter-timing", "1 also times each iteration, and shows the tails",
+                options.pace.times_each, 0, 1);
+  flags.integer("-K,--per-iter-skip", "Leave this many first iterations out of -I's figures (0)",
+                options.skipped_iterations, 0, 100'000'000);
   flags.add("-T", "SECONDS", "As --timeout, where 0 is none",
             [&timeout_s](const std::string& text) {
               const double given = Flags::parse_real(text, "-T", 0, 1e6);
@@ -105,6 +120,7 @@ void NcclTestsFlags::declare(Flags& flags, double& timeout_s) {
   const std::string group = flags.group;
   declare_sweep(flags);
   declare_pace(flags, timeout_s);
+  declare_imbalance(flags, imbalance_);
   declare_others(flags);
   flags.group = group;
 }
@@ -118,15 +134,51 @@ profiler::SizeSweep NcclTestsFlags::sizes() const {
 }
 
 std::vector<std::int64_t> NcclTestsFlags::split(Session& session) {
-  const std::string mask = session.job.broadcast(variable("NCCL_TESTS_SPLIT_MASK"), 0);
-  return split_ranks(session.job.size, mask,
-                     session.job.broadcast(variable("NCCL_TESTS_SPLIT"), 0));
+  const std::string mask = of_first_rank(session, "NCCL_TESTS_SPLIT_MASK");
+  return split_ranks(session.job.size, mask, of_first_rank(session, "NCCL_TESTS_SPLIT"));
 }
 
 std::optional<Rate> NcclTestsFlags::wanted_GBps(Session& session) {
-  const std::string text = session.job.broadcast(variable("NCCL_TESTS_MIN_BW"), 0);
-  if (trim(text).empty()) return std::nullopt;
+  const std::string text = of_first_rank(session, "NCCL_TESTS_MIN_BW");
+  if (text.empty()) return std::nullopt;
   return Flags::parse_real(text, "NCCL_TESTS_MIN_BW", 0, 1e9);
+}
+
+void NcclTestsFlags::warn_of_chosen_device(Session& session) {
+  if (first_text(session.job, variable("NCCL_TESTS_DEVICE")).empty()) return;
+  session.warn(
+      "NCCL_TESTS_DEVICE is not followed: each rank takes the GPU of its place on its host. Choose "
+      "GPUs with CUDA_VISIBLE_DEVICES.");
+}
+
+void NcclTestsFlags::choose_traffic(Session& session, const collectives::Collective& collective,
+                                    const Group& group) {
+  using collectives::Traffic;
+  if (!collective.uneven) {
+    if (imbalance_) throw bad_input("--imbalance is for all_to_all_v.");
+    return;
+  }
+  options.traffic_by_rank =
+      number_of_first_rank(session, "NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY", 0, 1) > 0;
+  const std::string file = of_first_rank(session, "NCCL_TESTS_ALLTOALLV_MATRIX_FILE");
+  const double spread = number_of_first_rank(session, "NCCL_TESTS_ALLTOALLV_SPREAD", NAN, 1);
+  if (imbalance_ && !(file.empty() && std::isnan(spread)))
+    throw bad_input(
+        "--imbalance, NCCL_TESTS_ALLTOALLV_SPREAD and NCCL_TESTS_ALLTOALLV_MATRIX_FILE each give "
+        "the traffic. Use only one of them.");
+  if (file.empty()) {
+    options.traffic = imbalance_           ? imbalanced_traffic(*imbalance_, group)
+                      : std::isnan(spread) ? results::default_traffic()
+                                           : Traffic::by_distance(spread);
+    return;
+  }
+  const double scale = number_of_first_rank(session, "NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", 1, 1e18);
+  const std::string text = session.from_first_rank([&] { return read_text(file, 256 * kMiB); });
+  try {
+    options.traffic = Traffic::from_matrix(text, scale, group.size);
+  } catch (const Error& error) {
+    throw bad_input("the traffic matrix {} cannot be used: {}.", printable(file), error.what());
+  }
 }
 
 }  // namespace overlap::launch

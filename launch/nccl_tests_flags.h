@@ -21,6 +21,11 @@ struct NcclTestsFlags {
   /// Each rank's group, or none.
   static std::vector<std::int64_t> split(Session& session);
   static std::optional<Rate> wanted_GBps(Session& session);
+  /// Sets the options of an all_to_all_v.
+  void choose_traffic(Session& session, const collectives::Collective& collective,
+                      const Group& group);
+
+  static void warn_of_chosen_device(Session& session);
 
  private:
   void declare_sweep(Flags& flags);
@@ -28,6 +33,7 @@ struct NcclTestsFlags {
 
   std::optional<std::int64_t> min_bytes_, max_bytes_;
   profiler::SizeSweep steps_;
+  std::optional<double> imbalance_;
 };
 
 /// The heading of those that are accepted at their defaults only.

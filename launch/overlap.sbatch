@@ -4,6 +4,7 @@
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
 #SBATCH --cpus-per-task=4
+#SBATCH --exclusive
 #SBATCH --time=30
 #
 # Runs an overlap command on every GPU of several nodes.
@@ -13,7 +14,8 @@
 #
 # OVERLAP is the program, at the same path on every node. LAUNCHES repeats the launch, as `compare`
 # wants. Only the first node writes files. Ask for GPUs per node and not per task: NCCL needs each
-# rank to see its neighbours' GPUs.
+# rank to see its neighbours' GPUs. On a shared node, Slurm may take all the cores from one socket,
+# far from half the GPUs, so the job takes whole nodes.
 set -euo pipefail
 [ $# -gt 0 ] || set -- run
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "profiler/setting_checks.h"
 #include "support/text.h"
 #include "support/units.h"
 
@@ -31,6 +32,9 @@ void OverlapFlags::declare(Flags& flags, const std::string& time_help) {
                 INT32_MAX);
   flags.integer("--layers", "Linear layers (3)", chosen_.layers, 1, 4096);
   declare_dtype(flags, chosen_.dtype, "bf16");
+  flags.add("--gemm-dtype", "TYPE", "The GEMMs' own type, which may also be fp8 (that of --dtype)",
+            [this](const std::string& text) { chosen_.gemm_dtype = parse_gemm_dtype(text); });
+  declare_imbalance(flags, imbalance_);
   groups_.declare(flags);
   flags.toggle("--loopback", "One rank sends to itself: what that costs GEMMs, with no link",
                loopback_);
@@ -76,29 +80,48 @@ void OverlapFlags::plan(Session& session, int copies) {
   if (independent < std::ssize(couplings_) && (loopback_ || !trace_.empty()))
     throw bad_input("--loopback and --from-trace are for --pattern independent.");
   settle_ranks(session.job);
-  chosen_.gemm_dtype = chosen_.dtype;
+  if (!chosen_.gemm_dtype) chosen_.gemm_dtype = chosen_.dtype;
   chosen_.group_size = groups_.size;
   if (!trace_.empty()) profiler::choose_from_trace(session, trace_, chosen_);
   groups_.size = chosen_.group_size;
   backends::Device& device = *session.device;
   const bool small = device.info().is_host;
   agree(session.job, [&] { profiler::require_effective(settings, device.info()); });
+  if (loopback_) profiler::apply_loopback_defaults(settings, device.info());
   group = groups_.resolve(session);
   const DType dtype = chosen_.dtype.value_or(DType::bf16);
   const workloads::GemmShape shape{
       chosen_.gemm_dtype.value_or(dtype), chosen_.seq_len.value_or(small ? 256 : 8192),
       chosen_.d_model.value_or(small ? 1024 : 16384), chosen_.layers.value_or(3), chosen_.d_out};
+  profiler::require_gemm_support(session, shape);
+  if (independent < std::ssize(couplings_) && shape.activation_dtype() != dtype) {
+    throw bad_input(
+        "with --pattern, the GEMMs take or give the message, so --gemm-dtype {} needs --dtype {}.",
+        name_of(shape.dtype), name_of(shape.activation_dtype()));
+  }
   for (const Coupling coupling : couplings_)
     coupling == Coupling::independent ? add_independent(session, shape, dtype)
                                       : add_coupled(session, shape, coupling);
-  if (copies == 0) return;
+  if (imbalance_ && std::ranges::none_of(cases, [](auto& item) { return item.collective->uneven; }))
+    throw bad_input("--imbalance is for -c all_to_all_v.");
+  if (copies > 0) check_cases(session, copies);
+}
+
+void OverlapFlags::check_cases(Session& session, int copies) const {
+  const backends::DeviceInfo& device = session.device->info();
+  std::vector<profiler::Tuned> calls;
   for (const profiler::OverlapCase& item : cases) {
+    const Program program = item.program(settings);
     // A pipelined pattern is held against the same work in one piece.
     const int held = item.coupled() && settings.number("chunks") > 1 ? 2 : copies;
     profiler::require_memory(
-        session.job, device, held * profiler::reserved_bytes(item.program(settings), device.info()),
-        item.coupled() ? "Lower --seq-len or --d-model." : "Lower --comms-numel or --d-model.");
+        session.job, *session.device, held * profiler::reserved_bytes(program, device),
+        item.coupled() ? "Lower --seq-len or --d-model." : "Lower --comms-numel or --d-model.",
+        profiler::connection_bytes(program, device, session.job, group.size));
+    for (const profiler::Tuned& call : profiler::calls_of(session, program, group, settings))
+      calls.push_back(call);
   }
+  profiler::require_effect(session, calls);
 }
 
 void OverlapFlags::add_coupled(Session& session, workloads::GemmShape shape,
@@ -115,9 +138,10 @@ void OverlapFlags::add_coupled(Session& session, workloads::GemmShape shape,
                                shape.seq_len, shape.seq_len - over, group.size));
     shape.seq_len -= over;
   }
-  cases.push_back({shape, &collectives::of(primitive_of(coupling)),
-                   profiler::message_for(group, shape.dtype, shape.seq_len * shape.d_model),
-                   coupling});
+  cases.push_back(
+      {shape, &collectives::of(primitive_of(coupling)),
+       profiler::message_for(group, shape.activation_dtype(), shape.seq_len * shape.d_model),
+       coupling});
 }
 
 void OverlapFlags::add_independent(Session& session, const workloads::GemmShape& shape,
@@ -142,6 +166,9 @@ void OverlapFlags::add_independent(Session& session, const workloads::GemmShape&
                         asked, count, group.size));
       }
       cases.push_back({shape, &collective, profiler::message_for(group, dtype, count)});
+      if (!collective.uneven) continue;
+      cases.back().imbalance = imbalance_.value_or(1);
+      cases.back().message.traffic = imbalanced_traffic(imbalance_.value_or(1), group);
     }
   }
 }

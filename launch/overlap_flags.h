@@ -23,11 +23,13 @@ class OverlapFlags {
 
  private:
   void settle_ranks(const Job& job);
+  void check_cases(Session& session, int copies) const;
   void add_independent(Session& session, const workloads::GemmShape& shape, DType dtype);
   void add_coupled(Session& session, workloads::GemmShape shape, workloads::Coupling coupling);
 
   std::vector<workloads::Coupling> couplings_;
   bool loopback_ = false;
+  std::optional<double> imbalance_;
   std::string trace_;
   profiler::CaseChoices chosen_;
   GroupFlags groups_;

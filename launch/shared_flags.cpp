@@ -9,6 +9,21 @@ void declare_dtype(Flags& flags, std::optional<DType>& target, const std::string
             [&target](const std::string& text) { target = parse_floating_dtype(text); });
 }
 
+void declare_imbalance(Flags& flags, std::optional<double>& target) {
+  flags.real("--imbalance", "F", "all_to_all_v: the busiest rank receives F times the mean", target,
+             1, 1 << 20);
+}
+
+collectives::Traffic imbalanced_traffic(double imbalance, const Group& group) {
+  if (imbalance > group.size) {
+    throw bad_input(
+        "--imbalance is {}, but of {} ranks, one that receives everything has only {} times the "
+        "mean.",
+        imbalance, group.size, group.size);
+  }
+  return collectives::Traffic::imbalanced(imbalance);
+}
+
 void declare_settings(Flags& flags, profiler::Settings& target, bool backend_only) {
   flags.group = "Settings";
   for (const profiler::Knob& knob : profiler::knobs()) {

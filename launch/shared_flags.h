@@ -11,6 +11,10 @@ namespace overlap::launch {
 
 void declare_dtype(Flags& flags, std::optional<DType>& target, const std::string& default_text);
 
+void declare_imbalance(Flags& flags, std::optional<double>& target);
+/// Refuses an imbalance that a group of this size cannot have.
+collectives::Traffic imbalanced_traffic(double imbalance, const Group& group);
+
 /// Every knob, or with `backend_only` those that any command follows.
 void declare_settings(Flags& flags, profiler::Settings& target, bool backend_only = false);
 

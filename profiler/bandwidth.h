@@ -28,7 +28,11 @@ struct BandwidthOptions {
   std::int64_t cycles = 1;  ///< 0 goes on until the job is stopped
   Average average = Average::mean;
   bool cpu_times = false, timestamps = false;
-  int registered = 0;  ///< as -R
+  int registered = 0;                           ///< as -R
+  std::optional<int> cta_policy;                ///< as -x
+  std::int64_t skipped_iterations = 0;          ///< as -K
+  std::optional<collectives::Traffic> traffic;  ///< of an all_to_all_v
+  bool traffic_by_rank = false;                 ///< each case also says what each rank moved
 };
 
 /// A sweep, ready to be measured.
@@ -50,6 +54,7 @@ void complete_plan(BandwidthPlan& plan, Session& session, const Group& group,
 struct RankResults {
   std::vector<CallTimes> times;
   std::vector<Count> wrong;
+  std::vector<double> each_s;  ///< by iteration, the time of the job's slowest rank
 };
 
 /// Times back-to-back calls, and checks one. A rank that takes no part only keeps in step.

@@ -6,21 +6,19 @@
 #include "backends/reference.h"
 #include "profiler/fused_attention.h"
 #include "support/clock.h"
-#include "support/text.h"
-#include "support/units.h"
 
 namespace overlap::profiler {
 
 Executable::Executable(Rig& rig, Program program)
-    : rig_(rig), program_(std::move(program)), plan_(plan_memory(program_)) {
+    : rig_(rig),
+      program_(with_attention_scratch(rig.job, rig.device, std::move(program))),
+      plan_(plan_memory(program_)) {
   for (const Op& op : program_.ops) takes_whole(rig, op);  // its check needs the memory first
   connect();
-  const std::int64_t bytes = plan_.arena_bytes + kBufferAlignment;
-  if (communicators_[0] != nullptr) arena_ = communicators_[0]->allocate_registered(bytes);
 
   const Phase phase(rig, "allocating and preparing");
+  allocate();
   agree(rig.job, [&] {
-    if (!arena_) arena_ = rig.device.allocate(bytes);
     for (const std::int64_t offset : plan_.offsets)
       addresses_.buffers.push_back(arena_.get() + offset);
     addresses_.wrong = reinterpret_cast<unsigned long long*>(arena_.get() + plan_.arena_bytes);
@@ -49,6 +47,34 @@ void Executable::connect() {
   concurrent_calls_ = used.back() > 1;
   for (std::size_t i = 0; i < program_.groups.size(); ++i)
     communicators_.push_back(used[i] > 0 ? &rig_.communicator(program_.groups[i]) : nullptr);
+}
+
+/// A registration belongs to one communicator, so each that is in use gets its own.
+void Executable::allocate() {
+  const std::int64_t bytes = plan_.arena_bytes + kBufferAlignment;
+  const bool communicates = std::ranges::any_of(communicators_, std::identity());
+  agree(rig_.job, [&] {
+    arena_ = communicates ? rig_.device.allocate_for_calls(bytes, rig_.settings)
+                          : rig_.device.allocate(bytes);
+  });
+  std::map<backends::Communicator*, std::uint64_t> layouts;
+  for (const Op& op : program_.ops) {
+    const op::Communicate* call = op.communication();
+    if (call == nullptr) continue;
+    std::uint64_t& layout = layouts[communicators_[call->group]];
+    // A call in place uses the smaller view at each rank's own shard of the larger.
+    const bool in_place = call->from.overlaps(call->to);
+    for (const View& view : {call->from, call->to}) {
+      if (!view || (in_place && view.bytes() < call->bytes())) continue;
+      layout = layout * 1'000'003 + plan_.offsets[view.buffer] + view.offset * size_of(view.dtype);
+    }
+  }
+  std::set<backends::Communicator*> done{nullptr};
+  for (backends::Communicator* communicator : communicators_) {
+    if (done.insert(communicator).second)
+      registrations_.push_back(communicator->register_memory(
+          {arena_.get(), bytes, layouts[communicator]}, rig_.settings));
+  }
 }
 
 void Executable::find_order() {
@@ -149,7 +175,10 @@ void Executable::capture_graphs() {
           if (step.stream == end.stream) step.work();
         }
       };
-      graphs_.push_back({streams_[end.stream]->capture(all), end.side, end.stream, "graph", 1});
+      // A graph's kernels take room in the launch queue, as single launches do.
+      std::int64_t calls = 0;
+      for (const Step& step : steps_) calls += step.stream == end.stream ? step.calls : 0;
+      graphs_.push_back({streams_[end.stream]->capture(all), end.side, end.stream, "graph", calls});
     }
   });
   run_untimed();
@@ -206,6 +235,11 @@ void Executable::run_untimed(Repeats repeats, const std::function<void()>& meanw
   launch_or_fail(rig_.job, [&] { issue(repeats, 0, [](const Step&) {}); });
   if (meanwhile) meanwhile();
   rig_.synchronize();
+}
+
+void Executable::run_for_recorder(Repeats repeats) {
+  launch_or_fail(rig_.job, [&] { rig_.gate().pass_open(streams_); });
+  run_untimed(repeats);
 }
 
 Timing Executable::run_timed(Repeats repeats, std::int64_t first_tag) {
@@ -270,38 +304,6 @@ void Executable::write(const View& view, const std::vector<double>& values) {
   if (std::ssize(values) != view.count) throw std::logic_error("values that do not fit their view");
   rig_.device.transfer(addresses_.of(view), backends::from_doubles(view.dtype, values).data(),
                        view.bytes());
-}
-
-std::int64_t workspace_bytes(const Program& program, const backends::DeviceInfo& device) {
-  const auto multiplies = std::find_if(program.ops.begin(), program.ops.end(),
-                                       [](const Op& op) { return op.flops() > 0; });
-  if (multiplies == program.ops.end()) return 0;
-  return device.workspace_bytes.at(static_cast<int>(multiplies->accesses()[0].view.dtype));
-}
-
-std::int64_t reserved_bytes(const Program& program, const backends::DeviceInfo& device) {
-  return plan_memory(program).arena_bytes + workspace_bytes(program, device);
-}
-
-void require_memory(Job& job, backends::Device& device, std::int64_t bytes,
-                    const std::string& advice) {
-  // The rank with the least room speaks for all.
-  const std::int64_t free = device.free_bytes();
-  const std::int64_t library = device.info().comm_bytes;
-  const auto shortage = static_cast<double>(bytes + library - free);
-  const double worst = max_over_ranks(job, shortage);
-  if (worst <= 0) return;
-  const int speaker =
-      -static_cast<int>(max_over_ranks(job, shortage == worst ? -job.rank : -job.size));
-  const std::string message = fmt::format(
-      "rank {} ({}) needs {}{} but {} {} free{}. {}", job.rank, printable(job.host),
-      format_bytes(bytes),
-      library > 0
-          ? fmt::format(", and about {} for {},", format_bytes(library), device.info().comm_library)
-          : "",
-      device.info().is_host ? "its host has" : "its GPU has", format_bytes(free),
-      device.info().is_host && job.local_size > 1 ? " for each of its ranks" : "", advice);
-  throw AgreedError(Error(Exit::bad_input, job.broadcast(message, speaker)));
 }
 
 }  // namespace overlap::profiler

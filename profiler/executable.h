@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "backends/lowering/lowering.h"
+#include "profiler/memory_check.h"
 #include "profiler/rig.h"
 #include "program/memory_plan.h"
 #include "program/order.h"
@@ -53,6 +54,9 @@ class Executable {
   /// connect on first use, and that deadlocks behind a gate. `meanwhile` runs while the device
   /// does.
   void run_untimed(Repeats repeats = kBoth, const std::function<void()>& meanwhile = {});
+  /// An untimed run that also passes the open gate. A recorder may set itself up on the first
+  /// launch of each kernel, which a closed gate would block.
+  void run_for_recorder(Repeats repeats = kBoth);
   /// Where the settings ask for it, later runs launch each stream's ops as one recorded graph,
   /// until `drop_graphs`. Every op must have run before.
   void capture_graphs();
@@ -97,6 +101,7 @@ class Executable {
   };
 
   void connect();
+  void allocate();
   /// Untimed ops all run on the main stream.
   std::vector<Step> prepare(const std::vector<Op>& ops, bool timed);
   void find_order();
@@ -111,6 +116,7 @@ class Executable {
   Program program_;
   MemoryPlan plan_;
   backends::Memory arena_;
+  std::vector<backends::Registration> registrations_;  // of the arena, so they end before it
   backends::Addresses addresses_;
   std::vector<Step> setup_, refresh_, steps_, graphs_, checks_;
   std::vector<backends::Stream*> streams_;
@@ -119,14 +125,5 @@ class Executable {
   Waits both_, compute_alone_, comm_alone_;
   std::vector<End> ends_;  // in the order of their first ops
 };
-
-/// Zero for a Program that multiplies nothing.
-std::int64_t workspace_bytes(const Program& program, const backends::DeviceInfo& device);
-/// What one rank reserves for a Program: its arena and the workspace.
-std::int64_t reserved_bytes(const Program& program, const backends::DeviceInfo& device);
-
-/// Refuses, on every rank, where one has less than `bytes` free. `advice` ends the message.
-void require_memory(Job& job, backends::Device& device, std::int64_t bytes,
-                    const std::string& advice);
 
 }  // namespace overlap::profiler

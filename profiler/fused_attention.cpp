@@ -93,6 +93,15 @@ const FusedVerdict& judge_fused_attention(Rig& rig, DType dtype, const op::Atten
   return verdict;
 }
 
+Program with_attention_scratch(Job& job, backends::Device& device, Program program) {
+  if (device.info().fused_attention.empty()) return program;
+  backends::reserve_attention_scratch(program, [&](const backends::AttentionCall& call) {
+    job.note_progress();  // a plan takes seconds to compile
+    return device.attention_scratch_bytes(call);
+  });
+  return program;
+}
+
 bool takes_whole(Rig& rig, const Op& op) {
   const auto decide = [&](const auto& work) {
     if constexpr (requires { work.log_sums; }) {
@@ -102,10 +111,9 @@ bool takes_whole(Rig& rig, const Op& op) {
               ? "its dropout masks would depend on the layout"
               : judge_fused_attention(rig, work.q.dtype, work.shape, !work.k).refusal;
       if (refusal.empty()) return true;
-      rig.job.notices.push_back(
+      rig.job.warnings.push_back(
           fmt::format("attention runs as GEMMs and a softmax, not in {}'s fused kernels: {}. That "
-                      "makes compute "
-                      "slower than a trainer's, so more communication looks hidden.",
+                      "makes compute slower than a trainer's, so more communication looks hidden.",
                       rig.device.info().fused_attention, refusal));
     }
     return false;

@@ -10,7 +10,10 @@ namespace overlap::profiler {
 const FusedVerdict& judge_fused_attention(Rig& rig, DType dtype, const op::AttentionShape& shape,
                                           bool joined);
 
-/// Whether `op` is attention that the device will take whole. Leaves a notice where it will not.
+/// The Program, with room for the workspace that the device's own kernels ask for.
+Program with_attention_scratch(Job& job, backends::Device& device, Program program);
+
+/// Whether `op` is attention that the device will take whole. Leaves a warning where it will not.
 bool takes_whole(Rig& rig, const Op& op);
 
 }  // namespace overlap::profiler

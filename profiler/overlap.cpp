@@ -1,6 +1,7 @@
 #include "profiler/overlap.h"
 
 #include "profiler/conditions.h"
+#include "profiler/setting_checks.h"
 #include "profiler/settings.h"
 #include "profiler/tracing.h"
 #include "support/text.h"
@@ -12,7 +13,7 @@ std::string OverlapCase::label() const {
   return fmt::format(
       "{}, {}",
       coupled() ? workloads::coupling_names()[static_cast<int>(coupling)] : collective->name,
-      format_bytes(message.count * size_of(message.dtype)));
+      format_bytes(message.bytes()));
 }
 
 Program OverlapCase::program(const Settings& settings) const {
@@ -28,7 +29,7 @@ results::OverlapSubject OverlapCase::subject(const Settings& settings,
   return {.collective = collective->name,
           .dtype = name_of(message.dtype),
           .count = message.count,
-          .bytes = message.count * size_of(message.dtype),
+          .bytes = message.bytes(),
           .group_size = message.ranks,
           .loopback = message.ranks == 1,
           .seq_len = shape.seq_len,
@@ -39,7 +40,8 @@ results::OverlapSubject OverlapCase::subject(const Settings& settings,
               shape.dtype == message.dtype ? std::nullopt : std::optional(name_of(shape.dtype)),
           .gemm_method = device.gemm_method(shape.dtype),
           .settings = describe(settings, device.info().backend),
-          .pattern = workloads::coupling_names()[static_cast<int>(coupling)]};
+          .pattern = workloads::coupling_names()[static_cast<int>(coupling)],
+          .imbalance = imbalance ? std::optional<Number>(*imbalance) : std::nullopt};
 }
 
 collectives::Message message_for(const Group& group, DType dtype, std::int64_t count) {
@@ -48,6 +50,20 @@ collectives::Message message_for(const Group& group, DType dtype, std::int64_t c
           .rank = group.rank,
           .ranks = group.size,
           .seed = static_cast<std::uint64_t>(group.index) << 32};
+}
+
+void require_gemm_support(Session& session, const workloads::GemmShape& shape) {
+  if (shape.dtype != DType::fp8) return;
+  const backends::DeviceInfo& device = session.device->info();
+  agree(session.job, [&] {
+    if (!device.no_fp8.empty()) throw bad_input("--gemm-dtype fp8 cannot run: {}.", device.no_fp8);
+    if (!device.is_host && (shape.d_model % 16 != 0 || shape.d_out.value_or(0) % 16 != 0))
+      throw bad_input("on a GPU, --gemm-dtype fp8 needs a --d-model that is a multiple of 16.");
+  });
+  if (device.is_host)
+    session.warn(
+        "the CPU emulates fp8: it rounds as fp8 does, and multiplies in fp32. The GEMMs are no "
+        "faster for it, so this does not show how much less a GPU's fp8 GEMMs hide.");
 }
 
 std::int64_t run_and_check(Executable& executable, Repeats repeats) {
@@ -64,7 +80,7 @@ MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stop
     session.progress(plural(done, "round"));
   });
   if (rounds.cpu_share && *rounds.cpu_share < 0.8) {
-    session.notice(fmt::format(
+    session.warn(fmt::format(
         "compute had its cores for only {} of its time alone. Something else is running, or ranks "
         "share cores, so the overlap figures are not to be trusted.",
         format_share(rounds.cpu_share)));
@@ -72,9 +88,18 @@ MeasuredRounds watch_rounds(Session& session, Executable& executable, const Stop
   return rounds;
 }
 
-results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& item,
-                                 const OverlapOptions& options) {
-  Executable executable(rig, item.program(rig.settings));
+namespace {
+
+/// A case's measurements before any trace is taken.
+struct TimedOverlap {
+  results::OverlapMeasurement measured;
+  std::optional<double> cpu_share;
+  results::Conditions conditions;
+};
+
+TimedOverlap time_overlap(Session& session, Executable& executable, const OverlapCase& item,
+                          const OverlapOptions& options) {
+  Rig& rig = executable.rig();
   results::OverlapMeasurement measured{.flops = executable.program().flops()};
   if (item.message.ranks > 1) measured.bus_factor = item.collective->bus_factor(item.message.ranks);
   measured.messages = item.coupling == workloads::Coupling::all_to_all_gemm ? 2 : 1;
@@ -118,42 +143,83 @@ results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& 
 
   session.note_wrong(measured.wrong);
   if (!measured.ends_apart && !item.coupled()) {
-    session.notice(
+    session.warn(
         one_queue +
         " puts all streams in one queue, where one's end cannot be timed apart from the other's. "
         "The figures that need that are left out.");
   }
-  results::Traced traced;
+  measured.slowest = std::move(rounds.slowest);
+  measured.ranks = std::move(rounds.ranks);
+  return {std::move(measured), rounds.cpu_share, conditions};
+}
+
+/// The case's figures, which are on rank 0. With `traced`, it first records and writes the trace.
+results::RunCase overlap_result(Session& session, Executable& executable, const OverlapCase& item,
+                                const OverlapOptions& options, TimedOverlap timed, bool traced) {
+  Rig& rig = executable.rig();
+  results::Traced from_trace;
   std::optional<Overhead> overhead;
   std::vector<std::string> traces;
-  if (options.active > 0) {
+  if (traced) {
     if (rig.stream().replays()) {
       session.notice(
           "the times are those of graphs. The trace is of the same ops launched one by one, so "
-          "that its slices can be told apart.");
+          "that its slices can be told apart. NCCL registers a graph's buffers, so across hosts a "
+          "graph's gain includes that, and the trace may be of another path.");
     }
     executable.drop_graphs();
     const Trace trace = record_trace(executable, options.active);
-    if (!trace.caveat.empty()) session.notice(trace.caveat + ".");
-    traced = trace_figures(rig.job, trace, rounds.ranks);
+    if (!trace.caveat.empty()) session.warn(trace.caveat + ".");
+    from_trace = trace_figures(rig.job, trace, timed.measured.ranks);
+    from_trace.observed = observe(session, executable, trace);
     overhead = measure_tracing_overhead(executable,
                                         options.stopping.rounds ? 0 : options.stopping.seconds / 4);
     traces = session.write_traces(trace.timeline, item.collective->name);
+  } else if (options.active == 0) {
+    warn_without_trace(session, calls_of(session, executable.program(), rig.group, rig.settings));
   }
   if (rig.job.rank != 0) return {};
-  measured.slowest = std::move(rounds.slowest);
-  measured.ranks = std::move(rounds.ranks);
-  results::RunCase result = results::run_case(item.subject(rig.settings, rig.device), measured);
-  static_cast<results::Traced&>(result) = traced;
+  results::RunCase result =
+      results::run_case(item.subject(rig.settings, rig.device), timed.measured);
+  static_cast<results::Traced&>(result) = from_trace;
   if (overhead) {
     result.tracing_overhead = overhead->share;
     result.tracing_overhead_interval = overhead->interval;
+    if (rig.device.recorder().stays_attached() && !rig.stream().replays())
+      result.attached_overhead = overhead->untraced_s / result.both_s - 1;
   }
   result.peak_bytes = reserved_bytes(executable.program(), rig.device.info());
-  result.cpu_share = rounds.cpu_share;
-  result.conditions = conditions;
+  result.cpu_share = timed.cpu_share;
+  result.conditions = timed.conditions;
   result.traces = std::move(traces);
   return result;
+}
+
+}  // namespace
+
+results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& item,
+                                 const OverlapOptions& options) {
+  Executable executable(rig, item.program(rig.settings));
+  return overlap_result(session, executable, item, options,
+                        time_overlap(session, executable, item, options), options.active > 0);
+}
+
+void measure_overlaps(Session& session, Rig& rig, const std::vector<OverlapCase>& cases,
+                      const OverlapOptions& options) {
+  std::vector<std::string> labels;
+  for (const OverlapCase& item : cases) labels.push_back(item.label());
+  std::vector<TimedOverlap> timed;
+  measure_and_trace(
+      session, labels, options.active > 0,
+      [&](std::size_t i, bool traced) {
+        Executable executable(rig, cases[i].program(rig.settings));
+        timed.push_back(time_overlap(session, executable, cases[i], options));
+        return encode(overlap_result(session, executable, cases[i], options, timed[i], traced));
+      },
+      [&](std::size_t i) {
+        Executable executable(rig, cases[i].program(rig.settings));
+        return encode(overlap_result(session, executable, cases[i], options, timed[i], true));
+      });
 }
 
 }  // namespace overlap::profiler

@@ -12,6 +12,7 @@ struct OverlapCase {
   const collectives::Collective* collective = nullptr;
   collectives::Message message;
   workloads::Coupling coupling = workloads::Coupling::independent;
+  std::optional<double> imbalance;  ///< that of the message's traffic
 
   bool coupled() const { return coupling != workloads::Coupling::independent; }
   std::string label() const;
@@ -21,6 +22,10 @@ struct OverlapCase {
 
 /// The first message of a launch in this group.
 collectives::Message message_for(const Group& group, DType dtype, std::int64_t count);
+
+/// Refuses GEMMs that the device cannot run, and warns of those that it only emulates. Every rank
+/// calls it.
+void require_gemm_support(Session& session, const workloads::GemmShape& shape);
 
 struct OverlapOptions {
   int warmup = 3;
@@ -32,6 +37,9 @@ struct OverlapOptions {
 /// figures are on rank 0.
 results::RunCase measure_overlap(Session& session, Rig& rig, const OverlapCase& item,
                                  const OverlapOptions& options);
+/// Likewise for each of several, which it adds to the session.
+void measure_overlaps(Session& session, Rig& rig, const std::vector<OverlapCase>& cases,
+                      const OverlapOptions& options);
 
 /// Runs from fresh buffers, and counts the wrong elements over all ranks.
 std::int64_t run_and_check(Executable& executable, Repeats repeats);

@@ -37,7 +37,7 @@ class PairMeasurer {
     if (takes_part)
       group.rank = static_cast<int>(std::ranges::find(members[group.index], job.rank) -
                                     members[group.index].begin());
-    Rig rig(job, *session_.device, group, plan_.settings, /*alone=*/true);
+    Rig rig(job, *session_.device, group, plan_.settings, Streams::alone);
     for (std::int64_t cycle = 1; cycle <= plan_.options.cycles; ++cycle) {
       for (const collectives::Message& row : plan_.rows) {
         collectives::Message message = row;
@@ -173,7 +173,7 @@ bool measure_pairs(Session& session, const HostRanks& hosts, const BandwidthPlan
         measurer.decide([&](const results::Health& health) { return suspects_in(health, done); }));
     if (suspects.empty()) break;
     if (done.size() == most_alone) {
-      session.notice(
+      session.warn(
           fmt::format("only the worst {} pairs were measured again alone. The other slow ones may "
                       "only be congested.",
                       most_alone));

@@ -45,8 +45,14 @@ std::shared_ptr<backends::Communicator>& Communicators::for_settings(const Setti
 }
 
 Rig::Rig(Job& ranks, backends::Device& own, const Group& members, const Settings& chosen,
-         bool alone, Communicators* kept)
-    : job(ranks), device(own), group(members), settings(chosen), alone_(alone), kept_(kept) {
+         Streams use, Communicators* kept)
+    : job(ranks),
+      device(own),
+      group(members),
+      settings(chosen),
+      alone_(use != Streams::together),
+      timed_events_(use != Streams::alone),
+      kept_(kept) {
   agree(job, [&] {
     gate_ = device.make_gate();
     stream(kMainStream, Side::compute);
@@ -56,7 +62,7 @@ Rig::Rig(Job& ranks, backends::Device& own, const Group& members, const Settings
 
 backends::Stream& Rig::stream(int index, Side side) {
   std::unique_ptr<backends::Stream>& own = streams_[{index, side}];
-  if (!own) own = device.make_stream({side, settings, alone_});
+  if (!own) own = device.make_stream({side, settings, alone_, timed_events_});
   return *own;
 }
 

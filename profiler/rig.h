@@ -24,12 +24,18 @@ struct FusedVerdict {
   bool wrong = false;   ///< they ran, and gave other results
 };
 
+/// How a Rig's streams are used.
+enum class Streams {
+  together,
+  alone,             ///< only one ever has work, nothing is gated, and the host's clock times it
+  alone_with_events  ///< likewise, but events time it too
+};
+
 /// The streams, gate and communicators on which Programs run under one set of Settings.
 class Rig {
  public:
-  /// With `alone`, only one stream ever has work, and nothing is gated.
   Rig(Job& ranks, backends::Device& own, const Group& members, const Settings& chosen = {},
-      bool alone = false, Communicators* kept = nullptr);
+      Streams use = Streams::together, Communicators* kept = nullptr);
 
   /// The one that a Program's stream of this number runs on. It is made on the first call.
   backends::Stream& stream(int index = kMainStream, Side side = Side::compute);
@@ -45,7 +51,7 @@ class Rig {
   std::map<std::string, FusedVerdict> fused_verdicts;  ///< by shape
 
  private:
-  bool alone_;
+  bool alone_, timed_events_;
   Communicators* kept_;
   std::unique_ptr<backends::Gate> gate_;
   std::map<std::pair<int, Side>, std::unique_ptr<backends::Stream>> streams_;

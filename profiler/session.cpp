@@ -23,7 +23,7 @@ void Session::begin(const std::filesystem::path& base) {
   results::Environment environment{{}, "none", job.size};
   if (device) {
     for (const std::string& own : {device->info().caveat, device->info().placement_doubt}) {
-      if (const std::string text = first_text(job, own); !text.empty()) notice(text);
+      if (const std::string text = first_text(job, own); !text.empty()) warn(text);
     }
     environment = describe_environment(job, *device, MpiJob::library_version());
   }
@@ -84,6 +84,13 @@ void Session::add_case(Json result) {
   agree(job, [&] {
     if (folder_) folder_->add_case(std::move(result));
   });
+}
+
+void Session::amend_case(std::size_t index, const Json& keys) {
+  if (!folder_) return;
+  Json cases = std::move(folder_->document()["cases"]);
+  cases.at(index).update(keys);
+  folder_->update({{"cases", std::move(cases)}});
 }
 
 void Session::update(const Json& keys) {

@@ -47,6 +47,8 @@ class Session {
   void warn(const std::string& text);
   /// Rank 0's is the one that counts.
   void add_case(Json result);
+  /// Sets keys of a case that was added earlier.
+  void amend_case(std::size_t index, const Json& keys);
   /// Sets keys of the document itself.
   void update(const Json& keys);
   /// Runs `write` on rank 0, given the folder and the document so far.

@@ -101,6 +101,14 @@ void require_effective(const Settings& settings, const backends::DeviceInfo& dev
   }
 }
 
+void apply_loopback_defaults(Settings& settings, const backends::DeviceInfo& device) {
+  for (const Knob* knob : knobs_of(device.backend)) {
+    if (knob->for_loopback.empty() || settings.changed.contains(knob->key)) continue;
+    if (!knob->obstacle || knob->obstacle(knob->for_loopback, device).empty())
+      knob->set(settings, knob->for_loopback);
+  }
+}
+
 void refuse_for_profile(const Settings& settings) {
   for (const Knob& knob : knobs()) {
     if (!settings.changed.contains(knob.key)) continue;

@@ -22,6 +22,9 @@ Settings settings_where(bool Knob::*trait, Settings settings);
 /// Refuses a setting that this back end would ignore, or that the environment would override.
 void require_effective(const Settings& settings, const backends::DeviceInfo& device);
 
+/// Gives the settings that the user left open their defaults for --loopback, where they can hold.
+void apply_loopback_defaults(Settings& settings, const backends::DeviceInfo& device);
+
 /// Refuses any but the defaults, where there is no device for them to act on.
 void refuse_for_profile(const Settings& settings);
 

@@ -6,6 +6,7 @@
 #include "planner/checkpoint_planner.h"
 #include "profiler/conditions.h"
 #include "profiler/fused_attention.h"
+#include "profiler/setting_checks.h"
 #include "profiler/step_rounds.h"
 #include "profiler/tracing.h"
 #include "support/text.h"
@@ -133,11 +134,13 @@ std::vector<results::Stretch> plan_of(const workloads::Training& training) {
 }
 
 void require_room(Session& session, const workloads::Training& training) {
-  require_memory(session.job, *session.device,
-                 reserved_bytes(workloads::training_step(training), session.device->info()),
+  Job& job = session.job;
+  backends::Device& device = *session.device;
+  const Program step = with_attention_scratch(job, device, workloads::training_step(training));
+  require_memory(job, device, reserved_bytes(step, device.info()),
                  "Lower --batch-size or --seq-len, or try --recompute, --budget, --parallel fsdp, "
-                 "--tp or --pp. "
-                 "`overlap estimate` needs no memory.");
+                 "--tp or --pp. `overlap estimate` needs no memory.",
+                 connection_bytes(step, device.info(), job, job.size));
 }
 
 std::vector<double> train(Executable& executable, int steps) {
@@ -149,12 +152,20 @@ std::vector<double> train(Executable& executable, int steps) {
   return losses;
 }
 
-results::StepCase measure_step(Session& session, Rig& rig, const workloads::Training& training,
-                               const StepOptions& options) {
+namespace {
+
+/// A step's measurements before any trace is taken.
+struct TimedStep {
+  std::vector<double> losses, times;
+  StepRounds rounds;
+  std::int64_t used_before = 0, used = 0;
+  results::Conditions conditions;
+};
+
+TimedStep time_step(Session& session, Executable& executable, const StepOptions& options,
+                    std::int64_t used_before) {
+  Rig& rig = executable.rig();
   Job& job = rig.job;
-  const std::int64_t used_before = rig.device.used_bytes();
-  Executable executable(rig, workloads::training_step(training));
-  const Program& step = executable.program();
   const Phase phase(rig, "training");
   std::vector<double> losses = train(executable, options.warmup);
   std::vector<double> times;
@@ -171,24 +182,35 @@ results::StepCase measure_step(Session& session, Rig& rig, const workloads::Trai
         "another --dtype.");
   }
 
-  const bool communicates = !results::axes_of(step).empty();
-  StepRounds timed;
-  MeasuredRounds& rounds = timed.measured;
-  if (communicates && options.three_way) {
+  StepRounds rounds;
+  if (!results::axes_of(executable.program()).empty() && options.three_way) {
     // Either side alone works on stale data, so this comes after the losses have been read.
     Stopping stopping = options.stopping;
     stopping.least = std::max(stopping.least, options.steps);
-    timed = measure_step_rounds(session, executable, stopping);
-    times = rounds.slowest.both;
+    rounds = measure_step_rounds(session, executable, stopping);
+    times = rounds.measured.slowest.both;
   }
+  return {std::move(losses), std::move(times), std::move(rounds), used_before, used, conditions};
+}
+
+/// The step's figures, which are on rank 0. It first records and writes `traced_steps`, if any.
+results::StepCase step_result(Session& session, Executable& executable,
+                              const workloads::Training& training, TimedStep timed,
+                              int traced_steps) {
+  Rig& rig = executable.rig();
+  Job& job = rig.job;
+  const Program& step = executable.program();
+  const std::vector<double>& times = timed.times;
+  MeasuredRounds& rounds = timed.rounds.measured;
   results::Traced traced;
   results::OpSpans spans;
   std::vector<std::string> traces;
-  if (options.active > 0) {
+  if (traced_steps > 0) {
     session.progress("tracing");
-    Trace trace = record_trace(executable, options.active);
-    if (!trace.caveat.empty()) session.notice(trace.caveat + ".");
+    Trace trace = record_trace(executable, traced_steps);
+    if (!trace.caveat.empty()) session.warn(trace.caveat + ".");
     traced = trace_figures(job, trace, rounds.ranks);
+    if (!results::axes_of(step).empty()) traced.observed = observe(session, executable, trace);
     if (trace.complete) spans = std::move(trace.op_spans);
     traces = session.write_traces(trace.timeline, "step");
   }
@@ -206,10 +228,10 @@ results::StepCase measure_step(Session& session, Rig& rig, const workloads::Trai
   if (std::ssize(times) >= kFewestRoundsForInterval)
     result.step_interval = bootstrap_medians({times}, [](auto medians) { return medians[0]; });
   result.step_samples_s = {times.begin(), times.end()};
-  result.losses = {losses.begin(), losses.end()};
-  result.memory.device_bytes = used;
-  result.memory.device_growth_bytes = used - used_before;
-  result.conditions = conditions;
+  result.losses = {timed.losses.begin(), timed.losses.end()};
+  result.memory.device_bytes = timed.used;
+  result.memory.device_growth_bytes = timed.used - timed.used_before;
+  result.conditions = timed.conditions;
   const bool fused =
       std::ranges::any_of(step.ops, [&](const Op& op) { return takes_whole(rig, op); });
   result.attention_method = fused ? rig.device.info().fused_attention : "GEMMs and a softmax";
@@ -219,12 +241,46 @@ results::StepCase measure_step(Session& session, Rig& rig, const workloads::Trai
   result.traces = std::move(traces);
   static_cast<results::Traced&>(result) = traced;
   if (rounds.ranks.empty()) return result;
-  static_cast<results::ThreeWay&>(result) = timed.figures;
+  static_cast<results::ThreeWay&>(result) = timed.rounds.figures;
   static_cast<results::ByRank&>(result) = results::by_rank(rounds.ranks, mesh.pp);
-  result.bubble_s = timed.bubble_s;
+  result.bubble_s = timed.rounds.bubble_s;
   for (results::GroupTime& group : result.groups)
-    static_cast<results::GroupCost&>(group) = timed.groups.at(group.name);
+    static_cast<results::GroupCost&>(group) = timed.rounds.groups.at(group.name);
   return result;
+}
+
+}  // namespace
+
+results::StepCase measure_step(Session& session, Rig& rig, const workloads::Training& training,
+                               const StepOptions& options) {
+  const std::int64_t used_before = rig.device.used_bytes();
+  Executable executable(rig, workloads::training_step(training));
+  return step_result(session, executable, training,
+                     time_step(session, executable, options, used_before), options.active);
+}
+
+void measure_steps(Session& session, Rig& rig, const std::vector<workloads::Training>& trainings,
+                   const StepOptions& options,
+                   const std::function<Json(results::StepCase)>& encoded) {
+  std::vector<std::string> labels;
+  for (const workloads::Training& training : trainings) labels.push_back(label_of(training));
+  std::vector<TimedStep> timed;
+  measure_and_trace(
+      session, labels, options.active > 0,
+      [&](std::size_t i, bool traced) {
+        const std::int64_t used_before = rig.device.used_bytes();
+        Executable executable(rig, workloads::training_step(trainings[i]));
+        if (options.active == 0)
+          warn_without_trace(session,
+                             calls_of(session, executable.program(), rig.group, rig.settings));
+        timed.push_back(time_step(session, executable, options, used_before));
+        return encoded(
+            step_result(session, executable, trainings[i], timed[i], traced ? options.active : 0));
+      },
+      [&](std::size_t i) {
+        Executable executable(rig, workloads::training_step(trainings[i]));
+        return encoded(step_result(session, executable, trainings[i], timed[i], options.active));
+      });
 }
 
 }  // namespace overlap::profiler

@@ -25,6 +25,11 @@ void require_room(Session& session, const workloads::Training& training);
 results::StepCase measure_step(Session& session, Rig& rig, const workloads::Training& training,
                                const StepOptions& options);
 
+/// Adds a case for each, as `encoded` gives it.
+void measure_steps(Session& session, Rig& rig, const std::vector<workloads::Training>& trainings,
+                   const StepOptions& options,
+                   const std::function<Json(results::StepCase)>& encoded);
+
 /// The "loss" of each of the next `steps` iterations, as a mean over the ranks.
 std::vector<double> train(Executable& executable, int steps);
 

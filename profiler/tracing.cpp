@@ -16,7 +16,7 @@ Trace record_trace(Executable& executable, int iterations, Repeats repeats) {
   const std::int64_t stride = std::ssize(ops);
   const ClockAlignment clock = align_clocks(rig.job);
   rig.device.recorder().start();
-  executable.run_untimed(repeats);  // a recorder may set up on first use, which a gate would block
+  executable.run_for_recorder(repeats);
   std::vector<Timing> timings(iterations);
   for (int i = 0; i < iterations; ++i) timings[i] = executable.run_timed(repeats, 1 + i * stride);
   backends::Recording recording = rig.device.recorder().stop();
@@ -63,7 +63,7 @@ Overhead measure_tracing_overhead(Executable& executable, double seconds) {
        ++pair) {
     for (const int traced : {pair % 2, 1 - pair % 2}) {
       if (traced != 0) rig.device.recorder().start();
-      if (!rig.device.info().is_host) executable.run_untimed();  // as in record_trace
+      if (!rig.device.info().is_host) executable.run_for_recorder();
       const Timing timing = executable.run_timed(kBoth, traced);
       if (traced != 0) rig.device.recorder().stop();
       times[traced].push_back(slowest_rank(rig.job, timing).both_s());
@@ -71,7 +71,22 @@ Overhead measure_tracing_overhead(Executable& executable, double seconds) {
     }
   }
   const auto excess = [](std::span<const double> medians) { return medians[1] / medians[0] - 1; };
-  return {excess(std::array{median(times[0]), median(times[1])}), bootstrap_medians(times, excess)};
+  return {excess(std::array{median(times[0]), median(times[1])}), bootstrap_medians(times, excess),
+          median(times[0])};
+}
+
+void measure_and_trace(Session& session, const std::vector<std::string>& labels, bool traced,
+                       const std::function<Json(std::size_t, bool traced)>& measure,
+                       const std::function<Json(std::size_t)>& trace_later) {
+  const bool later = traced && labels.size() > 1 && session.device->recorder().stays_attached();
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    session.start_case(labels[i], i, labels.size());
+    session.add_case(measure(i, traced && !later));
+  }
+  for (std::size_t i = 0; later && i < labels.size(); ++i) {
+    session.start_case(labels[i], i, labels.size());
+    session.amend_case(i, trace_later(i));
+  }
 }
 
 results::Traced trace_figures(Job& job, const Trace& trace,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "profiler/executable.h"
+#include "profiler/session.h"
 #include "results/overlap_case.h"
 #include "support/statistics.h"
 #include "traces/timeline.h"
@@ -26,9 +27,16 @@ Trace record_trace(Executable& executable, int iterations, Repeats repeats = kBo
 struct Overhead {
   double share = 0;
   Interval interval;
+  double untraced_s = 0;
 };
 
 Overhead measure_tracing_overhead(Executable& executable, double seconds);
+
+/// Adds a case for each label. A recorder that stays attached would slow the cases after the first
+/// trace, so with one of those, every case is measured before `trace_later` gives any its trace.
+void measure_and_trace(Session& session, const std::vector<std::string>& labels, bool traced,
+                       const std::function<Json(std::size_t, bool traced)>& measure,
+                       const std::function<Json(std::size_t)>& trace_later);
 
 /// On rank 0, where each of `ranks` also gets its own timeline overlap.
 results::Traced trace_figures(Job& job, const Trace& trace,

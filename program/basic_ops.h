@@ -33,6 +33,14 @@ struct Copy {
   std::vector<Access> accesses() const { return {reads(from), writes(to)}; }
 };
 
+/// Rounds `from` / `scale` to fp8. What is too large becomes fp8's largest number.
+struct Quantize {
+  static constexpr const char* kName = "quantize";
+  View from, to;  ///< bf16 and fp8
+  double scale = 1;
+  std::vector<Access> accesses() const { return {reads(from), writes(to)}; }
+};
+
 /// c[m,n] = a[m,k] b[k,n] + bias[n], added to c if `accumulate`. A transposed operand is stored
 /// the other way round. With 16-bit operands, c may be fp32. With several `groups`, each view holds
 /// that many matrices, and there is no bias.
@@ -42,8 +50,11 @@ struct Gemm {
   std::int64_t m = 0, n = 0, k = 0;
   bool transpose_a = false, transpose_b = false, accumulate = false;
   std::int64_t groups = 1;
+  /// For fp8 operands, the one fp32 number by which each is multiplied. Their product is bf16.
+  View a_scale, b_scale;
   std::vector<Access> accesses() const {
-    return {reads(a), reads(b), reads(bias), writes_or_adds(c, accumulate)};
+    return {reads(a),       reads(b),      reads(bias), writes_or_adds(c, accumulate),
+            reads(a_scale), reads(b_scale)};
   }
   double flops() const { return 2.0 * groups * m * n * k; }
 };
@@ -55,7 +66,8 @@ struct CheckLinear {
   View x, w, y;
   std::int64_t m = 0, n = 0, k = 0;
   double scale = 1;
-  int terms = 1;  ///< products that were summed in y's own precision
+  int terms = 1;       ///< products that were summed in y's own precision
+  double x_scale = 1;  ///< where w is fp8, x stands for what Quantize makes of it with this scale
   std::vector<Access> accesses() const { return {reads(x), reads(w), reads(y)}; }
 };
 
@@ -77,6 +89,12 @@ std::string name_of(Primitive primitive);
 /// Round the group's ring: sends go to the next rank, and come from the previous one.
 inline constexpr int kNeighbour = -1;
 
+/// For an all_to_all whose shards differ in size, the elements to and from each rank of the group.
+struct Splits {
+  std::vector<std::int64_t> sent, received;
+  bool uneven() const { return !sent.empty(); }
+};
+
 /// Both views are given on every rank, even where only the root uses one; but a sendrecv without
 /// `to` only sends, and one without `from` only receives. It runs in place where they overlap, by
 /// NCCL's rules. Ranks count within the group.
@@ -89,6 +107,7 @@ struct Communicate {
   int group = 0;  ///< of the Program's
   int send_to = kNeighbour, receive_from = kNeighbour;
   bool handoff = false;  ///< passes a micro-batch from one stage of a pipeline to another
+  Splits splits;
   DType dtype() const { return from ? from.dtype : to.dtype; }
   std::vector<Access> accesses() const { return {reads(from), writes(to)}; }
   /// The size by nccl-tests' convention.

@@ -7,7 +7,8 @@
 
 namespace overlap {
 
-/// Integers are for `bandwidth` and for token ids; arithmetic takes the first four.
+/// Integers are for `bandwidth` and for token ids; arithmetic takes the first four. fp8, in the
+/// format E4M3, is only for a GEMM's operands.
 enum class DType : std::uint8_t {
   bf16,
   fp16,
@@ -18,7 +19,8 @@ enum class DType : std::uint8_t {
   int32,
   uint32,
   int64,
-  uint64
+  uint64,
+  fp8
 };
 
 enum class ReduceOp : std::uint8_t { sum, prod, min, max, avg };
@@ -36,12 +38,15 @@ std::string name_of(DType dtype);
 std::string nccl_tests_name(DType dtype);
 /// As in a PyTorch trace: "BFloat16", "Float".
 std::string pytorch_name(DType dtype);
+/// Those that a message can have.
 std::vector<DType> all_dtypes();
 
 /// Takes our spellings, PyTorch's and nccl-tests'.
 DType parse_dtype(std::string_view text);
 /// Likewise, but refuses integers.
 DType parse_floating_dtype(std::string_view text);
+/// Likewise, but also takes fp8.
+DType parse_gemm_dtype(std::string_view text);
 
 std::string name_of(ReduceOp op);
 ReduceOp parse_reduce_op(std::string_view text);

@@ -17,7 +17,8 @@ std::string op::name_of(Primitive primitive) {
 
 std::string Op::name() const {
   if (const auto* external = std::get_if<op::External>(&work)) return external->name;
-  if (const auto* call = communication()) return op::name_of(call->primitive);
+  if (const auto* call = communication())
+    return op::name_of(call->primitive) + (call->splits.uneven() ? "_v" : "");
   return std::visit([](const auto& op) { return op.kName; }, work);
 }
 

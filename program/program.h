@@ -19,7 +19,7 @@ using Work =
                  op::NormBackward, op::ColumnSum, op::Activate, op::ActivateBackward,
                  op::DropAndAdd, op::RotaryTable, op::Rotary, op::Attention, op::AttentionBackward,
                  op::CrossEntropy, op::Total, op::Tick, op::Update, op::Pointwise,
-                 op::SummariseLogits, op::Rearrange, op::Dispatch, op::Combine>;
+                 op::SummariseLogits, op::Rearrange, op::Dispatch, op::Combine, op::Quantize>;
 
 /// What an op counts as, on whichever stream it runs. Each side is also timed alone.
 enum class Side : std::uint8_t { compute, comm };

@@ -13,6 +13,23 @@ struct PairCase {
   OVERLAP_KEYS(hosts, round, control)
 };
 
+/// With -I: a call's time by the device's events, on the rank that took longest in each iteration.
+struct IterationTimes {
+  Seconds min, median, p95, p99, max, mean, stdev;  ///< without the iterations that -K skips
+  std::vector<Seconds> all;
+  OVERLAP_KEYS(min, median, p95, p99, max, mean, stdev, all)
+};
+
+/// As nccl-tests takes them: a percentile is the nearest rank's value, and the median the upper
+/// one.
+IterationTimes iteration_times(const std::vector<double>& seconds, std::size_t skipped);
+
+/// What one rank of an all_to_all_v moves.
+struct RankTraffic {
+  Bytes sent_bytes, received_bytes;
+  OVERLAP_KEYS(sent_bytes, received_bytes)
+};
+
 /// One half of a row of nccl-tests' table.
 struct BandwidthCase {
   std::string collective;
@@ -29,14 +46,21 @@ struct BandwidthCase {
   std::optional<Count> cycle;            ///< from 1, with -N
   std::optional<Seconds> cpu_time_s;     ///< to issue a call, with -C
   std::optional<std::string> timestamp;  ///< local time, with -S
+  std::optional<IterationTimes> iteration_s;
+  std::optional<std::string> traffic;  ///< of an all_to_all_v, where it is not nccl-tests' default
+  std::optional<std::vector<RankTraffic>> by_rank;  ///< with NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY
   OVERLAP_KEYS(collective, dtype, bytes, count, op, root, group_size, in_place, time_s, algbw_GBps,
-               busbw_GBps, wrong, max_error, cycle, cpu_time_s, timestamp)
+               busbw_GBps, wrong, max_error, cycle, cpu_time_s, timestamp, iteration_s, traffic,
+               by_rank)
 };
 
 struct BandwidthLaunch {
   Conditions conditions;
   OVERLAP_KEYS(conditions)
 };
+
+/// nccl-tests' own, where no variable chooses another.
+inline collectives::Traffic default_traffic() { return collectives::Traffic::by_distance(1); }
 
 BandwidthCase bandwidth_case(const collectives::Collective& collective,
                              const collectives::Message& message, double time_s, Count wrong);

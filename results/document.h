@@ -67,12 +67,14 @@ struct Sweep {
   Count step_factor, warmup, iterations, checks;
   Count aggregated, graph, blocking, registered, cycles;  ///< -m, -G, -z, -R and -N
   std::optional<bool> cpu_times, timestamps;              ///< -C and -S
+  std::optional<Count> cta_policy;                        ///< -x
+  std::optional<Count> skipped_iterations;                ///< -K, and only with -I 1
   std::optional<Rate> wanted_GBps;                        ///< NCCL_TESTS_MIN_BW
   std::optional<Count> pair_rounds;                       ///< only with --pairs
   std::optional<Rate> least_busbw_GBps;                   ///< likewise
   OVERLAP_KEYS(collective, min_bytes, max_bytes, step_bytes, step_factor, warmup, iterations,
                checks, aggregated, graph, blocking, registered, cycles, cpu_times, timestamps,
-               wanted_GBps, pair_rounds, least_busbw_GBps)
+               cta_policy, skipped_iterations, wanted_GBps, pair_rounds, least_busbw_GBps)
 };
 
 /// By rank, as read while the device was busy.

@@ -83,12 +83,20 @@ struct ByRank {
 /// Ranks are held against those of their own stage of a pipeline, which have the same work.
 ByRank by_rank(const std::vector<RankRounds>& ranks, int stages = 1);
 
+/// The communication kernels that really ran, on any rank.
+struct Observed {
+  std::vector<std::string> kernels;  ///< none, where copy engines did the work
+  Count ctas;                        ///< of the widest
+  OVERLAP_KEYS(kernels, ctas)
+};
+
 struct Traced {
   Share timeline_overlap;
   Text trace_source;
   Nullable<bool> trace_complete;
   Seconds clock_error_s;
-  OVERLAP_KEYS(timeline_overlap, trace_source, trace_complete, clock_error_s)
+  Nullable<Observed> observed;
+  OVERLAP_KEYS(timeline_overlap, trace_source, trace_complete, clock_error_s, observed)
 };
 
 /// What tells one case of `run` or `tune` from another.
@@ -103,10 +111,11 @@ struct OverlapSubject {
   std::optional<std::string> gemm_dtype;  ///< where it is not the message's
   std::string gemm_method;
   Json settings;
-  Text pattern;  ///< not known in results from before there were several
+  Text pattern;                     ///< not known in results from before there were several
+  std::optional<Number> imbalance;  ///< of an all_to_all_v, whose `bytes` are the busiest rank's
   bool coupled() const { return !pattern.empty() && pattern != "independent"; }
   OVERLAP_KEYS(collective, dtype, count, bytes, group_size, loopback, seq_len, d_model, layers,
-               d_out, gemm_dtype, gemm_method, settings, pattern)
+               d_out, gemm_dtype, gemm_method, settings, pattern, imbalance)
 };
 
 /// A pipelined pattern's work without the pipeline, timed in the same rounds.
@@ -124,14 +133,16 @@ struct RunCase : Parts<OverlapSubject, ThreeWay, ByRank, Traced> {
   Count wrong;
   Change tracing_overhead;
   std::optional<Range<Change>> tracing_overhead_interval;
+  /// Where the recorder stays attached: what that costs while it records nothing.
+  std::optional<Change> attached_overhead;
   Bytes peak_bytes;
   Share cpu_share;
   Conditions conditions;
   std::vector<std::string> traces;
   std::optional<InOnePiece> in_one_piece;
   OVERLAP_KEYS(flops, tflops, tflops_under_load, algbw_GBps, busbw_GBps, busbw_under_load_GBps,
-               wrong, timeline_overlap, tracing_overhead, tracing_overhead_interval, peak_bytes,
-               cpu_share, conditions, traces, in_one_piece)
+               wrong, timeline_overlap, tracing_overhead, tracing_overhead_interval,
+               attached_overhead, peak_bytes, cpu_share, conditions, traces, in_one_piece)
 };
 
 /// `run`'s measurement of one collective and size.
@@ -158,12 +169,13 @@ struct TuneCase : Parts<OverlapSubject> {
   bool baseline = false;
   Count rounds, wrong;
   Text error;
+  Nullable<Observed> observed;  ///< only for the baseline and the one that was tried again
   // Only the baseline has these.
   std::optional<Json> default_settings;
   std::optional<Count> candidates;
   std::optional<Conditions> conditions;
   OVERLAP_KEYS(both_s, speedup, speedup_interval, recommended, advice, baseline, rounds, wrong,
-               error, default_settings, candidates, conditions)
+               error, observed, default_settings, candidates, conditions)
 };
 
 }  // namespace overlap::results

@@ -4,10 +4,9 @@ add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2)
 target_compile_options(test_main PUBLIC -O0)
 
-# What tests/gpu needs. Test programs run in this folder, or in its copy in a bundle.
+# What tests/gpu needs in a bundle.
 set(in_bundle COMPONENT tests EXCLUDE_FROM_ALL)
 install(PROGRAMS gpu DESTINATION tests ${in_bundle})
-install(DIRECTORY fixtures/logs DESTINATION tests/fixtures ${in_bundle})
 install(FILES ../benchmarks/common.py ../benchmarks/gpu.py ../benchmarks/gpu_peer.py DESTINATION benchmarks ${in_bundle})
 
 # One test program per source folder, from the files of the same name here.
@@ -20,7 +19,6 @@ foreach(folder support job program collectives workloads traces results backends
   overlap_target(${folder}_test)
   target_link_libraries(${folder}_test PRIVATE overlap_${folder} test_main)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  install(TARGETS ${folder}_test RUNTIME DESTINATION tests ${in_bundle})
 endforeach()
 
 # Compiled here only so that they keep up with the code. fuzz/run links and runs them.
@@ -72,4 +70,18 @@ target_link_libraries(calls_test PRIVATE overlap_backends overlap_collectives MP
 if(TARGET overlap_cuda)
   target_sources(calls_test PRIVATE calls/nccl.cpp)
   target_include_directories(calls_test SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+# The GPU's kernels on threads of the host. ThreadSanitizer cannot go with the other sanitizers.
+if(NOT CMAKE_CROSSCOMPILING AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  add_executable(kernels_on_threads kernels/kernels_on_threads.cpp)
+  overlap_target(kernels_on_threads)
+  overlap_cold(kernels_on_threads)
+  target_compile_options(kernels_on_threads PRIVATE -fsanitize=thread)
+  target_link_options(kernels_on_threads PRIVATE -fsanitize=thread)
+  target_link_libraries(kernels_on_threads PRIVATE overlap_backends overlap_workloads)
+endif()
+
+if(TARGET overlap_cudnn)
+  add_subdirectory(cudnn)
 endif()

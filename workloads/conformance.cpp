@@ -170,6 +170,8 @@ std::vector<Program> collective_forms(const collectives::Collective& collective,
   std::vector<Program> forms;
   message.count = std::int64_t{message.ranks} * 1021;
   message.root = message.ranks - 1;
+  if (collective.uneven)
+    message.traffic = collectives::Traffic::imbalanced(std::min(1.75, 1.0 * message.ranks));
   for (const DType dtype : dtypes) {
     for (const bool in_place : {false, true}) {
       message.dtype = dtype;
@@ -180,6 +182,8 @@ std::vector<Program> collective_forms(const collectives::Collective& collective,
   }
   return forms;
 }
+
+Program fp8_layer() { return gemm_stack({DType::fp8, 100, 48, 1, 80}); }
 
 Program concurrency_probe(bool for_cpu) {
   // On a GPU each GEMM must leave most SMs free; on a CPU the chain must outlast a time slice.

@@ -16,6 +16,9 @@ struct NamedProgram {
 /// where it leaves the same values as the reference in every buffer that is not an activation.
 std::vector<NamedProgram> conformance_programs(DType dtype);
 
+/// Likewise for the ops of fp8, which not every device has.
+Program fp8_layer();
+
 /// The collective in each dtype, out of place and in place, with a root that is not rank 0.
 std::vector<Program> collective_forms(const collectives::Collective& collective,
                                       collectives::Message message,

@@ -7,10 +7,18 @@
 namespace overlap::workloads {
 namespace {
 
+/// About the root mean square of a message's values, which are spread evenly up to 127 in size.
+constexpr double kMessageSize = 64;
+
 class Coupled {
  public:
   Coupled(const GemmShape& shape, Coupling coupling, int rank, int ranks, int chunks)
-      : shape_(shape), coupling_(coupling), rank_(rank), ranks_(ranks), chunks_(chunks) {
+      : shape_(shape),
+        coupling_(coupling),
+        rank_(rank),
+        ranks_(ranks),
+        chunks_(chunks),
+        layers_(program, shape, brings() ? kMessageSize : 1) {
     const std::int64_t count =
         checked_product({shape.seq_len, shape.d_model}, "--seq-len times --d-model");
     rows_.push_back(
@@ -18,10 +26,7 @@ class Coupled {
     if (brings()) sent_ = tensor("sent", gathers() ? count / ranks : count, message_of(rank));
     if (!gathers()) result_ = tensor("result", brings() ? count : count / ranks, Pattern::poison());
     for (int layer = 0; layer < shape.layers; ++layer) {
-      const double factor = layer + 1 == shape.layers ? factor_of(rank) : 1;
-      weights_.push_back(
-          tensor("weight", checked_product({shape.d_model, shape.d_model}, "--d-model squared"),
-                 Pattern::uniform(2 + layer, factor * std::sqrt(3.0 / shape.d_model))));
+      layers_.add_layer(layer + 1 == shape.layers ? factor_of(rank) : 1);
       rows_.push_back(tensor("output", count, Pattern::poison()));
     }
     bring(0);
@@ -42,7 +47,7 @@ class Coupled {
   static double factor_of(int rank) { return 1 << rank % 3; }
 
   View tensor(const char* name, std::int64_t count, Pattern values) {
-    const View view = program.buffer(name, shape_.dtype, count);
+    const View view = program.buffer(name, shape_.activation_dtype(), count);
     program.initialise(view, values);
     return view;
   }
@@ -54,19 +59,8 @@ class Coupled {
     return all.slice(first * unit, (each * (chunk + 1) / chunks_ - first) * unit);
   }
 
-  op::Gemm product(View x, int layer, View y) const {
-    return {.a = x,
-            .b = weights_[layer],
-            .c = y,
-            .m = x.count / shape_.d_model,
-            .n = shape_.d_model,
-            .k = shape_.d_model,
-            .transpose_b = true};
-  }
-
   void expect_product(View x, int layer, View y, double scale = 1, int terms = 1) {
-    program.check(op::CheckLinear{x, weights_[layer], y, x.count / shape_.d_model, shape_.d_model,
-                                  shape_.d_model, scale, terms});
+    program.check(layers_.check(x, layer, y, scale, terms));
   }
 
   void communicate(View from, View to) {
@@ -89,8 +83,9 @@ class Coupled {
     program.side = Side::compute;
     for (int layer = 0; layer < shape_.layers; ++layer) {
       program.module = fmt::format("layers.{}", layer);
-      program.add(product(piece(rows_[layer], chunk), layer, piece(rows_[layer + 1], chunk)));
-      expect_product(piece(rows_[layer], chunk), layer, piece(rows_[layer + 1], chunk));
+      const View x = piece(rows_[layer], chunk), y = piece(rows_[layer + 1], chunk);
+      for (Work& work : layers_.product(x, layer, y)) program.add(std::move(work));
+      expect_product(x, layer, y);
     }
   }
 
@@ -109,9 +104,10 @@ class Coupled {
     View x = piece(sent_, chunk);
     for (int layer = 0; layer < last; ++layer) {
       View& spare = spare_[layer % 2];
-      if (!spare) spare = program.buffer("check", shape_.dtype, piece(sent_, chunks_ - 1).count);
+      if (!spare) spare = program.buffer("check", x.dtype, piece(sent_, chunks_ - 1).count);
       const View y = spare.slice(0, x.count);
-      program.check(product(std::exchange(x, y), layer, y));
+      for (Work& work : layers_.product(std::exchange(x, y), layer, y))
+        program.check(std::move(work));
     }
     for (int rank = 0; rank < ranks_; ++rank)
       expect_product(x.part(rank, ranks_), last, to.part(rank, ranks_),
@@ -121,8 +117,9 @@ class Coupled {
   const GemmShape& shape_;
   Coupling coupling_;
   int rank_, ranks_, chunks_;
+  LinearLayers layers_;
   View sent_, result_;
-  std::vector<View> rows_, weights_;  // the input and each layer's output; each layer's
+  std::vector<View> rows_;  // the input and each layer's output
   std::array<View, 2> spare_;
 };
 

@@ -10,26 +10,22 @@ namespace overlap::workloads {
 namespace {
 
 void add_linear_layers(ProgramBuilder& program, const GemmShape& shape) {
-  const std::int64_t m = shape.seq_len;
-  const std::int64_t d = shape.d_model;
-  const std::int64_t activations = checked_product({m, d}, "--seq-len times --d-model");
-  const std::int64_t n = shape.d_out.value_or(d);
-  const std::int64_t weights = checked_product({n, d}, "--d-model squared");
-  const std::int64_t outputs = checked_product({m, n}, "the GEMM's output");
+  const std::int64_t width = shape.d_out.value_or(shape.d_model);
+  const std::int64_t inputs =
+      checked_product({shape.seq_len, shape.d_model}, "--seq-len times --d-model");
+  const std::int64_t outputs = checked_product({shape.seq_len, width}, "the GEMM's output");
   program.side = Side::compute;
-  View x = program.buffer("input", shape.dtype, activations);
+  View x = program.buffer("input", shape.activation_dtype(), inputs);
   program.initialise(x, Pattern::uniform(1, std::sqrt(3.0)));
+  LinearLayers layers(program, shape);
   for (int layer = 0; layer < shape.layers; ++layer) {
     program.module = fmt::format("layers.{}", layer);
-    const View w =
-        program.buffer(program.module + ".weight", shape.dtype, weights, Role::parameter);
-    const View y = program.buffer(program.module + ".output", shape.dtype, outputs);
-    // A variance of 1/d keeps each layer's output as large as its input.
-    program.initialise(w, Pattern::uniform(2 + layer, std::sqrt(3.0 / d)));
+    layers.add_layer();
+    const View y = program.buffer(program.module + ".output", x.dtype, outputs);
     program.initialise(y, Pattern::poison());
-    program.add(op::Gemm{.a = x, .b = w, .c = y, .m = m, .n = n, .k = d, .transpose_b = true});
-    program.check(op::CheckLinear{.x = x, .w = w, .y = y, .m = m, .n = n, .k = d});
-    if (n == d) x = y;
+    for (Work& work : layers.product(x, layer, y)) program.add(std::move(work));
+    program.check(layers.check(x, layer, y));
+    if (width == shape.d_model) x = y;
   }
 }
 

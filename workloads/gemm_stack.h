@@ -1,17 +1,9 @@
 #pragma once
 
 #include "collectives/collective.h"
+#include "workloads/linear_layers.h"
 
 namespace overlap::workloads {
-
-struct GemmShape {
-  DType dtype = DType::bf16;
-  std::int64_t seq_len = 0;
-  std::int64_t d_model = 0;
-  int layers = 0;
-  /// Where it is not `d_model`. Each layer then reads the same input.
-  std::optional<std::int64_t> d_out;
-};
 
 /// How the work is put on the streams.
 struct Issue {

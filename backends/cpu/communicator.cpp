@@ -40,6 +40,7 @@ class MpiCommunicator final : public backends::Communicator {
                             size_of(call.dtype), call.count / group_.size};
     if (call.primitive == Primitive::reduce_scatter && wait_ != Wait::blocking)
       incoming_.resize(4 * kMiB);
+    if (call.splits.uneven()) requests_.reserve(2 * (group_.size + call.count / limit_));
     if (!call.concurrent) {
       return [this, transfer] {
         const Shared::Pause not_computing(shared_);
@@ -168,6 +169,25 @@ class MpiCommunicator final : public backends::Communicator {
     }
   }
 
+  /// All at once, as MPI_Alltoallv does it, whose offsets end at 2^31.
+  void exchange_uneven(const Transfer& t) const {
+    std::byte *from = t.from, *to = t.to;
+    requests_.clear();
+    for (int peer = 0; peer < group_.size; ++peer) {
+      in_pieces(t, t.splits.received[peer], [&](std::int64_t at, int n) {
+        check_mpi(MPI_Irecv(to + at, n, t.type, peer, 0, comm_, &requests_.emplace_back()));
+      });
+      to += t.splits.received[peer] * t.element_bytes;
+    }
+    for (int peer = 0; peer < group_.size; ++peer) {
+      in_pieces(t, t.splits.sent[peer], [&](std::int64_t at, int n) {
+        check_mpi(MPI_Isend(from + at, n, t.type, peer, 0, comm_, &requests_.emplace_back()));
+      });
+      from += t.splits.sent[peer] * t.element_bytes;
+    }
+    wait_for(requests_.data(), static_cast<int>(requests_.size()));
+  }
+
   /// Open MPI's non-blocking form reduces to one rank and scatters from there, which on two ranks
   /// moves half as much again as a ring. This moves a ring's bytes, as its blocking form does.
   void reduce_scatter_in_pairs(const Transfer& t) const {
@@ -230,6 +250,7 @@ class MpiCommunicator final : public backends::Communicator {
                         t.sends ? t.destination(group_.rank, group_.size) : MPI_PROC_NULL, t.to,
                         t.receives ? t.source(group_.rank, group_.size) : MPI_PROC_NULL, t.count);
       default:
+        if (t.splits.uneven()) return exchange_uneven(t);
         return t.count > limit_ || t.count == 0 ? run_by_rank(t) : run_sharded(t);
     }
   }
@@ -280,6 +301,7 @@ class MpiCommunicator final : public backends::Communicator {
   std::int64_t limit_ = piece_limit();
   mutable std::vector<int> shard_counts_ = std::vector<int>(group_.size);
   mutable std::vector<std::byte> incoming_;
+  mutable std::vector<MPI_Request> requests_;
   MPI_Comm comm_ = MPI_COMM_NULL;
   /// Where several streams communicate, they take turns in MPI, and give way between polls.
   mutable std::unique_lock<std::mutex> turn_;

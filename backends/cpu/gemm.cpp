@@ -11,6 +11,7 @@
 #include <span>
 
 #include "backends/cpu/reductions.h"
+#include "backends/kernels/numbers.h"
 #include "support/text.h"
 
 namespace overlap::cpu {
@@ -103,15 +104,26 @@ struct Tile {
   std::int64_t row, column, rows, columns;
 };
 
-/// The tile of a 16-bit matrix, as fp32 in `to`, stored the same way round.
+void widen_fp8(const std::byte* from, float* to, std::int64_t count) {
+  static const auto values = [] {
+    std::array<float, 256> all{};
+    for (std::size_t bits = 0; bits < all.size(); ++bits)
+      all[bits] = kernels::widen(kernels::Float8{static_cast<std::uint8_t>(bits)});
+    return all;
+  }();
+  for (std::int64_t i = 0; i < count; ++i) to[i] = values[std::to_integer<std::size_t>(from[i])];
+}
+
+/// The tile of an 8-bit or 16-bit matrix, as fp32 in `to`, stored the same way round.
 Matrix widened(DType dtype, const Matrix& matrix, Tile tile, float* to, bool padded) {
   if (matrix.transposed) tile = {tile.column, tile.row, tile.columns, tile.rows};
   const std::int64_t leading = tile.columns + (padded && rows_collide(tile.columns) ? kPadding : 0);
 #pragma omp parallel for if (tile.rows * tile.columns > 65536)
   for (std::int64_t row = 0; row < tile.rows; ++row) {
-    const auto* from =
-        elements<std::uint16_t>(matrix) + (tile.row + row) * matrix.leading + tile.column;
-    widen_to_float(dtype, from, to + row * leading, tile.columns);
+    const std::byte* from =
+        matrix.data + ((tile.row + row) * matrix.leading + tile.column) * size_of(dtype);
+    dtype == DType::fp8 ? widen_fp8(from, to + row * leading, tile.columns)
+                        : widen_to_float(dtype, from, to + row * leading, tile.columns);
   }
   return {reinterpret_cast<std::byte*>(to), leading, matrix.transposed};
 }
@@ -120,7 +132,7 @@ void narrow_tile(const GemmCall& call, const Tile& tile, const float* from) {
 #pragma omp parallel for if (tile.rows * tile.columns > 65536)
   for (std::int64_t row = 0; row < tile.rows; ++row) {
     auto* to = elements<std::uint16_t>(call.c) + (tile.row + row) * call.c.leading + tile.column;
-    narrow_from_float(call.dtype, from + row * tile.columns, to, tile.columns);
+    narrow_from_float(call.c_dtype, from + row * tile.columns, to, tile.columns);
   }
 }
 
@@ -132,11 +144,12 @@ void multiply_tile(const GemmCall& call, const Tile& tile, std::int64_t edge, fl
   const bool narrow = is_half(call.c_dtype);
   GemmCall part{
       .m = tile.rows, .n = tile.columns, .alpha = call.alpha, .accumulate = call.accumulate};
+  if (call.a_scale != nullptr) part.alpha *= *call.a_scale * *call.b_scale;
   if (!narrow) {
     part.c = {call.c.data + (tile.row * call.c.leading + tile.column) * sizeof(float),
               call.c.leading};
   } else if (call.accumulate) {
-    part.c = widened(call.dtype, call.c, tile, c, /*padded=*/false);
+    part.c = widened(call.c_dtype, call.c, tile, c, /*padded=*/false);
   } else {
     part.c = {reinterpret_cast<std::byte*>(c), tile.columns};
   }
@@ -151,7 +164,7 @@ void multiply_tile(const GemmCall& call, const Tile& tile, std::int64_t edge, fl
   if (call.bias != nullptr) {
     part.bias = call.bias + tile.column * size_of(call.c_dtype);
     if (narrow) {
-      widen_to_float(call.dtype, part.bias, a, tile.columns);
+      widen_to_float(call.c_dtype, part.bias, a, tile.columns);
       part.bias = reinterpret_cast<std::byte*>(a);
     }
     add_bias<float>(part);
@@ -229,9 +242,9 @@ backends::Prepared prepare_gemm(const GemmCall& call, int threads, std::vector<f
     workspace.resize(std::max(workspace.size(), kGemmPanelBytes / sizeof(float)));
     return [call, panel = workspace.data()] { multiply_by_panels(call, panel); };
   }
-  if (is_half(call.dtype)) workspace.resize(kGemmWorkspaceBytes / sizeof(float));
+  if (call.dtype != DType::fp32) workspace.resize(kGemmWorkspaceBytes / sizeof(float));
   const auto multiply = [](const GemmCall& item, std::span<float> room) {
-    is_half(item.dtype) ? multiply_widened(item, room) : multiply_fp32(item);
+    item.dtype == DType::fp32 ? multiply_fp32(item) : multiply_widened(item, room);
   };
   const std::span<float> room = workspace;
   if (call.batch == 1) return [=] { multiply(call, room); };
@@ -248,6 +261,7 @@ std::string gemm_method(DType dtype) {
   if (dtype == DType::fp64) return "OpenBLAS dgemm";
   if (dtype == DType::fp32) return "oneDNN sgemm";
   if (dtype == DType::bf16 && loops().multiplies_bf16) return "oneDNN bf16 matmul";
+  if (dtype == DType::fp8) return "fp8 emulated by oneDNN sgemm";
   return "oneDNN sgemm, widened from " + name_of(dtype);
 }
 

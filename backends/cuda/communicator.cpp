@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "backends/cuda/declared/nccl_knobs.h"
 #include "backends/cuda/nccl_settings.h"
 #include "backends/gpus.h"
 #include "backends/plugins.h"
@@ -26,19 +27,32 @@ ncclRedOp_t nccl_op(ReduceOp op) {
   return std::array{ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg}[static_cast<std::size_t>(op)];
 }
 
-/// A function that only some of the NCCLs that we may be given have. The setting that leads here
-/// has been checked against the version.
-template <class... Arguments>
-ncclResult_t call_newer(const char* name, Arguments... arguments) {
-  void* function = dlsym(dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), name);
-  return function != nullptr
-             ? reinterpret_cast<ncclResult_t (*)(Arguments...)>(function)(arguments...)
-             : ncclInvalidUsage;
-}
+/// A function that only some of the NCCLs that we may be given have. Whoever calls it has checked
+/// the version.
+class NewerFunction {
+ public:
+  explicit NewerFunction(const char* name) : address_(dlsym(RTLD_DEFAULT, name)) {}
 
-bool uses_sends(Primitive primitive) {
-  return primitive == Primitive::all_to_all || primitive == Primitive::gather ||
-         primitive == Primitive::scatter || primitive == Primitive::sendrecv;
+  template <class... Arguments>
+  ncclResult_t operator()(Arguments... arguments) const {
+    if (address_ == nullptr) return ncclInvalidUsage;
+    return reinterpret_cast<ncclResult_t (*)(Arguments...)>(address_)(arguments...);
+  }
+
+ private:
+  void* address_;
+};
+
+/// A window's size must be a multiple of this.
+constexpr std::int64_t kWindowAlignment = 4096;
+
+void set_cta_policy([[maybe_unused]] ncclConfig_t& config, const std::string& policy) {
+  if (policy.empty()) return;
+#if NCCL_VERSION_CODE >= 22700
+  config.CTAPolicy = policy == "efficiency" ? 1 : 2;
+#else
+  throw bad_input("--nccl-cta-policy needs a build against the headers of NCCL 2.27 or later.");
+#endif
 }
 
 int nccl_code() {
@@ -63,11 +77,11 @@ ncclUniqueId share_id(Job& job, const Group& group) {
 
 NcclCommunicator::NcclCommunicator(Shared& shared, const Group& group,
                                    const backends::Settings& settings)
-    : shared_(shared), group_(group), registration_(settings.text("register_buffers")) {
+    : shared_(shared), group_(group), has_native_exchanges_(nccl_code() >= 22800) {
   const ScopedVariable algorithm("NCCL_ALGO", settings.text("nccl_algo"));
   const ScopedVariable protocol("NCCL_PROTO", settings.text("nccl_proto"));
   if (nccl_code() < 22400 && settings.changed.contains("nccl_algo")) {
-    shared.job.notices.push_back(fmt::format(
+    shared.job.warnings.push_back(fmt::format(
         "NCCL {} silently runs Ring where it cannot follow --nccl-algo. From 2.24 it refuses.",
         nccl_version()));
   }
@@ -76,6 +90,7 @@ NcclCommunicator::NcclCommunicator(Shared& shared, const Group& group,
     config.minCTAs = 1;
     config.maxCTAs = most;
   }
+  agree(shared.job, [&] { set_cta_policy(config, settings.text("nccl_cta_policy")); });
   const ncclUniqueId id = share_id(shared.job, group);
   check_nccl(ncclCommInitRankConfig(&comm_, group.size, id, group.rank, &config),
              "to connect the ranks");
@@ -115,35 +130,37 @@ std::int64_t NcclCommunicator::weight(const backends::CommCall& call) const {
                   std::max<std::int64_t>((given > 0 ? given : kMiB) / 2, 1));
 }
 
-backends::Memory NcclCommunicator::allocate_registered(std::int64_t bytes) {
-  if (registration_.empty()) return {};
-  constexpr int symmetric_window = 1;  // NCCL_WIN_COLL_SYMMETRIC
-  const auto size = static_cast<std::size_t>(round_up(bytes, 4096));
-  const auto release = [](void* start) { call_newer("ncclMemFree", start); };
-  backends::Memory memory(nullptr, release);
-  agree(shared_.job, [&] {
-    void* start = nullptr;
-    check_nccl(call_newer("ncclMemAlloc", &start, size), "to allocate buffers to register");
-    memory.reset(static_cast<std::byte*>(start));
-  });
+backends::Registration NcclCommunicator::register_memory(const backends::Arena& arena,
+                                                         const backends::Settings& settings) {
+  const std::string kind = settings.text("register_buffers");
+  if (kind.empty()) return {};
+  Job& job = shared_.job;
+  bool window = kind == "symmetric";
+  if (window && !backends::same_in_every_group(job, group_,
+                                               fmt::format("{} {}", arena.bytes, arena.layout))) {
+    window = false;
+    job.warnings.emplace_back(
+        "a symmetric window needs the same buffers on all ranks of a group. Groups whose ranks "
+        "differ, as a pipeline's do, registered theirs locally.");
+  }
+  constexpr int symmetric = 1;  // NCCL_WIN_COLL_SYMMETRIC
+  const auto size = static_cast<std::size_t>(round_up(arena.bytes, kWindowAlignment));
+  void* const start = arena.start;
   void* handle = nullptr;
-  void* start = memory.get();
-  const bool local = registration_ == "local";
-  agree(shared_.job, [&] {
-    check_nccl(
-        local ? call_newer("ncclCommRegister", comm_, start, size, &handle)
-              : call_newer("ncclCommWindowRegister", comm_, start, size, &handle, symmetric_window),
-        "to register the buffers");
+  agree(job, [&] {
+    check_nccl(window
+                   ? NewerFunction("ncclCommWindowRegister")(comm_, start, size, &handle, symmetric)
+                   : NewerFunction("ncclCommRegister")(comm_, start, size, &handle),
+               "to register the buffers");
   });
   // It succeeds without a handle where registration is switched off, or the GPUs cannot do it.
-  if (max_over_ranks(shared_.job, handle == nullptr ? 1 : 0) > 0)
-    shared_.job.notices.emplace_back(
+  if (max_over_ranks(job, handle == nullptr ? 1 : 0) > 0)
+    job.warnings.emplace_back(
         "NCCL did not register the buffers, so these are the times without --register-buffers.");
-  return {memory.release(), [=, this](std::byte* own) {
-            if (comm_ != nullptr && handle != nullptr)
-              settled(call_newer(local ? "ncclCommDeregister" : "ncclCommWindowDeregister", comm_,
-                                 handle));
-            release(own);
+  return {handle, [this, window](void* own) {
+            if (comm_ == nullptr || own == nullptr) return;
+            settled(NewerFunction(window ? "ncclCommWindowDeregister" : "ncclCommDeregister")(comm_,
+                                                                                              own));
           }};
 }
 
@@ -177,7 +194,7 @@ void NcclCommunicator::check_nccl(ncclResult_t status, const char* doing) {
   if (detail.find("algorithm/protocol available") != std::string::npos) {
     throw bad_input(
         "NCCL cannot follow this algorithm and protocol {} ({}). Change --nccl-algo or "
-        "--nccl-proto.",
+        "--nccl-proto; NVLS, for one, needs an NVSwitch.",
         doing, detail);
   }
   throw Error(status == ncclInvalidUsage ? Exit::bad_input : Exit::run_failed,
@@ -208,35 +225,57 @@ void NcclCommunicator::issue(const backends::CommCall& call, cudaStream_t stream
           ncclReduce(call.from, call.to, call.count, type, op, call.root, comm_, stream),
           "in reduce");
     default:
-      return issue_point_to_point(call, stream);
+      const bool native =
+          has_native_exchanges_ && call.primitive != Primitive::sendrecv && !call.splits.uneven();
+      return native ? issue_native_exchange(call, stream) : issue_point_to_point(call, stream);
   }
 }
 
-/// As PyTorch does these. NCCL has calls of its own for them only from 2.28.
+/// Only these calls can run on the copy engines. NCCL has them from 2.28.
+void NcclCommunicator::issue_native_exchange(const backends::CommCall& call, cudaStream_t stream) {
+  static const NewerFunction all_to_all("ncclAlltoAll"), gather("ncclGather"),
+      scatter("ncclScatter");
+  const void* const from = call.from;
+  void* const to = call.to;
+  const std::size_t shard = call.count / group_.size;
+  const ncclDataType_t type = nccl_type(call.dtype);
+  if (call.primitive == Primitive::all_to_all)
+    return check_nccl(all_to_all(from, to, shard, type, comm_, stream), "in all_to_all");
+  if (call.primitive == Primitive::gather)
+    return check_nccl(gather(from, to, shard, type, call.root, comm_, stream), "in gather");
+  check_nccl(scatter(from, to, shard, type, call.root, comm_, stream), "in scatter");
+}
+
+/// As PyTorch does these where NCCL has no call of its own.
 void NcclCommunicator::issue_point_to_point(const backends::CommCall& call, cudaStream_t stream) {
   const bool paired = call.primitive == Primitive::sendrecv;
   const std::int64_t count = paired ? call.count : call.count / group_.size;
-  const std::int64_t bytes = count * size_of(call.dtype);
   ncclResult_t status = ncclGroupStart();
-  const auto send = [&](int shard, int peer) {
-    if (status == ncclSuccess)
-      status =
-          ncclSend(call.from + shard * bytes, count, nccl_type(call.dtype), peer, comm_, stream);
+  // Each takes up where the one before it ended.
+  const std::byte* from = call.from;
+  std::byte* to = call.to;
+  const auto send = [&](int peer) {
+    const std::int64_t own = call.splits.uneven() ? call.splits.sent[peer] : count;
+    if (status == ncclSuccess && own > 0)
+      status = ncclSend(from, own, nccl_type(call.dtype), peer, comm_, stream);
+    from += own * size_of(call.dtype);
   };
-  const auto receive = [&](int shard, int peer) {
-    if (status == ncclSuccess)
-      status = ncclRecv(call.to + shard * bytes, count, nccl_type(call.dtype), peer, comm_, stream);
+  const auto receive = [&](int peer) {
+    const std::int64_t own = call.splits.uneven() ? call.splits.received[peer] : count;
+    if (status == ncclSuccess && own > 0)
+      status = ncclRecv(to, own, nccl_type(call.dtype), peer, comm_, stream);
+    to += own * size_of(call.dtype);
   };
   const bool everyone = call.primitive == Primitive::all_to_all;
   const bool root = group_.rank == call.root;
   for (int peer = 0; peer < group_.size; ++peer) {
-    if (everyone || (root && call.primitive == Primitive::scatter)) send(peer, peer);
-    if (everyone || (root && call.primitive == Primitive::gather)) receive(peer, peer);
+    if (everyone || (root && call.primitive == Primitive::scatter)) send(peer);
+    if (everyone || (root && call.primitive == Primitive::gather)) receive(peer);
   }
-  if (call.primitive == Primitive::gather) send(0, call.root);
-  if (call.primitive == Primitive::scatter) receive(0, call.root);
-  if (paired && call.sends) send(0, call.destination(group_.rank, group_.size));
-  if (paired && call.receives) receive(0, call.source(group_.rank, group_.size));
+  if (call.primitive == Primitive::gather) send(call.root);
+  if (call.primitive == Primitive::scatter) receive(call.root);
+  if (paired && call.sends) send(call.destination(group_.rank, group_.size));
+  if (paired && call.receives) receive(call.source(group_.rank, group_.size));
   const ncclResult_t ended = ncclGroupEnd();
   check_nccl(status == ncclSuccess ? ended : status, "in a send or a receive");
 }
@@ -255,6 +294,16 @@ void StartLine::await(CudaStream& stream) {
   auto* word = static_cast<std::byte*>(word_.get());
   communicator_.prepare(
       {.dtype = DType::int32, .from = word, .to = word, .count = 4, .in_place = true}, stream)();
+}
+
+backends::Memory allocate_with_nccl(std::int64_t bytes) {
+  void* start = nullptr;
+  const auto size = static_cast<std::size_t>(round_up(bytes, kWindowAlignment));
+  if (const ncclResult_t status = NewerFunction("ncclMemAlloc")(&start, size);
+      status != ncclSuccess)
+    throw run_failure("NCCL failed to allocate {} to register: {}", format_bytes(bytes),
+                      ncclGetErrorString(status));
+  return {static_cast<std::byte*>(start), [](void* own) { NewerFunction("ncclMemFree")(own); }};
 }
 
 std::string nccl_version() {

@@ -17,7 +17,8 @@ class NcclCommunicator final : public backends::Communicator {
 
   backends::Prepared aggregate(backends::Prepared calls) override;
   std::int64_t weight(const backends::CommCall& call) const override;
-  backends::Memory allocate_registered(std::int64_t bytes) override;
+  backends::Registration register_memory(const backends::Arena& arena,
+                                         const backends::Settings& settings) override;
 
   /// Throws where NCCL has met an error in the background.
   void check_health();
@@ -28,11 +29,12 @@ class NcclCommunicator final : public backends::Communicator {
   ncclResult_t settled(ncclResult_t status);
   void check_nccl(ncclResult_t status, const char* doing);
   void issue(const backends::CommCall& call, cudaStream_t stream);
+  void issue_native_exchange(const backends::CommCall& call, cudaStream_t stream);
   void issue_point_to_point(const backends::CommCall& call, cudaStream_t stream);
 
   Shared& shared_;
   Group group_;
-  std::string registration_;
+  bool has_native_exchanges_;
   ncclComm_t comm_ = nullptr;
 };
 
@@ -46,6 +48,9 @@ class StartLine {
   Owned<void*, cudaFree> word_;
   NcclCommunicator communicator_;
 };
+
+/// Memory of the kind that NCCL can register.
+backends::Memory allocate_with_nccl(std::int64_t bytes);
 
 std::string nccl_version();
 

@@ -64,10 +64,18 @@ class CudaDevice final : public backends::Device {
           "avoid NVLink. Use srun "
           "--gpus-per-node, not --gpus-per-task.";
     }
-    if (job.size > 1) info_.comm_bytes = info_.memory_bytes / 64;
+    if (job.size > 1) {
+      // A connection is up to 32 channels of 12 MiB, and smaller GPUs have fewer channels.
+      info_.comm_bytes = info_.memory_bytes / 64;
+      info_.connection_bytes = std::min(384 * kMiB, info_.memory_bytes / 128);
+    }
+    if (integer_variable("NCCL_LAUNCH_ORDER_IMPLICIT") == 0)
+      info_.concurrency_advice =
+          "Several communicators were in use at once, which NCCL keeps from deadlock only with "
+          "NCCL_LAUNCH_ORDER_IMPLICIT=1 (2.26 or later).";
     if (trim(variable("CUDA_DEVICE_MAX_CONNECTIONS")) == "1")
       info_.one_queue = "CUDA_DEVICE_MAX_CONNECTIONS=1";
-    if (job.rank == 0 && !other_nccl_notice().empty()) job.notices.push_back(other_nccl_notice());
+    if (job.rank == 0 && !other_nccl_notice().empty()) job.warnings.push_back(other_nccl_notice());
   }
 
   const backends::DeviceInfo& info() const override { return info_; }
@@ -87,6 +95,19 @@ class CudaDevice final : public backends::Device {
     }
     check(status, "to allocate");
     return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  backends::Memory allocate_for_calls(std::int64_t bytes,
+                                      const backends::Settings& settings) override {
+    return settings.text("register_buffers").empty() ? allocate(bytes) : allocate_with_nccl(bytes);
+  }
+
+  std::int64_t attention_scratch_bytes(const backends::AttentionCall& call) override {
+    try {
+      return shared_.attention().scratch_bytes(call);
+    } catch (const Error&) {
+      return 0;  // prepare_whole gives the reason
+    }
   }
 
   void transfer(void* to, const void* from, std::int64_t bytes) override {
@@ -137,6 +158,7 @@ class CudaDevice final : public backends::Device {
              .workspace_bytes = {kGemmWorkspaceBytes, kGemmWorkspaceBytes, kGemmWorkspaceBytes,
                                  kGemmWorkspaceBytes},
              .nearest_cpus = backends::cpus_near(lowercase(pci.data())),
+             .compute_capability = 10 * properties.major + properties.minor,
              .comm_library = "NCCL",
              .versions = {{"cuda", cuda_version(runtime)},
                           {"cuda_driver", cuda_version(driver)},
@@ -145,6 +167,9 @@ class CudaDevice final : public backends::Device {
                           {"cupti", cupti_version()},
                           {"nccl", nccl_version()}},
              .fused_attention = "cuDNN"};
+    if (info_.compute_capability < 89)
+      info_.no_fp8 = fmt::format("it needs a GPU of compute capability 8.9, and this one has {}.{}",
+                                 properties.major, properties.minor);
     load_attention();
     info_.libraries = loaded_libraries();
     for (const char byte : properties.uuid.bytes)
@@ -159,10 +184,12 @@ class CudaDevice final : public backends::Device {
           backends::load_symbol(module, "overlap_cudnn_version"));
       shared_.make_attention =
           reinterpret_cast<MakeAttention*>(backends::load_symbol(module, "overlap_make_attention"));
-      info_.versions["cudnn"] = std::to_string(version());
+      int cuda_major = 0;
+      info_.versions["cudnn"] = std::to_string(version(&cuda_major));
+      load_nvrtc(cuda_major);
     } catch (const Error& error) {
       shared_.why_no_attention = error.what();
-      info_.versions["cudnn"] = "none";
+      info_.versions.try_emplace("cudnn", "none");
     }
   }
 

@@ -14,6 +14,7 @@ void check_cublas(cublasStatus_t status, const char* doing) {
 }
 
 cudaDataType_t cuda_type(DType dtype) {
+  if (dtype == DType::fp8) return CUDA_R_8F_E4M3;
   return std::array{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F}.at(static_cast<int>(dtype));
 }
 
@@ -69,6 +70,10 @@ void describe(Plan& plan, const backends::GemmCall& call, std::int32_t sm_target
   if (call.bias != nullptr) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(call.bias));
+  }
+  if (call.a_scale != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.b_scale);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.a_scale);
   }
   plan.first = make_layout(call.b, call.dtype, call.k, call.n, call.batch);
   plan.second = make_layout(call.a, call.dtype, call.m, call.k, call.batch);

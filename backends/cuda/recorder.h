@@ -14,6 +14,8 @@ class CudaRecorder final : public backends::Recorder {
  public:
   void start() override;
   backends::Recording stop() override;
+  /// Disabling CUPTI and unsubscribing do not detach it.
+  bool stays_attached() const override { return true; }
 
   bool on() const { return on_; }
   void launch(CudaStream& stream, const backends::Prepared& work, backends::Tag tag);

@@ -11,6 +11,12 @@
 
 namespace overlap::cuda {
 
+Attention& Shared::attention() {
+  if (make_attention == nullptr) throw bad_input("{}", why_no_attention);
+  if (!started_attention) started_attention.reset(make_attention());
+  return *started_attention;
+}
+
 CudaEvent::CudaEvent() {
   cudaEvent_t event = nullptr;
   check(cudaEventCreate(&event), "to make an event");
@@ -53,9 +59,13 @@ backends::Prepared CudaStream::prepare(const backends::LocalCall& call) {
 }
 
 backends::Prepared CudaStream::prepare_whole(const backends::AttentionCall& call) {
-  if (shared_.make_attention == nullptr) throw bad_input("{}", shared_.why_no_attention);
-  if (!attention_) attention_.reset(shared_.make_attention(get()));
-  return attention_->prepare(call);
+  try {
+    return shared_.attention().prepare(call, get());
+  } catch (const Error& error) {
+    // An older cuDNN needs no NVRTC, so that is missed only once a plan fails.
+    if (shared_.make_attention == nullptr || shared_.why_no_attention.empty()) throw;
+    throw bad_input("{}; {}", error.what(), shared_.why_no_attention);
+  }
 }
 
 backends::Prepared CudaStream::capture(const backends::Prepared& work) {
@@ -118,10 +128,16 @@ CudaGate::CudaGate(double timeout_s, std::function<StartLine*(const Group&)> sta
   check(cudaHostGetDevicePointer(&flag_on_device_, flag, 0), "to map the start gate");
 }
 
-void CudaGate::close(std::span<backends::Stream* const> streams) {
+void CudaGate::close(std::span<backends::Stream* const> streams) { hold_until(++ticket_, streams); }
+
+void CudaGate::pass_open(std::span<backends::Stream* const> streams) {
+  hold_until(ticket_, streams);
+}
+
+void CudaGate::hold_until(unsigned long long ticket, std::span<backends::Stream* const> streams) {
   auto& first = static_cast<CudaStream&>(*streams.front());
   const AwaitTicket spin{
-      {}, static_cast<unsigned long long*>(flag_on_device_), ++ticket_, timeout_ns_};
+      {}, static_cast<unsigned long long*>(flag_on_device_), ticket, timeout_ns_};
   check(launch_kernel(spin, first.get()), "to close the start gate");
   if (start_line_ != nullptr) start_line_->await(first);
   first.record(opened_);

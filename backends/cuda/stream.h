@@ -19,7 +19,11 @@ struct Shared {
   CudaRecorder& recorder;
   std::vector<NcclCommunicator*> communicators;  ///< those alive, to be watched while waiting
   MakeAttention* make_attention = nullptr;
-  std::string why_no_attention;
+  std::string why_no_attention;  ///< a library that it lacks, if any
+  std::unique_ptr<Attention> started_attention;
+
+  /// Starts cuDNN on the first call. Throws where there is none.
+  Attention& attention();
 };
 
 class CudaEvent final : public backends::Event {
@@ -54,7 +58,6 @@ class CudaStream final : public backends::Stream {
   bool replays_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::optional<Gemms> gemms_;
-  std::unique_ptr<Attention> attention_;
 };
 
 /// A kernel that spins on a flag in host memory, with an event behind it.
@@ -67,11 +70,14 @@ class CudaGate final : public backends::Gate {
   CudaGate(double timeout_s, std::function<StartLine*(const Group&)> start_line);
   void close(std::span<backends::Stream* const> streams) override;
   void open() override;
+  void pass_open(std::span<backends::Stream* const> streams) override;
   const backends::Event& start() const override { return opened_; }
   std::int64_t capacity() const override { return kCapacity; }
   void align_with(const Group& group) override { start_line_ = find_start_line_(group); }
 
  private:
+  void hold_until(unsigned long long ticket, std::span<backends::Stream* const> streams);
+
   Owned<unsigned long long*, cudaFreeHost> flag_;
   void* flag_on_device_ = nullptr;
   unsigned long long ticket_ = 0;

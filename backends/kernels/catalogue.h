@@ -27,6 +27,9 @@ template <template <class> class... Kernels>
 using Integral = List<Kernels<std::int8_t>..., Kernels<std::uint8_t>..., Kernels<std::int32_t>...,
                       Kernels<uint32_t>..., Kernels<int64_t>..., Kernels<std::uint64_t>...>;
 
+template <class T>
+using CountWrongInPlainLinear = CountWrongInLinear<T, T>;
+
 template <Rule... Rules>
 using Updates = List<Update<Rules, BFloat16, BFloat16>..., Update<Rules, Half, Half>...,
                      Update<Rules, float, float>..., Update<Rules, double, double>...,
@@ -38,7 +41,8 @@ using Pointwises = List<Pointwise<Formulas, BFloat16>..., Pointwise<Formulas, Ha
 
 /// Every kernel. Each back end instantiates its loop for all of them, so adding one here is enough.
 using Catalogue = decltype(
-    Floating<FillConstant, FillUniform, FillWhole, CountWrong, CountWrongInLinear>{} +
+    Floating<FillConstant, FillUniform, FillWhole, CountWrong, CountWrongInPlainLinear>{} +
+    List<FillUniform<Float8>, Quantize, CountWrongInLinear<BFloat16, Float8>>{} +
     Integral<FillConstant, FillWhole, CountWrong>{} +
     Floating<Embed, AddPositions, EmbedBackward, Norm, NormBackward, PartialColumnSums,
              FinishColumnSums, Gelu, GeluBackward, PassWherePositive, SwiGlu, SwiGluBackward, Drop,

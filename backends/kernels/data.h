@@ -162,12 +162,23 @@ struct CountWrong : RowKernel {
   }
 };
 
-template <class T>
+template <class T, class Weight>
 struct CountWrongInLinear : RowKernel {
-  const T *x, *w, *y;
+  const T* x;
+  const Weight* w;
+  const T* y;
   int64_t n, k;
   double factor, epsilon;
   unsigned long long* wrong;
+  float quantizing_factor;  ///< for fp8 weights, that of the Quantize that x goes through
+
+  OVERLAP_KERNEL Wide<T> operand(int64_t i) const {
+    if constexpr (std::is_same_v<Weight, Float8>) {
+      return widen(to_float8(load(x[i]) * quantizing_factor));
+    } else {
+      return load(x[i]);
+    }
+  }
 
   template <class Team>
   OVERLAP_KERNEL void operator()(int64_t row, const Team& team) const {
@@ -175,7 +186,7 @@ struct CountWrongInLinear : RowKernel {
     for (int probe = 0; probe < 4; ++probe) {
       const int64_t column = random_bits(probe, row) % n;
       const auto term = [&](int64_t i) {
-        return factor * load(x[row * k + i]) * load(w[column * k + i]);
+        return factor * operand(row * k + i) * load(w[column * k + i]);
       };
       const double exact = team.sum(k, term);
       const double scale = std::sqrt(team.sum(k, [&](int64_t i) { return term(i) * term(i); }));

@@ -17,6 +17,22 @@ OVERLAP_KERNEL V gelu_slope(V x, V gate) {
   return gate * (1 + x * (1 - gate) * (W(1.5957691216057308) * (1 + W(3 * 0.044715) * x * x)));
 }
 
+struct Quantize : MapKernel<Float8> {
+  const BFloat16* x;
+  Float8* y;
+  float factor;
+
+  OVERLAP_KERNEL bool packs() const { return aligned(x, y); }
+  template <class I>
+  OVERLAP_KERNEL auto read(I i) const {
+    return load(x, i);
+  }
+  template <class I, class V>
+  OVERLAP_KERNEL void write(I i, V in) const {
+    store(y, i, in * factor);
+  }
+};
+
 template <class T>
 struct Gelu : MapKernel<T> {
   const T* x;

@@ -10,6 +10,7 @@
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #define OVERLAP_KERNEL __host__ __device__ inline
 #else
 #define OVERLAP_KERNEL inline
@@ -27,12 +28,21 @@ struct Half {
   std::uint16_t bits;
 };
 
+/// E4M3, which has no infinities and ends at 448.
+struct Float8 {
+  std::uint8_t bits;
+};
+
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, BFloat16> || std::is_same_v<T, Half>;
 
+/// Whether T is only stored, and is widened to float for arithmetic.
+template <class T>
+inline constexpr bool kIsNarrow = kIsHalf<T> || std::is_same_v<T, Float8>;
+
 /// The type in which arithmetic on T is done.
 template <class T>
-using Wide = std::conditional_t<kIsHalf<T>, float, T>;
+using Wide = std::conditional_t<kIsNarrow<T>, float, T>;
 
 template <class To, class From>
 OVERLAP_KERNEL To bits_as(From from) {
@@ -60,6 +70,29 @@ OVERLAP_KERNEL float widen(Half value) {
   const float subnormal = bits_as<float>(shifted + (113U << 23)) - 0x1p-14F;
   const uint32_t size = shifted < (1U << 23) ? bits_as<uint32_t>(subnormal) : normal;
   return bits_as<float>(size | (bits & 0x8000U) << 16);
+#endif
+}
+
+OVERLAP_KERNEL float widen(Float8 value) {
+  const uint32_t bits = value.bits, size = bits & 0x7fU;
+  const uint32_t normal = size == 0x7fU ? 0x7fc00000U : (size << 20) + (120U << 23);
+  const float subnormal = static_cast<float>(static_cast<int>(size)) * 0x1p-9F;
+  return bits_as<float>((size < 8 ? bits_as<uint32_t>(subnormal) : normal) | (bits & 0x80U) << 24);
+}
+
+/// What is too large becomes the largest number.
+OVERLAP_KERNEL Float8 to_float8(float value) {
+#ifdef __CUDA_ARCH__
+  return {__nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3)};
+#else
+  const auto bits = bits_as<uint32_t>(value);
+  const uint32_t size = bits & 0x7fffffffU;
+  // Adding 2^14 makes the hardware round to a multiple of 2^-9.
+  const uint32_t subnormal = bits_as<uint32_t>(bits_as<float>(size) + 0x1p14F) - (141U << 23);
+  const uint32_t normal = (size - (120U << 23) + 0x7ffffU + (size >> 20 & 1U)) >> 20;
+  const uint32_t beyond = size > 0x7f800000U ? 0x7fU : 0x7eU;
+  const uint32_t finite = size < (121U << 23) ? subnormal : normal;
+  return {static_cast<std::uint8_t>((finite > 0x7eU ? beyond : finite) | (bits >> 24 & 0x80U))};
 #endif
 }
 
@@ -96,6 +129,8 @@ OVERLAP_KERNEL T narrow(From value) {
     return to_bfloat16(static_cast<float>(value));
   } else if constexpr (std::is_same_v<T, Half>) {
     return to_half(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<T, Float8>) {
+    return to_float8(static_cast<float>(value));
   } else {
     return static_cast<T>(value);
   }
@@ -104,7 +139,7 @@ OVERLAP_KERNEL T narrow(From value) {
 /// Assigns the bits and not the struct, which g++ would not vectorise.
 template <class T, class From>
 OVERLAP_KERNEL void store(T& place, From value) {
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIsNarrow<T>) {
     place.bits = narrow<T>(value).bits;
   } else {
     place = narrow<T>(value);
@@ -113,7 +148,7 @@ OVERLAP_KERNEL void store(T& place, From value) {
 
 template <class T>
 OVERLAP_KERNEL Wide<T> load(const T& place) {
-  if constexpr (kIsHalf<T>) {
+  if constexpr (kIsNarrow<T>) {
     return widen(T{place.bits});
   } else {
     return place;

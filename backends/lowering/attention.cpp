@@ -159,8 +159,7 @@ std::optional<AttentionCall> attention_call(const Op& op, const Addresses& addre
                          .v = all.by_key(work.v, work.q, Part::value),
                          .out = all.by_query(work.out, Part::value),
                          .log_sums = addresses.of(work.log_sums),
-                         .scratch = addresses.of(work.scores),
-                         .scratch_bytes = work.scores.bytes()};
+                         .scratch = addresses.of(work.scores)};
       if constexpr (std::is_same_v<Kind, op::AttentionBackward>) {
         call.d_out = all.by_query(work.d_out, Part::value);
         call.dq = all.by_query(work.dq, Part::key);
@@ -172,6 +171,24 @@ std::optional<AttentionCall> attention_call(const Op& op, const Addresses& addre
     return std::nullopt;
   };
   return std::visit(whole, op.work);
+}
+
+void reserve_attention_scratch(Program& program,
+                               const std::function<std::int64_t(const AttentionCall&)>& needed) {
+  // Only shapes and strides matter here, so any addresses will do that are not null.
+  alignas(256) static std::byte anywhere;
+  const Addresses addresses{std::vector(program.buffers.size(), &anywhere)};
+  for (const Op& op : program.ops) {
+    const auto enlarge = [&](const auto& work) {
+      if constexpr (requires { work.log_sums; }) {
+        if (!work.log_sums || work.dropout.probability > 0) return;
+        const std::int64_t bytes = needed(*attention_call(op, addresses));
+        std::int64_t& count = program.buffers[work.scores.buffer].count;
+        count = std::max(count, work.scores.offset + ceil_div(bytes, size_of(work.scores.dtype)));
+      }
+    };
+    std::visit(enlarge, op.work);
+  }
 }
 
 }  // namespace overlap::backends

@@ -22,7 +22,7 @@ kernels::Wide<T> poison_value() {
 void lower_op(Lowerer& out, const op::Fill& op) {
   const Pattern& pattern = op.pattern;
   if (pattern.kind == Pattern::Kind::uniform) {
-    return with_floating_type(op.to.dtype, [&]<class T>(T) {
+    return with_operand_type(op.to.dtype, [&]<class T>(T) {
       out.kernel(op.to.count, kernels::FillUniform<T>{{},
                                                       out.at<T>(op.to),
                                                       pattern.seed,
@@ -63,17 +63,28 @@ void lower_op(Lowerer& out, const op::Check& op) {
 }
 
 void lower_op(Lowerer& out, const op::CheckLinear& op) {
-  with_floating_type(op.y.dtype, [&]<class T>(T) {
-    out.kernel(op.m, kernels::CountWrongInLinear<T>{{},
-                                                    out.at<T>(op.x),
-                                                    out.at<T>(op.w),
-                                                    out.at<T>(op.y),
-                                                    op.n,
-                                                    op.k,
-                                                    op.scale,
-                                                    epsilon_of(op.y.dtype) * std::sqrt(op.terms),
-                                                    out.addresses.wrong});
+  with_operand_type(op.w.dtype, [&]<class Weight>(Weight) {
+    using T =
+        std::conditional_t<std::is_same_v<Weight, kernels::Float8>, kernels::BFloat16, Weight>;
+    out.kernel(op.m,
+               kernels::CountWrongInLinear<T, Weight>{{},
+                                                      out.at<T>(op.x),
+                                                      out.at<Weight>(op.w),
+                                                      out.at<T>(op.y),
+                                                      op.n,
+                                                      op.k,
+                                                      op.scale,
+                                                      epsilon_of(op.y.dtype) * std::sqrt(op.terms),
+                                                      out.addresses.wrong,
+                                                      static_cast<float>(1 / op.x_scale)});
   });
+}
+
+void lower_op(Lowerer& out, const op::Quantize& op) {
+  out.kernel(op.to.count, kernels::Quantize{{},
+                                            out.at<kernels::BFloat16>(op.from),
+                                            out.at<kernels::Float8>(op.to),
+                                            static_cast<float>(1 / op.scale)});
 }
 
 void lower_op(Lowerer& out, const op::Copy& op) {
@@ -95,7 +106,9 @@ void lower_op(Lowerer& out, const op::Gemm& op) {
                      .k = op.k,
                      .batch = op.groups,
                      .accumulate = op.accumulate,
-                     .bias = out.addresses.of(op.bias)});
+                     .bias = out.addresses.of(op.bias),
+                     .a_scale = out.at<float>(op.a_scale),
+                     .b_scale = out.at<float>(op.b_scale)});
 }
 
 CommCall comm_call(const Addresses& addresses, const op::Communicate& op) {
@@ -110,7 +123,8 @@ CommCall comm_call(const Addresses& addresses, const op::Communicate& op) {
           .send_to = op.send_to,
           .receive_from = op.receive_from,
           .sends = static_cast<bool>(op.from),
-          .receives = static_cast<bool>(op.to)};
+          .receives = static_cast<bool>(op.to),
+          .splits = op.splits};
 }
 
 void lower_op(Lowerer& out, const op::Communicate& op) {

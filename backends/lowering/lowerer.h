@@ -24,6 +24,12 @@ void with_floating_type(DType dtype, F f) {
   }
 }
 
+/// Likewise, for the types of a GEMM's operands.
+template <class F>
+void with_operand_type(DType dtype, F f) {
+  dtype == DType::fp8 ? f(kernels::Float8{}) : with_floating_type(dtype, f);
+}
+
 template <class F>
 void with_type(DType dtype, F f) {
   switch (dtype) {

@@ -28,4 +28,8 @@ std::vector<Call> lower(const Op& op, const Addresses& addresses);
 /// Empty unless the op is attention that keeps what a fused kernel needs.
 std::optional<AttentionCall> attention_call(const Op& op, const Addresses& addresses);
 
+/// Enlarges the scratch buffers of such ops to the bytes that a fused kernel has `needed`.
+void reserve_attention_scratch(Program& program,
+                               const std::function<std::int64_t(const AttentionCall&)>& needed);
+
 }  // namespace overlap::backends

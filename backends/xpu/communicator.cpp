@@ -90,6 +90,15 @@ class CclCommunicator final : public backends::Communicator {
       arguments.stream = &stream;
       return [call, arguments] { backends::run_plugin(call, arguments); };
     }
+    if (call.splits.uneven()) {
+      using Counts = std::vector<std::size_t>;
+      return [this, call, &stream, sent = Counts(call.splits.sent.begin(), call.splits.sent.end()),
+              received = Counts(call.splits.received.begin(), call.splits.received.end())] {
+        checked("in all_to_all_v", [&] {
+          ccl::alltoallv(call.from, sent, call.to, received, ccl_type(call.dtype), comm_, stream);
+        });
+      };
+    }
     return [this, call, &stream, doing = std::string("in ") + op::name_of(call.primitive)] {
       if (call.count > 0) checked(doing.c_str(), [&] { issue(call, stream); });
     };

@@ -70,6 +70,7 @@ class XpuDevice final : public backends::Device {
     info_.name = trim(device_.get_info<about::name>());
     info_.is_host = device_.is_cpu();
     info_.memory_bytes = static_cast<std::int64_t>(device_.get_info<about::global_mem_size>());
+    info_.no_fp8 = "oneMKL has no GEMM in fp8";
     info_.comm_library = "oneCCL";
     info_.versions = {
         {"sycl", fmt::format("{}.{}", __LIBSYCL_MAJOR_VERSION, __LIBSYCL_MINOR_VERSION)},

@@ -23,7 +23,7 @@ XpuStream::XpuStream(Job& job, const sycl::device& device, XpuRecorder& recorder
       recorder_(recorder),
       queue_(make_queue(
           device, options.side == Side::comm && options.settings.text("comm_priority") == "high",
-          !options.alone)),
+          options.timed_events)),
       worker_(job, options.alone, [this](Task& task) { perform(task); }) {}
 
 backends::Prepared XpuStream::prepare(const backends::LocalCall& call) {

@@ -76,14 +76,19 @@ class Bandwidth final : public MeasuringCommand {
     group_ = choose_groups(session);
     const std::optional<Rate> wanted = NcclTestsFlags::wanted_GBps(session);
     const profiler::BandwidthOptions& options = given_.options;
-    if (pairs_ && (wanted || options.cpu_times || !given_.json_file.empty())) {
+    if (pairs_ &&
+        (wanted || options.cpu_times || options.pace.times_each || !given_.json_file.empty())) {
       throw bad_input(
-          "--pairs prints no nccl-tests table, so -C, -J and NCCL_TESTS_MIN_BW cannot go with it. "
+          "--pairs prints no nccl-tests table, so -C, -I, -J and NCCL_TESTS_MIN_BW cannot go with "
+          "it. "
           "For a floor, use --min-busbw.");
     }
     if (pairs_ && options.cycles == 0)
       throw bad_input("-N 0 would never get past the first pairs. With --pairs, give -N a count.");
-    plan_ = {&find_collective(name_, *session.device), given_.sizes(), options};
+    const collectives::Collective& collective = find_collective(name_, *session.device);
+    given_.choose_traffic(session, collective, group_);
+    NcclTestsFlags::warn_of_chosen_device(session);
+    plan_ = {&collective, given_.sizes(), options};
     profiler::complete_plan(plan_, session, group_, given_.dtypes, given_.reductions, given_.root);
     if (!given_.json_file.empty()) {
       json_path_ = session.from_first_rank([&] { return reports::unused_name(given_.json_file); });
@@ -130,7 +135,7 @@ class Bandwidth final : public MeasuringCommand {
 
 const bool kBandwidth = add_command<Bandwidth>(
     "bandwidth", 2, "Sweep a collective's sizes, with nccl-tests' flags and table",
-    "mpirun -n 8 overlap bandwidth all_reduce -b 8 -e 1G -f 2");
+    "mpirun -n 8 --bind-to none overlap bandwidth all_reduce -b 8 -e 1G -f 2");
 
 }  // namespace
 }  // namespace overlap::launch

@@ -13,19 +13,16 @@ class Run final : public MeasuringCommand {
 
   Exit measure(Session& session) override {
     profiler::Rig rig(session.job, *session.device, flags_.group, flags_.settings);
-    for (const profiler::OverlapCase& item : flags_.cases) {
-      session.start_case(item.label(), &item - flags_.cases.data(), flags_.cases.size());
-      session.add_case(encode(profiler::measure_overlap(session, rig, item, flags_.options)));
-    }
+    profiler::measure_overlaps(session, rig, flags_.cases, flags_.options);
     return Exit::done;
   }
 
   OverlapFlags flags_;
 };
 
-const bool kRun =
-    add_command<Run>("run", 1, "Measure how much of a collective hides behind GEMMs",
-                     "mpirun -n 8 overlap run -c all_reduce,all_gather --comms-numel 2^24,2^28");
+const bool kRun = add_command<Run>(
+    "run", 1, "Measure how much of a collective hides behind GEMMs",
+    "mpirun -n 8 --bind-to none overlap run -c all_reduce,all_gather --comms-numel 2^24,2^28");
 
 }  // namespace
 }  // namespace overlap::launch

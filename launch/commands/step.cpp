@@ -1,5 +1,6 @@
 #include "launch/measuring_command.h"
 #include "launch/training_flags.h"
+#include "profiler/setting_checks.h"
 
 namespace overlap::launch {
 namespace {
@@ -22,23 +23,16 @@ class Step final : public MeasuringCommand {
       flags_.prediction->fit_to_budget(training);
       profiler::require_room(session, training);
     }
+    profiler::require_effect(session,
+                             profiler::calls_of(session, workloads::training_step(steps_[0]),
+                                                Group::whole(session.job), flags_.settings));
   }
 
   Exit measure(Session& session) override {
     profiler::Rig rig(session.job, *session.device, Group::whole(session.job), flags_.settings);
-    if (steps_.size() > 1 && flags_.options.active > 0 && !session.device->info().is_host) {
-      // CUPTI stays attached once it has been used, which would favour the first case.
-      session.device->recorder().start();
-      session.device->recorder().stop();
-      session.notice(
-          "every case is timed with CUPTI attached but idle, which slows launches. --active 0 "
-          "leaves it out.");
-    }
-    for (const workloads::Training& training : steps_) {
-      session.start_case(profiler::label_of(training), &training - steps_.data(), steps_.size());
-      session.add_case(
-          flags_.encoded(profiler::measure_step(session, rig, training, flags_.options)));
-    }
+    profiler::measure_steps(session, rig, steps_, flags_.options, [&](results::StepCase result) {
+      return flags_.encoded(std::move(result));
+    });
     return Exit::done;
   }
 
@@ -46,9 +40,10 @@ class Step final : public MeasuringCommand {
   std::vector<workloads::Training> steps_;
 };
 
-const bool kStep = add_command<Step>(
-    "step", 10, "Time a transformer's training step, module by module",
-    "mpirun -n 8 overlap step --model gpt2-medium --parallel ddp --bucket-size 5M,25M,100M");
+const bool kStep =
+    add_command<Step>("step", 10, "Time a transformer's training step, module by module",
+                      "mpirun -n 8 --bind-to none overlap step --model gpt2-medium --parallel ddp "
+                      "--bucket-size 5M,25M,100M");
 
 }  // namespace
 }  // namespace overlap::launch

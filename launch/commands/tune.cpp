@@ -19,11 +19,7 @@ class Tune final : public MeasuringCommand {
   }
 
   Exit measure(Session& session) override {
-    for (std::size_t i = 0; i < flags_.cases.size(); ++i) {
-      session.start_case(flags_.cases[i].label(), i, flags_.cases.size());
-      for (const auto& tried : profiler::tune(session, task(), i, flags_.options))
-        session.add_case(encode(tried));
-    }
+    profiler::tune(session, task(), flags_.options);
     return Exit::done;
   }
 
@@ -37,9 +33,9 @@ class Tune final : public MeasuringCommand {
   OverlapFlags flags_;
 };
 
-const bool kTune =
-    add_command<Tune>("tune", 3, "Search the settings for the least time together",
-                      "mpirun -n 8 overlap tune -c all_gather_into_tensor --comms-numel 2^28");
+const bool kTune = add_command<Tune>(
+    "tune", 3, "Search the settings for the least time together",
+    "mpirun -n 8 --bind-to none overlap tune -c all_gather_into_tensor --comms-numel 2^28");
 
 }  // namespace
 }  // namespace overlap::launch

@@ -16,28 +16,15 @@ namespace {
 constexpr const char* kReportIt =
     "Do not trust this build here; please report it with this output.";
 
-/// The root of the squared error, relative to the expected values.
-double relative_error(const std::vector<double>& found, const std::vector<double>& expected) {
-  double error = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    error += (found[i] - expected[i]) * (found[i] - expected[i]);
-    size += expected[i] * expected[i];
-  }
-  return error == 0 ? 0 : std::sqrt(error / size);
-}
-
 std::string first_mismatch(Executable& executable, DType dtype) {
   const Program& program = executable.program();
   const auto expected = backends::reference_values(program);
-  // In 16 bits, one different rounding is passed on through every later op.
-  const double tolerance = (is_half(dtype) ? 4 : 256) * epsilon_of(dtype);
   for (int i = 0; i < std::ssize(program.buffers); ++i) {
     const Buffer& buffer = program.buffers[i];
     if (buffer.role == Role::activation) continue;
     const double error =
-        relative_error(executable.read({i, buffer.dtype, 0, buffer.count}), expected[i]);
-    if (!(error <= tolerance))
+        backends::relative_error(executable.read({i, buffer.dtype, 0, buffer.count}), expected[i]);
+    if (!(error <= backends::reference_tolerance(dtype)))
       return fmt::format("'{}' in {} is off by {:.2g}. {}", buffer.name, name_of(dtype), error,
                          kReportIt);
   }

@@ -38,6 +38,10 @@ bool examine(Session& session, const std::vector<DType>& dtypes, const std::stri
     session.start_case(name, 0, 1);
     add(check_against_reference(rig, name, programs, dtypes));
   }
+  const std::string no_fp8 = first_text(job, device.no_fp8);
+  add(no_fp8.empty()
+          ? check_against_reference(rig, "fp8 gemm", {workloads::fp8_layer()}, {DType::bf16})
+          : Check{"fp8 gemm", Check::Status::skip, no_fp8});
   add(check_fused_attention(rig));
   for (const std::string& name : collectives::registry().names()) {
     const collectives::Collective& collective = collectives::find(name);

@@ -9,8 +9,14 @@ struct Candidates {
   std::size_t before_combinations = 0;
 };
 
-/// `base`, then each setting changed by itself, then two at a time, and so on, up to 100 in all.
-/// Every rank calls it: a value that would not take effect on one is left out, with a notice.
-Candidates list_candidates(Job& job, const Settings& base, const backends::Tuned& tuned);
+/// The call's own settings, then each changed by itself, then two at a time, and so on, up to 160
+/// in all. A setting that works only beside another counts as one change with it. Those that could
+/// not differ from a simpler one are left out. Every rank calls it: a value that would not take
+/// effect on one is left out too, with a notice.
+Candidates list_candidates(Job& job, const backends::Tuned& call);
+
+/// Whether `settings` has one that changes nothing for the call, apart from those that it was
+/// given.
+bool has_idle_setting(const backends::Tuned& call, const Settings& settings);
 
 }  // namespace overlap::profiler

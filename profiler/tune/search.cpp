@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 namespace overlap::profiler {
@@ -23,6 +24,20 @@ int stages_for(std::size_t alive) {
 
 Interval speedup_interval(const Columns& pairs) {
   return bootstrap_medians(pairs, [](auto medians) { return medians[0] / medians[1]; });
+}
+
+/// Time may run out before all combinations are tried, so those whose parts did best go first.
+void order_by_promise(std::span<std::size_t> combinations, const SearchSpace& space,
+                      const std::vector<std::vector<double>>& samples) {
+  std::map<std::size_t, double> promise;
+  for (const std::size_t combination : combinations) {
+    std::vector<double> parts;
+    for (const std::size_t part : space.simpler(combination)) {
+      if (part < samples.size() && !samples[part].empty()) parts.push_back(score(samples[part]));
+    }
+    promise[combination] = parts.empty() ? INFINITY : mean(parts);
+  }
+  std::ranges::stable_sort(combinations, {}, [&](std::size_t one) { return promise[one]; });
 }
 
 /// A change that only rode along could harm the rest of a user's job, so each must show its worth.
@@ -48,7 +63,10 @@ SearchResult search(const SearchSpace& space, int pairs) {
     const int each = std::clamp(budget / stages_for(alive.size()) / static_cast<int>(alive.size()),
                                 space.least_samples, 20);
     std::vector<std::pair<double, std::size_t>> ranking;
-    for (const std::size_t candidate : alive) {
+    for (std::size_t place = 0; place < alive.size(); ++place) {
+      if (alive.size() == space.candidates && place == space.essential)
+        order_by_promise(std::span(alive).subspan(place), space, result.samples);
+      const std::size_t candidate = alive[place];
       std::vector<double>& all = result.samples[candidate];
       if (candidate == 0 || ranking.size() < 2 ||
           space.spent() < (candidate < space.essential ? 0.8 : limit)) {

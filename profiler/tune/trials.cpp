@@ -11,7 +11,7 @@ struct OwnTrial final : Trial {
 
   OwnTrial(Session& session, const Group& group, const Settings& settings, Program program,
            int warmup, Communicators& kept)
-      : rig(session.job, *session.device, group, settings, false, &kept),
+      : rig(session.job, *session.device, group, settings, Streams::together, &kept),
         executable(rig, std::move(program)) {
     rig.job.set_phase("trying a setting");
     // NCCL refuses a setting that it cannot follow only here, and on every rank.

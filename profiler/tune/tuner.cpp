@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "profiler/setting_checks.h"
 #include "profiler/tune/candidates.h"
 #include "profiler/tune/search.h"
 #include "support/clock.h"
@@ -27,20 +28,20 @@ std::vector<std::string> advice_for(const Settings& settings, const Settings& ba
   return lines;
 }
 
-}  // namespace
+struct TriedSettings {
+  Settings settings;
+  results::TuneCase result;
+};
 
-std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std::size_t number,
-                                    const OverlapOptions& options) {
+std::vector<TriedSettings> search_settings(Session& session, const TuneTask& task,
+                                           std::size_t number, const OverlapOptions& options) {
   const OverlapCase& item = task.cases.at(number);
   const Settings& base = task.base;
   Job& job = session.job;
   backends::Device& device = *session.device;
-  const Program base_program = item.program(base);
-  const auto call = std::find_if(base_program.ops.begin(), base_program.ops.end(),
-                                 [](const Op& op) { return op.communication(); });
-  const backends::Tuned tuned{device.info(), call->communication()->primitive, item.coupled(),
-                              !item.collective->like.empty()};
-  const Candidates listed = list_candidates(job, base, tuned);
+  Tuned tuned = calls_of(session, item.program(base), task.group, base).at(0);
+  tuned.coupled = item.coupled();
+  const Candidates listed = list_candidates(job, tuned);
   std::vector<Settings> candidates = listed.all;
   std::map<std::size_t, std::string> errors;
   std::map<std::size_t, std::int64_t> wrong;
@@ -76,7 +77,7 @@ std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std:
     for (const Knob* knob : knobs_of(device.info().backend)) {
       Settings less = candidates[index];
       knob->set(less, base.text(knob->key));
-      if (less == candidates[index]) continue;
+      if (less == candidates[index] || has_idle_setting(tuned, less)) continue;
       const std::size_t at =
           std::find(candidates.begin(), candidates.end(), less) - candidates.begin();
       if (at == candidates.size()) candidates.push_back(less);
@@ -112,7 +113,7 @@ std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std:
   SearchResult found = search(space, options.stopping.rounds.value_or(options.stopping.least));
 
   found.samples.resize(candidates.size());
-  std::vector<results::TuneCase> cases;
+  std::vector<TriedSettings> cases;
   const std::vector<double>& base_times = found.pairs.empty() ? found.samples[0] : found.pairs[0];
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     const bool fresh = !found.pairs.empty() && (i == 0 || i == found.challenger);
@@ -120,7 +121,8 @@ std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std:
     if (wrong[i] > 0) errors[i] = "it gave wrong data";
     const std::vector<double>& times = fresh ? found.pairs[i == 0 ? 0 : 1] : found.samples[i];
     results::TuneCase& result =
-        cases.emplace_back(results::TuneCase{{item.subject(candidates[i], device)}});
+        cases.emplace_back(TriedSettings{candidates[i], {{item.subject(candidates[i], device)}}})
+            .result;
     if (errors[i].empty() && !base_times.empty()) {
       result.both_s = median(times);
       result.speedup = median(base_times) / median(times);
@@ -134,13 +136,46 @@ std::vector<results::TuneCase> tune(Session& session, const TuneTask& task, std:
     result.error = errors[i];
     session.note_wrong(wrong[i]);
   }
-  cases[0].default_settings = describe({}, device.info().backend);
-  cases[0].candidates = std::max(listed.all.size(), cases.size());
-  cases[0].conditions = trials.conditions();
-  std::ranges::stable_sort(cases, {}, [](const results::TuneCase& c) {
-    return std::pair(!c.recommended, c.both_s.or_else(INFINITY));
+  results::TuneCase& baseline = cases[0].result;
+  baseline.default_settings = describe({}, device.info().backend);
+  baseline.candidates = std::max(listed.all.size(), cases.size());
+  baseline.conditions = trials.conditions();
+  std::ranges::stable_sort(cases, {}, [](const TriedSettings& tried) {
+    return std::pair(!tried.result.recommended, tried.result.both_s.or_else(INFINITY));
   });
   return cases;
+}
+
+Nullable<results::Observed> observe_settings(Session& session, const TuneTask& task,
+                                             std::size_t number, const Settings& settings) {
+  Rig rig(session.job, *session.device, task.group, settings);
+  Executable executable(rig, task.cases[number].program(settings));
+  executable.run_untimed();
+  return observe(session, executable, record_trace(executable, 1));
+}
+
+}  // namespace
+
+void tune(Session& session, const TuneTask& task, const OverlapOptions& options) {
+  std::vector<std::pair<std::size_t, TriedSettings>> all;  // with the number of their case
+  for (std::size_t number = 0; number < task.cases.size(); ++number) {
+    session.start_case(task.cases[number].label(), number, task.cases.size());
+    for (TriedSettings& tried : search_settings(session, task, number, options)) {
+      session.add_case(encode(tried.result));
+      all.emplace_back(number, std::move(tried));
+    }
+  }
+  // Last, since a recorder may stay attached, and would slow the searches after it.
+  for (std::size_t i = 0; i < all.size() && options.active > 0; ++i) {
+    auto& [number, tried] = all[i];
+    const bool in_this_process = settings_where(&Knob::of_process, tried.settings) ==
+                                 settings_where(&Knob::of_process, task.base);
+    if (!in_this_process || !(tried.result.baseline || tried.result.speedup_interval.known()))
+      continue;
+    session.start_case(task.cases[number].label(), number, task.cases.size());
+    tried.result.observed = observe_settings(session, task, number, tried.settings);
+    session.amend_case(i, encode(tried.result));
+  }
 }
 
 }  // namespace overlap::profiler

@@ -50,6 +50,25 @@ std::vector<Line> peak_lines(const results::Launch& launch, const BandwidthUnit&
   return lines;
 }
 
+/// With -I, the size whose slow iterations stand furthest from its usual one.
+void add_longest_tail(std::vector<Line>& lines, const results::Launch& launch) {
+  std::optional<BandwidthCase> worst;
+  const auto tail = [](const BandwidthCase& half) {
+    return half.iteration_s->p99 / half.iteration_s->median;
+  };
+  for (const Json& result : *launch.cases) {
+    if (!result.contains("iteration_s")) continue;
+    auto half = read<BandwidthCase>(result);
+    if (half.iteration_s && tail(half) > (worst ? tail(*worst) : 0)) worst = std::move(half);
+  }
+  if (!worst) return;
+  lines.emplace_back(
+      "TAIL",
+      fmt::format(
+          "The longest is at {}, where the 99th percentile takes {}, {:.1f} times the median.",
+          show(worst->bytes), show(worst->iteration_s->p99), tail(*worst)));
+}
+
 std::vector<Chart> sweep_charts(const results::Launch& launch, const BandwidthUnit& unit) {
   const auto labels = results::case_labels(launch, keys_of(&BandwidthCase::bytes));
   const auto sweeps = points_by(labels, *launch.cases);
@@ -103,8 +122,9 @@ Report report_bandwidth(const results::Launch& launch, const Options& options) {
         "TOO SLOW", fmt::format("The average is under 0.9 of NCCL_TESTS_MIN_BW, which is {} {}.",
                                 unit.format(*wanted), unit.name));
   }
+  add_longest_tail(report.answer, launch);
   Table table{{left("collective"), right("ranks"), left("dtype"), left("op"), right("size"),
-               left("in place"), right("time"), right("algbw " + unit.name),
+               left("in place"), right("time"), right("p99"), right("algbw " + unit.name),
                right("busbw " + unit.name), right("wrong"), right("max error"), left("setup")}};
   table.make_rows(launch.cases->size(), [&](std::size_t i) -> std::vector<std::string> {
     const auto half = read<BandwidthCase>((*launch.cases)[i]);
@@ -115,6 +135,7 @@ Report report_bandwidth(const results::Launch& launch, const Options& options) {
             show(half.bytes),
             half.in_place ? "yes" : "no",
             show(half.time_s),
+            half.iteration_s ? show(half.iteration_s->p99) : "",
             unit.format(half.algbw_GBps),
             unit.format(half.busbw_GBps),
             show(half.wrong),

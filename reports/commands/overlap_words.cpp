@@ -51,6 +51,16 @@ void add_bars(BarChart& chart, const results::ThreeWay& f, const std::string& la
   add("together", compute, computing - compute, split ? rest : NAN, split ? NAN : rest);
 }
 
+std::string observed_words(const Nullable<results::Observed>& observed) {
+  if (!observed || !observed->ctas.known()) return {};
+  if (observed->kernels.empty()) return "no kernel: the copy engines moved the data";
+  std::vector<std::string> names;
+  for (const std::string& kernel : observed->kernels)
+    names.push_back(kernel.substr(0, kernel.find('(')));
+  return fmt::format("{}, on up to {}", join(names, ", "),
+                     plural(std::llround(observed->ctas), "CTA"));
+}
+
 std::string slowest_rank_words(const results::SlowestRank& slowest) {
   const std::string who = show(slowest.rank) + " on " + slowest.host;
   if (slowest.cause.empty())

@@ -21,6 +21,9 @@ BarChart alone_against_together();
 void add_bars(BarChart& chart, const results::ThreeWay& figures, const std::string& label = "");
 
 /// The rank that holds the others up, and why where that is known.
+/// "ncclDevKernel_SendRecv, on up to 32 CTAs". Empty where no device with CTAs was traced.
+std::string observed_words(const Nullable<results::Observed>& observed);
+
 std::string slowest_rank_words(const results::SlowestRank& slowest);
 
 /// Adds who was throttled and why, where any rank was.

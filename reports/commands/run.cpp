@@ -166,7 +166,10 @@ Report one_case(const RunCase& f, const Diagnosis& found, const BandwidthUnit& u
   BarChart chart = alone_against_together();
   add_bars(chart, f);
   Section section{
-      fmt::format("{} of {} {} {}", f.collective, show(f.bytes),
+      fmt::format("{} of {}{} {} {}", f.collective, show(f.bytes),
+                  f.imbalance
+                      ? fmt::format(" to the busiest rank, {:g} times the mean,", +*f.imbalance)
+                      : "",
                   !f.coupled()                         ? "beside"
                   : f.pattern == "all-gather-gemm"     ? "before"
                   : f.pattern == "gemm-reduce-scatter" ? "after"
@@ -185,6 +188,8 @@ Report one_case(const RunCase& f, const Diagnosis& found, const BandwidthUnit& u
                     show(f.tracing_overhead),
                     interval_words(f.tracing_overhead_interval.value_or(Range<Change>()))));
   }
+  if (const std::string ran = observed_words(f.observed); !ran.empty())
+    section.lines.emplace_back("observed", ran);
   if (f.slowest_rank)
     section.lines.emplace_back("slowest rank", slowest_rank_words(*f.slowest_rank));
   add_throttling(section.lines, f.conditions);
@@ -251,6 +256,8 @@ Report many_cases(const results::Launch& launch, const std::vector<RunCase>& cas
                                   show(f.wrong)});
     const std::string which = " (" + labels[i] + ")";
     if (f.in_one_piece) section.lines.emplace_back("chunks", chunks_words(*f.in_one_piece) + which);
+    if (const std::string ran = observed_words(f.observed); !ran.empty())
+      section.lines.emplace_back("observed", ran + which);
     if (f.slowest_rank && !f.slowest_rank->cause.empty())
       section.lines.emplace_back("slowest rank", slowest_rank_words(*f.slowest_rank) + which);
     add_throttling(section.lines, f.conditions, which);

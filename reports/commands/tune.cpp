@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "reports/commands/overlap_words.h"
 #include "reports/report.h"
 #include "results/compare/case_rules.h"
 #include "results/overlap_case.h"
@@ -82,6 +83,8 @@ void add_search(Report& report, const std::string& label, const std::vector<Tune
       section.lines.emplace_back("failed", flags + ": " + one.error);
       continue;
     }
+    if (const std::string ran = observed_words(one.observed); !ran.empty())
+      section.lines.emplace_back("observed", flags + ": " + ran);
     section.table.rows.push_back({flags, show(one.both_s),
                                   one.speedup.known() ? show(one.speedup) + "x" : "n/a",
                                   show(one.rounds)});

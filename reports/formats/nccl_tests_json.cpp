@@ -30,6 +30,8 @@ Json config_of(const results::Launch& launch) {
               {"blocking_collectives", truth(sweep.blocking > 0)},
               {"blocking_mode", encode(sweep.blocking)},
               {"local_register", encode(sweep.registered)},
+              {"per_iter_timing", truth(sweep.skipped_iterations.has_value())},
+              {"per_iter_skip", encode(sweep.skipped_iterations.value_or(0))},
               {"parallel_init", truth(false)}};
   for (const results::RankDevice& device : launch.job().devices) {
     config["devices"].push_back(
@@ -42,6 +44,21 @@ Json config_of(const results::Launch& launch) {
          {"device_info", device.name}});
   }
   return config;
+}
+
+Json per_iteration(const results::IterationTimes& each, const Count& skipped) {
+  Json times = Json::array();
+  for (const Seconds& seconds : each.all) times.push_back(seconds * 1e6);
+  return {{"skipped_iterations", encode(skipped)},
+          {"min_us", each.min * 1e6},
+          {"max_us", each.max * 1e6},
+          {"avg_us", each.mean * 1e6},
+          {"p50_us", each.median * 1e6},
+          {"p95_us", each.p95 * 1e6},
+          {"p99_us", each.p99 * 1e6},
+          {"stdev_us", each.stdev * 1e6},
+          {"cv_pct", 100 * each.stdev / each.mean},
+          {"times_us", std::move(times)}};
 }
 
 Json rows_of(const results::Launch& launch) {
@@ -58,11 +75,15 @@ Json rows_of(const results::Launch& launch) {
                       {"actual_iterations", encode(launch.sweep->iterations)},
                       {"experiment_name", ""}});
     }
-    rows.back()[half.in_place ? "in_place" : "out_of_place"] = {
+    const std::string key = half.in_place ? "in_place" : "out_of_place";
+    rows.back()[key] = {
         {half.cpu_time_s ? "cpu_time" : "time", half.cpu_time_s.value_or(half.time_s) * 1e6},
         {"alg_bw", encode(half.algbw_GBps)},
         {"bus_bw", encode(half.busbw_GBps)},
         {"nwrong", encode(half.wrong)}};
+    if (half.iteration_s)
+      rows.back()[key + "_per_iter"] =
+          per_iteration(*half.iteration_s, launch.sweep->skipped_iterations.value_or(0));
   }
   return rows;
 }

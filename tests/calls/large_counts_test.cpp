@@ -74,6 +74,7 @@ Thirds thirds_of(const std::string& collective, bool root) {
                                           {"reduce_scatter", {3, 1}},
                                           {"reduce_scatter_tensor", {3, 1}},
                                           {"all_to_all", {3, 3}},
+                                          {"all_to_all_v", {3, 3}},
                                           {"broadcast", {root ? 3 : 0, 3}},
                                           {"reduce", {3, root ? 3 : 0}},
                                           {"gather", {1, root ? 3 : 0}},

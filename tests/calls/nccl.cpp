@@ -41,6 +41,18 @@ ncclResult_t ncclReduceScatter(const void* from, void* to, size_t n, ncclDataTyp
                                ncclComm_t, cudaStream_t) {
   return note_nccl(from, n * recording.ranks, to, n);
 }
+extern "C" ncclResult_t ncclAlltoAll(const void* from, void* to, size_t n, ncclDataType_t,
+                                     ncclComm_t, cudaStream_t) {
+  return note_nccl(from, n * recording.ranks, to, n * recording.ranks);
+}
+extern "C" ncclResult_t ncclGather(const void* from, void* to, size_t n, ncclDataType_t, int root,
+                                   ncclComm_t, cudaStream_t) {
+  return note_nccl(from, n, to, root == recording.rank ? n * recording.ranks : 0);
+}
+extern "C" ncclResult_t ncclScatter(const void* from, void* to, size_t n, ncclDataType_t, int root,
+                                    ncclComm_t, cudaStream_t) {
+  return note_nccl(from, root == recording.rank ? n * recording.ranks : 0, to, n);
+}
 ncclResult_t ncclSend(const void* from, size_t n, ncclDataType_t, int, ncclComm_t, cudaStream_t) {
   return note_nccl(from, n, nullptr, 0);
 }

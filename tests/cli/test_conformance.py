@@ -8,6 +8,7 @@ COLLECTIVES = [
     "all_gather_into_tensor",
     "all_reduce",
     "all_to_all",
+    "all_to_all_v",
     "broadcast",
     "gather",
     "reduce",
@@ -33,6 +34,8 @@ def assert_conforms(document):
         *COLLECTIVES,
     ]:
         assert checks[name]["status"] == "pass"
+    has_fp8 = document["environment"]["backend"] != "xpu"
+    assert checks["fp8 gemm"]["status"] == ("pass" if has_fp8 else "skip")
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -73,12 +76,14 @@ def test_every_reduction_is_right_in_every_type(on_backend):
     assert {case["wrong"] for case in cases} == {0}
 
 
-@pytest.mark.parametrize("name", ["alltoall_perf", "sendrecv", "scatter", "reduce_scatter_perf"])
+@pytest.mark.parametrize(
+    "name", ["alltoall_perf", "alltoallv_perf", "sendrecv", "scatter", "reduce_scatter_perf"]
+)
 def test_sizes_from_nothing_up_run_in_and_out_of_place(on_backend, name):
     sweep = ("-b", 8, "-e", "1M", "-f", 16, "-n", 3, "-r", "all")
     cases = on_backend("bandwidth", name, "--ranks", 3, *sweep)["cases"]
     assert {case["wrong"] for case in cases if not case["in_place"]} == {0}
-    unchecked = name in ("alltoall_perf", "sendrecv")
+    unchecked = name in ("alltoall_perf", "alltoallv_perf", "sendrecv")
     assert {case["wrong"] for case in cases if case["in_place"]} == {None if unchecked else 0}
 
 

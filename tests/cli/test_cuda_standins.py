@@ -1,5 +1,7 @@
 """Faults put into the stand-ins. They prove calls and results, never speed."""
 
+from collections import Counter
+
 import pytest
 from harness import (
     PLUGINS,
@@ -165,7 +167,7 @@ def test_a_plugin_gets_the_native_stream_and_communicator():
 
 
 def test_tune_goes_on_past_a_refused_setting_and_keeps_its_communicators():
-    flags = ("--layers", 1, "--max-seconds", 10)
+    flags = ("--layers", 1, "--max-seconds", 10, "--active", 0)
     log = standin_log("tune", *CUDA, *TINY, *flags, fault="refused_algorithm")
     cases = saved_results()["cases"]
     assert {c["settings"]["nccl_algo"] for c in cases if c["error"]} == {"Ring"}
@@ -178,8 +180,9 @@ def test_tune_goes_on_past_a_refused_setting_and_keeps_its_communicators():
         >= 10
     )
     assert [case["recommended"] for case in cases].count(True) == 1
-    # The default, four limits on CTAs, two algorithms, two protocols, and the start gate's.
-    assert sum(line.startswith("communicator") for line in log) == 2 * 10
+    connected = Counter(line for line in log if line.startswith("communicator"))
+    assert len(connected) >= 10
+    assert set(connected.values()) == {2}  # once on each rank
 
 
 def test_tune_finds_the_one_change_that_matters_and_leaves_sends_their_protocol():
@@ -245,7 +248,7 @@ def test_buffers_that_nccl_did_not_register_are_not_passed_off_as_registered():
     document = results(
         "run", *CUDA, *TINY, "--register-buffers", env=standins(NCCL_LOCAL_REGISTER=0)
     )
-    assert "did not register" in document["notices"][0]
+    assert "did not register" in document["warnings"][0]
 
 
 @pytest.mark.parametrize("model", ["gpt2", "llama-3-8b"])
@@ -272,3 +275,61 @@ def test_attention_is_fused_only_where_it_agrees_with_the_lowered_form(model):
         assert words in document["notices"][0]
         assert document["cases"][0]["attention_method"] != "cuDNN"
         assert document["cases"][0]["losses"] == pytest.approx(fused["losses"], rel=0.01)
+
+
+def test_nccls_connections_to_peers_are_counted_before_it_runs_out_of_memory():
+    # Of 64 MiB, 32 are cuBLASLt's. These buffers leave 1.25, and three peers take 0.5 each.
+    flags = ("--ranks", 4, "--backend", "cuda", "-c", "all_to_all", "--comms-numel", 8_050_000)
+    done = overlap("run", *flags, *TINY[:4], env=standins(STANDIN_MEMORY_MIB=64), status=2)
+    assert "for NCCL, but its GPU has 64 MiB free" in messages(done)[0]
+
+
+def test_long_graphs_do_not_fill_the_queue_behind_the_gate():
+    flags = ("--cuda-graph", "--layers", 70, "--active", 0)
+    assert results("run", *CUDA, *TINY, *flags, env=standins())["cases"][0]["wrong"] == 0
+
+
+SMALL_MODEL = ("--layers", 2, "--d-model", 64, "--heads", 8, "--vocab", 64, "--seq-len", 12)
+SHORT_STEP = (*SMALL_MODEL, "--batch-size", 1, "--steps", 1, "--rounds", 1)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("run", *TINY, "-c", "all_reduce,broadcast"),
+        ("step", *SHORT_STEP, "--parallel", "ddp", "--bucket-size", "1K,1M"),
+    ],
+    ids=["run", "step"],
+)
+def test_every_case_is_timed_before_cupti_attaches(arguments):
+    # NVML is read as a case's timing ends, on each rank.
+    log = standin_log(*arguments, *CUDA, "--active", 1)
+    events = [line for line in log if line in ("clocks read", "CUPTI attached")]
+    assert events.count("clocks read") >= 4
+    assert "clocks read" not in events[events.index("CUPTI attached") :]
+    assert [len(case["traces"]) for case in saved_results()["cases"]] == [2, 2]
+
+
+def test_each_attention_plan_is_compiled_once():
+    log = standin_log("step", "--backend", "cuda", *SHORT_STEP, "--active", 0)
+    assert log.count("cuDNN compiled a plan") == 2  # forward and backward
+
+
+def test_a_workspace_beyond_our_estimate_is_reserved_and_checked_beforehand():
+    step = ("step", "--backend", "cuda", *SHORT_STEP, "--active", 0)
+    (usual,) = results(*step, env=standins())["cases"]
+    (large,) = results(*step, env=standins("large_workspace"))["cases"]
+    assert large["peak_bytes"] - usual["peak_bytes"] > 31 * 2**20
+    done = overlap(*step, env=standins("large_workspace", STANDIN_MEMORY_MIB=48), status=2)
+    assert "its GPU has 48 MiB free" in messages(done)[0]
+
+
+def test_where_cudnn_cannot_compile_its_first_reason_is_given():
+    step = ("step", "--backend", "cuda", *SHORT_STEP, "--active", 0)
+    (warning,) = results(*step, env=standins("no_nvrtc"))["warnings"]
+    assert "(libnvrtc could not be opened)" in warning
+
+
+def test_fp8_without_its_scales_is_wrong_data():
+    flags = ("run", *CUDA, *TINY, "--gemm-dtype", "fp8")
+    assert "wrong data" in messages(overlap(*flags, env=standins("ignored_scales"), status=3))[-1]

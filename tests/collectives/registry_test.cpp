@@ -12,6 +12,7 @@ TEST_CASE("each bus factor is nccl-tests'") {
                                               {"reduce_scatter", 0.875},
                                               {"reduce_scatter_tensor", 0.875},
                                               {"all_to_all", 0.875},
+                                              {"all_to_all_v", 0.875},
                                               {"gather", 0.875},
                                               {"scatter", 0.875},
                                               {"broadcast", 1},

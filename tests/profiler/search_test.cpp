@@ -88,3 +88,35 @@ TEST_CASE("a winner that fails in its confirmation is not recommended") {
   CHECK_FALSE(result.confirmed);
   CHECK_FALSE(result.samples[0].empty());
 }
+
+TEST_CASE("where time runs out, the combination of the best single changes has been tried") {
+  // Candidates 1 to 8 are single changes, of which 3 and 6 help. The rest are their pairs.
+  std::vector<std::vector<std::size_t>> parts(9);
+  for (std::size_t first = 1; first <= 8; ++first) {
+    for (std::size_t second = first + 1; second <= 8; ++second) parts.push_back({first, second});
+  }
+  const auto seconds = [&](std::size_t candidate) {
+    double time = 1;
+    for (const std::size_t part :
+         parts[candidate].empty() ? std::vector{candidate} : parts[candidate])
+      time *= part == 3 || part == 6 ? 0.8 : 1;
+    return time;
+  };
+  int visits = 0;
+  const profiler::SearchSpace space{
+      .candidates = parts.size(),
+      .sample =
+          [&](std::size_t candidate, int count) {
+            ++visits;
+            return std::vector<double>(count, seconds(candidate));
+          },
+      .sample_pairs =
+          [&](std::size_t first, std::size_t second, int count) {
+            return Columns{std::vector<double>(count, seconds(first)),
+                           std::vector<double>(count, seconds(second))};
+          },
+      .simpler = [&](std::size_t candidate) { return parts[candidate]; },
+      .spent = [&] { return visits / 28.0; },
+      .essential = 9};
+  CHECK(parts[profiler::search(space).recommended()] == std::vector<std::size_t>{3, 6});
+}

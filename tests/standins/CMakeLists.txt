@@ -25,6 +25,8 @@ standin(nccl 2 nccl.cpp nccl_wire.cpp)
 target_link_libraries(standin_nccl PRIVATE rt) # shm_open, before glibc 2.34
 standin(nvidia-ml 1 nvml.cpp)
 if(TARGET overlap_cudnn)
+  standin(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc.cpp)
   standin(cudnn 9 cudnn.cpp)
+  target_link_libraries(standin_cudnn PRIVATE ${CMAKE_DL_LIBS})
   target_include_directories(standin_cudnn SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 endif()

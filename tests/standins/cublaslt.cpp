@@ -42,6 +42,7 @@ struct Layout : Attributes {
   Element element() const {
     if (type == CUDA_R_16BF) return Element::of<BFloat16>();
     if (type == CUDA_R_16F) return Element::of<Half>();
+    if (type == CUDA_R_8F_E4M3) return Element::of<overlap::kernels::Float8>();
     return type == CUDA_R_32F ? Element::of<float>() : Element::of<double>();
   }
   std::size_t bytes() const {
@@ -94,13 +95,32 @@ struct Product {
     return transposed(CUBLASLT_MATMUL_DESC_TRANSA) ? a.rows : a.columns;
   }
 
+  /// Only A transposed and B not, with rows of a multiple of 16 bytes, on compute capability 8.9.
+  bool valid_for_fp8() const {
+    return transposed(CUBLASLT_MATMUL_DESC_TRANSA) && !transposed(CUBLASLT_MATMUL_DESC_TRANSB) &&
+           a.leading % 16 == 0 && b.leading % 16 == 0 && d.leading % 8 == 0 &&
+           d.type == CUDA_R_16BF && !fault("a100");
+  }
+
+  /// The factor that one of the scale pointers gives. It is read on the device, as the GEMM runs.
+  const float* scale_at(cublasLtMatmulDescAttributes_t which) const {
+    const auto* scale = overlap::kernels::bits_as<const float*>(description.get(which, 0));
+    if (scale == nullptr) return nullptr;
+    require(a.type == CUDA_R_8F_E4M3, "cuBLASLt takes scales only for fp8");
+    require(reinterpret_cast<std::uintptr_t>(scale) % 16 == 0, "a scale that is not aligned");
+    require_device_memory(scale, sizeof *scale, "cuBLASLt's scale");
+    return fault("ignored_scales") ? nullptr : scale;
+  }
+
   bool valid() const {
     const bool tb = transposed(CUBLASLT_MATMUL_DESC_TRANSB);
     const bool wide = a.type == CUDA_R_64F;
     return a.rows * a.columns == d.rows * depth() && (tb ? b.columns : b.rows) == depth() &&
            (tb ? b.rows : b.columns) == d.columns && a.leading >= a.rows && b.leading >= b.rows &&
            d.leading >= d.rows && a.batch() == d.batch() && b.batch() == d.batch() &&
-           a.type == b.type && (d.type == a.type || (!wide && d.type == CUDA_R_32F)) &&
+           a.type == b.type &&
+           (a.type == CUDA_R_8F_E4M3 ? valid_for_fp8()
+                                     : d.type == a.type || (!wide && d.type == CUDA_R_32F)) &&
            description.compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) &&
            description.scale == (wide ? CUDA_R_64F : CUDA_R_32F);
   }
@@ -182,6 +202,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
             {CUBLASLT_MATMUL_DESC_TRANSB, 4},
             {CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, 4},
             {CUBLASLT_MATMUL_DESC_EPILOGUE, 4},
+            {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, 8},
+            {CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, 8},
             {CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8}},
            attr, buf, sizeInBytes);
 }
@@ -264,8 +286,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
                            std::to_string(product.depth());
   load_lazily(name);
   const auto scale = product.description.scale == CUDA_R_64F ? read_as<double> : read_as<float>;
+  const float* a_scale = product.scale_at(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER);
+  const float* b_scale = product.scale_at(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER);
   enqueue(stream, {Work::Kind::runtime_kernel, name, [=, a = scale(alpha, 0), b = scale(beta, 0)] {
-                     product.run(a, A, B, b, D, bias);
+                     product.run(a * (a_scale ? *a_scale : 1) * (b_scale ? *b_scale : 1), A, B, b,
+                                 D, bias);
                    }});
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -38,6 +38,12 @@ int physical_gpu(int device) {
   return device + (fault("gpu_per_task") ? setting("OMPI_COMM_WORLD_RANK", 0) : 0);
 }
 
+bool reserve_memory(std::int64_t bytes) {
+  if (bytes > 0 && allocated + bytes > capacity()) return false;
+  allocated += bytes;
+  return true;
+}
+
 void require_device_memory(const void* start, std::size_t bytes, const char* who) {
   if (bytes > 0 && !on_device(start, bytes))
     violation(std::string(who) + " reaches outside device memory");
@@ -48,7 +54,9 @@ void require_device_memory(const void* start, std::size_t bytes, const char* who
 using namespace standin;
 
 cudaError_t cudaDriverGetVersion(int* driverVersion) {
-  *driverVersion = fault("no_driver") ? 0 : fault("old_driver") ? 11040 : CUDART_VERSION;
+  *driverVersion = fault("no_driver")    ? 0
+                   : fault("old_driver") ? 11040
+                                         : setting("STANDIN_DRIVER", CUDART_VERSION);
   return cudaSuccess;
 }
 
@@ -78,7 +86,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {};
   std::snprintf(prop->name, sizeof prop->name, "Stand-in GPU");
   prop->uuid.bytes[15] = static_cast<char>(physical_gpu(device) + 1);
-  prop->major = 9;
+  prop->major = fault("a100") ? 8 : 9;
   prop->multiProcessorCount = 132;
   prop->totalGlobalMem = capacity();
   return cudaSuccess;

@@ -1,6 +1,6 @@
 // The stand-in for cudart: what nvcc's launch stubs call. It finds the functor's type by the
-// kernel's name, and runs the functor on the host. Only what passes between a team's threads does
-// not run.
+// kernel's name, and runs the functor on the host. What passes between a team's threads runs in
+// tests/kernels instead.
 
 #include <cxxabi.h>
 
@@ -158,7 +158,8 @@ void standin::count_launch(cudaStream_t stream, const Work& work) {
           "NCCL's full work queue behind a closed gate would deadlock");
   if (work.aligns_gate) return;
   // The gate's own kernel is launch 1.
-  require(++launches_behind_gate <= 64, "a full queue behind a closed gate would deadlock");
-  require(launches_behind_gate != 2 || stream == gate_stream,
+  require(launches_behind_gate != 1 || stream == gate_stream,
           "work that is issued first would start second");
+  require((launches_behind_gate += work.launches) <= 64,
+          "a full queue behind a closed gate would deadlock");
 }

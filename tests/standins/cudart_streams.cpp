@@ -89,6 +89,8 @@ namespace standin {
 
 void set_observer(Observer given) { observer = given; }
 
+bool is_capturing(cudaStream_t stream) { return stream->capture != nullptr; }
+
 void enqueue(cudaStream_t stream, Work work) {
   require(live_streams.contains(stream), "work on the default stream, or on one that is destroyed");
   if (stream->capture) {
@@ -217,9 +219,13 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
   load_lazily("graph " + std::to_string(reinterpret_cast<std::uintptr_t>(graphExec)));
   standin::log("a graph of " + std::to_string(graphExec->nodes.size()));
-  enqueue(stream, {Work::Kind::runtime_kernel, "graph", [nodes = graphExec->nodes] {
-                     for (const Work& node : nodes) node.run();
-                   }});
+  enqueue(stream, {.kind = Work::Kind::runtime_kernel,
+                   .name = "graph",
+                   .run =
+                       [nodes = graphExec->nodes] {
+                         for (const Work& node : nodes) node.run();
+                       },
+                   .launches = static_cast<int>(graphExec->nodes.size())});
   return cudaSuccess;
 }
 

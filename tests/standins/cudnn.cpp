@@ -2,6 +2,7 @@
 // operations, and this evaluates whatever graph it is given, by the tensors' own sizes and strides.
 
 #include <cudnn.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <cmath>
@@ -221,11 +222,25 @@ void run_graph(std::vector<Operation> left, Values values,
   }
 }
 
+/// The real one opens NVRTC by its name. Here, as with a toolkit that is off the loader's path,
+/// that works only once it has been loaded.
+bool nvrtc_is_loaded() {
+  const std::string name = "libnvrtc.so." + std::to_string(CUDART_VERSION / 1000);
+  return !fault("no_nvrtc") && dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
+}
+
 }  // namespace
 
 size_t cudnnGetVersion() { return CUDNN_VERSION; }
 const char* cudnnGetErrorString(cudnnStatus_t /*status*/) { return "CUDNN_STATUS_NOT_SUPPORTED"; }
-void cudnnGetLastErrorString(char* message, size_t /*max_size*/) { *message = '\0'; }
+size_t cudnnGetCudartVersion() { return CUDART_VERSION; }
+
+void cudnnGetLastErrorString(char* message, size_t max_size) {
+  // As the real one's, it names the cause only after a long preamble.
+  const std::string text =
+      std::string(220, '.') + "Reason: libnvrtc could not be opened\nReason: a later engine's";
+  std::snprintf(message, max_size, "%s", nvrtc_is_loaded() ? "" : text.c_str());
+}
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   require_open_gate("starting cuDNN");
@@ -290,6 +305,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   }
   if (target.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
     require_open_gate("compiling cuDNN's kernel");
+    if (!nvrtc_is_loaded()) return CUDNN_STATUS_NOT_SUPPORTED;
+    standin::log("cuDNN compiled a plan");
     target.numbers[CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE] = {fault("large_workspace") ? 32 << 20
                                                                                          : 256};
   }

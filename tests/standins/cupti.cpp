@@ -30,6 +30,7 @@ std::vector<std::string> records;
 std::set<std::string> kernel_names;  // records point into it
 std::set<CUpti_ActivityKind> enabled;
 std::vector<std::pair<CUpti_ExternalCorrelationKind, std::uint64_t>> external_ids;
+std::set<std::string> set_up;  // the kernels that it has seen since it was last started
 bool subscribed = false;
 std::uint32_t last_correlation = 0;
 std::size_t dropped_records = 0;
@@ -71,6 +72,8 @@ std::function<void()> timed(Record record, const Work& work, std::uint32_t corre
 
 std::function<void()> observe(const Work& work) {
   const std::uint32_t correlation = ++last_correlation;
+  if (subscribed && set_up.insert(work.name).second)
+    require_open_gate("CUPTI's first sight of " + work.name);
   // A launch is tied to an external id only where its kind of API call is being recorded.
   const auto api = work.kind == Work::Kind::driver_kernel ? CUPTI_ACTIVITY_KIND_DRIVER
                                                           : CUPTI_ACTIVITY_KIND_RUNTIME;
@@ -87,7 +90,8 @@ std::function<void()> observe(const Work& work) {
     return timed(CopyActivity{.kind = CUPTI_ACTIVITY_KIND_MEMCPY}, work, correlation);
   KernelActivity kernel{.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
   kernel.name = kernel_names.insert(work.name).first->c_str();
-  kernel.gridX = kernel.gridY = kernel.gridZ = kernel.blockX = kernel.blockY = kernel.blockZ = 1;
+  kernel.gridX = work.ctas;
+  kernel.gridY = kernel.gridZ = kernel.blockX = kernel.blockY = kernel.blockZ = 1;
   return timed(kernel, work, correlation);
 }
 
@@ -113,6 +117,8 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFun
                            void* /*userdata*/) {
   if (subscribed || fault("cupti_held")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   subscribed = true;
+  set_up.clear();
+  standin::log("CUPTI attached");  // and only cuptiFinalize would detach it
   *subscriber = reinterpret_cast<CUpti_SubscriberHandle>(&subscribed);
   set_observer(observe);
   return CUPTI_SUCCESS;

@@ -26,6 +26,7 @@ int nvmlDeviceGetClockInfo(void* /*device*/, int clock, unsigned* mhz) {
 }
 
 int nvmlDeviceGetCurrentClocksEventReasons(void* /*device*/, unsigned long long* reasons) {
+  standin::log("clocks read");
   *reasons = standin::fault("hot") ? 0x44 : 0x1;  // 0x1 is "idle", which is no throttle
   return 0;
 }

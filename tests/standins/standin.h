@@ -27,6 +27,8 @@ int physical_gpu(int device);
 /// Appends to the file that STANDIN_LOG names. mpirun would cut the ranks' lines into each other.
 void log(const std::string& line);
 
+/// Takes device memory as a library does for itself, or with a negative count gives it back.
+bool reserve_memory(std::int64_t bytes);
 /// The bytes must lie within one live allocation.
 void require_device_memory(const void* start, std::size_t bytes, const char* who);
 /// Loading a kernel, connecting and synchronising all wait for the device, which a closed gate
@@ -42,11 +44,15 @@ struct Work {
   std::function<void()> run;
   std::int64_t nccl_queue_bytes = 0;
   bool aligns_gate = false;
+  int ctas = 1;
+  int launches = 1;  ///< the room that it takes in the launch queue: for a graph, that of its nodes
 };
 
 /// Only so many launches fit behind a closed gate. The first must be on the gate's own stream,
 /// since the other starts an event's latency later.
 void count_launch(cudaStream_t stream, const Work& work);
+
+bool is_capturing(cudaStream_t stream);
 
 /// Defers work to the stream's thread.
 void enqueue(cudaStream_t stream, Work work);

@@ -198,6 +198,17 @@ fs::path load_attention_libraries(int major) {
   return module;
 }
 
+void load_nvrtc(int major) {
+  load_library("nvrtc", major,
+               major < 13 ? fmt::format("nvidia-cuda-nvrtc-cu{}", major)
+                          : fmt::format("nvidia-cuda-nvrtc=={}.*", major));
+  // NVRTC in turn opens this by its name.
+  for (const fs::path& builtins :
+       matches(fs::path(library_files()["nvrtc"]).parent_path(),
+               fmt::format("libnvrtc-builtins.so.{}.{{[0-9],[0-9][0-9]}}", major)))
+    dlopen(builtins.c_str(), RTLD_NOW);
+}
+
 const std::map<std::string, std::string>& loaded_libraries() { return library_files(); }
 
 std::string other_nccl_notice() {

@@ -15,6 +15,10 @@ std::filesystem::path load_libraries();
 /// Likewise for fused attention, beside the module of this major version of CUDA.
 std::filesystem::path load_attention_libraries(int major);
 
+/// cuDNN compiles attention with the NVRTC of its own version of CUDA. It opens that by its name,
+/// and so does not find one that only we have located.
+void load_nvrtc(int major);
+
 /// The files that were loaded, by the library's name.
 const std::map<std::string, std::string>& loaded_libraries();
 

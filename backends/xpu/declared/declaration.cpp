@@ -59,14 +59,25 @@ backends::Knob read_once(backends::Knob knob, const CclSetting& setting) {
 }
 
 backends::Knob copy_engine() {
+  // With the copy engines, oneCCL throws for a large all-to-all, and for an all-gather that goes
+  // through its temporary buffer.
   const auto tried = [](const backends::Tuned& tuned) {
     using Values = std::vector<std::string>;
-    return tuned.device.is_host ? Values{} : Values{"", "on"};
+    return tuned.device.is_host || tuned.primitive == op::Primitive::all_to_all ? Values{}
+                                                                                : Values{"", "on"};
   };
-  return read_once({.help = "oneCCL moves data with the copy engines, not with kernels",
-                    .choices = {"auto", "on", "off"},
-                    .worth_trying = tried},
-                   kCopyEngine);
+  backends::Knob knob =
+      read_once({.help = "oneCCL moves data with the copy engines, not with kernels",
+                 .choices = {"auto", "on", "off"},
+                 .worth_trying = tried},
+                kCopyEngine);
+  knob.advice = [plain = knob.advice](const std::string& value, const backends::Tuned& tuned) {
+    return plain(value, tuned) +
+           (value == "on" ? "\n# only for a job with no all-to-all: with this, oneCCL stops at a "
+                            "large one, and at some all-gathers"
+                          : "");
+  };
+  return knob;
 }
 
 backends::Knob workers() {
