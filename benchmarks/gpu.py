@@ -3,6 +3,7 @@
 With --rehearse everything is tiny and PyTorch uses the CPU, which tests only this script.
 """
 
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,7 @@ def ours(*arguments: object) -> Document:
 
 def loopback() -> None:
     rows, width, numel = (16, 32, 4096) if REHEARSAL else (8192, 16384, 2**30)
+    os.environ["NCCL_MAX_CTAS"] = "32"  # for PyTorch too, as --loopback has it
     sizes = ("--seq-len", rows, "--d-model", width, "--comms-numel", numel)
     pairs = interleaved(
         lambda: ours("run", "--loopback", *sizes, "--max-seconds", 0 if REHEARSAL else 2),
@@ -35,6 +37,8 @@ def loopback() -> None:
         report(f"run --loopback, {key} over PyTorch's", estimate(values), 0.97, 1.03)
     costs = [100 * own["tracing_overhead"] for own, _ in pairs]
     report("tracing's cost, %", estimate(costs), most=1)
+    idle = [100 * own["attached_overhead"] for own, _ in pairs]
+    report("the cost of CUPTI once attached, while it records nothing, %", estimate(idle))
 
 
 def step(shape: peer.Shape) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import sys
 import tarfile
@@ -228,19 +229,44 @@ def test_a_missing_library_is_named_with_the_version_that_is_there(bundle, tmp_p
     )
 
 
-def test_the_gpu_suite_passes_a_rehearsal(bundle):
+def steps_of(done):
+    """Each step of tests/gpu's summary, with its verdict."""
+    return {
+        name: verdict
+        for verdict, name in re.findall(r"^(pass|FAIL|MISS|skip) +([\w-]+)", done.stdout, re.M)
+    }
+
+
+def test_the_gpu_suite_passes_a_rehearsal_on_one_gpu_and_counts_its_targets(bundle):
     env = {**standins(STANDIN_GPUS=1), "PYTHON": beside_pytorch("python")}
-    done = execute(bundle / "tests" / "gpu", env=env, timeout=480)
+    done = execute(bundle / "tests" / "gpu", env=env, timeout=600)
     (archive,) = Path().glob("overlap-gpu-*.tar.gz")
     assert archive.stat().st_size < 2**20
-    assert "pass  benchmarks" in done.stdout
+    steps = steps_of(done)
+    assert {steps[name] for name in ("pipeline", "tune", "bandwidth", "window", "graph")} == {
+        "pass"
+    }
+    missed = done.stdout.count("MISSED]")
+    assert steps["benchmarks"] == ("MISS" if missed else "pass")
+    assert f"Of {done.stdout.count('[target')} speed targets, {missed} were missed" in done.stdout
     assert done.stdout.count("attention by cuDNN") == 2
+
+
+def test_on_several_gpus_the_suite_times_a_collective_and_earns_each_pass(bundle):
+    # Every command succeeds, but no window is real, and the trace says so.
+    env = {**standins("no_peer_access", STANDIN_GPUS=2), "PYTHON": "false"}
+    done = execute(bundle / "tests" / "gpu", env=env, timeout=600)
+    steps = steps_of(done)
+    assert steps["window"] == steps["copy-engines"] == "skip"
+    assert steps["collective"] == steps["bandwidth-graph"] == steps["tune"] == "pass"
+    assert "HIDDEN" in done.stdout
 
 
 def test_without_a_gpu_the_suite_goes_on_and_leaves_its_archive(dist):
     env = {**standins("no_driver"), "PYTHON": "false"}
     done = execute(ROOT / "tests" / "gpu", *dist.glob("*.tar.gz"), env=env, status=1)
-    assert all(line in done.stdout for line in ("FAIL  doctor ", "pass  kernels", "FAIL  graph"))
+    assert set(steps_of(done).values()) == {"FAIL", "skip"}
+    assert "total 0 passed" in done.stdout
     with tarfile.open(*Path().glob("overlap-gpu-*.tar.gz")) as archive:
         log = archive.extractfile(next(m for m in archive if m.name.endswith("/doctor.log")))
         assert b"no NVIDIA driver" in log.read()
