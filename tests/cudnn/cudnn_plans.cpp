@@ -1,6 +1,8 @@
 // The real cuDNN validates, plans and compiles our attention graphs, for GPUs that are only
 // described to it. Nothing is executed. It needs cuDNN 9.11 or later.
 
+#include <fmt/format.h>
+
 #include <catch2/catch.hpp>
 
 #include "backends/cuda/cudnn/attention_graph.h"

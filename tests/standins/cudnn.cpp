@@ -292,7 +292,8 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, Name
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   Descriptor& target = own(descriptor);
-  if (target.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR && !fault("no_attention_engine")) {
+  if (target.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR && !fault("no_attention_engine") &&
+      nvrtc_is_loaded()) {
     const Descriptor engine{CUDNN_BACKEND_ENGINE_DESCRIPTOR,
                             {{CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {0}}},
                             {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH,
@@ -305,7 +306,6 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   }
   if (target.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
     require_open_gate("compiling cuDNN's kernel");
-    if (!nvrtc_is_loaded()) return CUDNN_STATUS_NOT_SUPPORTED;
     standin::log("cuDNN compiled a plan");
     target.numbers[CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE] = {fault("large_workspace") ? 32 << 20
                                                                                          : 256};
