@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/encoding.h"
 #include "support/text.h"
 #include "support/units.h"
 
@@ -52,6 +53,16 @@ void add_part(Json& object, Json part) {
   const auto blank = [](const Json& value) { return value.empty(); };
   if (std::all_of(part.begin(), part.end(), blank)) return;
   for (auto& [key, value] : part.get_ref<Json::object_t&>()) object[key] = std::move(value);
+}
+
+std::size_t decode_word(const std::vector<std::string>& names, const Json& json) {
+  const std::string word = json.is_string() ? json.get<std::string>() : compact_json(json);
+  for (const char* wanted : {word.c_str(), "unknown", "other"}) {
+    const auto found = std::ranges::find(names, wanted);
+    if (found != names.end()) return found - names.begin();
+  }
+  throw bad_input("'{}' is none of the words that this overlap knows there ({})",
+                  printable(shortened(word, 40)), join(names, ", "));
 }
 
 }  // namespace overlap

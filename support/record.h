@@ -16,7 +16,8 @@
   auto members() { return std::tie(__VA_ARGS__); }             \
   auto members() const { return std::tie(__VA_ARGS__); }
 
-/// An enum that JSON holds by its members' names. A name that it lacks reads as the first.
+/// An enum that JSON holds by its members' names. A name that it lacks reads as its member
+/// `unknown` or `other`. Without either, reading throws: no word is taken for another.
 #define OVERLAP_ENUM(Name, ...)                                \
   enum class Name { __VA_ARGS__ };                             \
   inline const std::vector<std::string>& names_of(Name) {      \
@@ -49,6 +50,7 @@ std::vector<std::string> split_keys(std::string_view list);
 Json encode_figure(Unit unit, long double value);
 long double decode_figure(Unit unit, const Json& json);
 void add_part(Json& object, Json part);
+std::size_t decode_word(const std::vector<std::string>& names, const Json& json);
 
 template <class T, template <class...> class Template>
 inline constexpr bool kIsA = false;
@@ -129,10 +131,8 @@ void decode(const Json& json, T& value) {
     if (json.is_string()) value = json.get<std::string>();
   } else if constexpr (std::is_same_v<T, bool>) {
     value = json == true;
-  } else {
-    for (std::size_t i = 0; i < names_of(value).size(); ++i) {
-      if (json == names_of(value)[i]) value = static_cast<T>(i);
-    }
+  } else if (!json.is_null()) {
+    value = static_cast<T>(decode_word(names_of(value), json));
   }
 }
 
