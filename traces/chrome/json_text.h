@@ -48,6 +48,11 @@ constexpr std::string_view unquoted(std::string_view token) {
   return token.size() >= 2 && token[0] == '"' ? token.substr(1, token.size() - 2) : token;
 }
 
+/// Whether it is only numbers, in lists or quotes, as a shape or a group's ranks are.
+constexpr bool is_only_numbers(std::string_view text) {
+  return text.find_first_not_of("0123456789.,-+[]\" \t\r\n") == text.npos;
+}
+
 /// A whole number, bare or in quotes.
 std::optional<std::int64_t> integer_in(std::string_view token);
 

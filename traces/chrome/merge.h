@@ -8,8 +8,9 @@
 
 namespace overlap::traces {
 
-/// Writes every event of `files` into one trace, on one clock that starts at the first event, and
-/// with each rank's processes apart. It reads the files again. A name that ends in .gz is packed.
+/// Writes the events of `files` into one trace, on one clock that starts at the first event, with
+/// each rank's processes apart and only the arguments that we know. It reads the files twice more.
+/// A name that ends in .gz is packed.
 void write_merged_trace(const std::vector<Recording>& files, const std::filesystem::path& path,
                         StreamOptions options);
 
