@@ -18,20 +18,22 @@ inline constexpr std::size_t kColours = 12;
 inline constexpr std::size_t kFirstShade = 12;
 
 // A mark takes its colour from its class, c0 to c11. The first eight stay apart for the
-// colour-blind. A heat map's shades follow, and differ in lightness too.
+// colour-blind. A heat map's shades follow, and differ in lightness too. Text, and the orange that
+// marks what is wrong, have a contrast of at least 4.5 to 1, as WCAG asks of text.
 inline constexpr std::string_view kChartStyle = R"(<style>
-.chart{font:12px system-ui,sans-serif;background:#fff;--ink:#1f2328;--soft:#59636e;--rule:#e1e5ea}
-.c0{color:#2f74c0}.c1{color:#e07b1a}.c2{color:#1a9c77}.c3{color:#b765a5}
+.chart{font:12px system-ui,sans-serif;background:var(--paper);--paper:#fff;--ink:#1f2328;--soft:#59636e;--rule:#e1e5ea}
+.c0{color:#2f74c0}.c1{color:#b85c00}.c2{color:#1a9c77}.c3{color:#b765a5}
 .c4{color:#a3acb7}.c5{color:#c9403a}.c6{color:#4fb3dc}.c7{color:#9a8a1c}
-.c8{color:#7a55d9}.c9{color:#9c6644}.c10{color:#7fc23a}.c11{color:#f08fb4}
+.c8{color:#7a55d9}.c9{color:#5e4030}.c10{color:#7fc23a}.c11{color:#f08fb4}
 .c12{color:#cfe3ee}.c13{color:#7fb2dc}.c14{color:#f7c65f}.c15{color:#ee8435}.c16{color:#e5484d}.c17{color:#2a1b3d}.c18{color:#8d6fd1}
 @media(prefers-color-scheme:dark){
-.c12{color:#2b4456}.c13{color:#3e7cb1}.c17{color:#f3e9ff}
-.chart{background:#14181e;--ink:#e6edf3;--soft:#9ba6b2;--rule:#2c333c}
-.c0{color:#5a9de6}.c1{color:#f0963f}.c2{color:#35bd96}.c4{color:#66707c}.c5{color:#ee6f68}.c7{color:#cbb94a}}
+.c12{color:#2b4456}.c13{color:#2f6492}.c17{color:#f3e9ff}
+.chart{--paper:#14181e;--ink:#e6edf3;--soft:#9ba6b2;--rule:#2c333c}
+.c0{color:#5a9de6}.c1{color:#f0963f}.c2{color:#35bd96}.c4{color:#66707c}.c5{color:#ee6f68}.c7{color:#cbb94a}.c9{color:#a98467}}
 .chart text{fill:var(--soft)}.chart .head{fill:var(--ink);font-size:14px;font-weight:600}
 .chart .grid{stroke:var(--rule)}.chart .guide{stroke:var(--soft);stroke-dasharray:3 4}
 .chart .strong{fill:var(--ink);font-weight:600}.chart .cell{fill:var(--ink);pointer-events:none}.chart .hot{fill:#111}
+.chart .c17+.hot{fill:var(--paper)}
 .chart rect,.chart circle,.chart path{fill:currentColor}.chart polyline{fill:none;stroke:currentColor;stroke-width:1.8}
 .chart rect:hover,.chart circle:hover{stroke:var(--ink)}
 </style>)";

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 from harness import TINY, execute, overlap, results, shared
-from launches import FIXTURES, five, save, sweep
+from launches import FIXTURES, five, save, sweep, table
 
 HOSTILE = '=cmd|"<script>alert(1)</script>\x1b[2J'
 FLAT = {
@@ -25,9 +25,23 @@ const outside = all("svg text, svg rect, svg circle").filter(mark => {
   return a.left < b.left - 1 || a.right > b.right + 1 ||
     a.top < b.top - 1 || a.bottom > b.bottom + 1;
 });
+const luminance = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(c => c / 255)
+  .map(c => c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4)
+  .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0);
+const behind = node => {
+  if (node.matches(".cell")) return getComputedStyle(node.previousSibling).fill;
+  const own = getComputedStyle(node).backgroundColor;
+  return own.startsWith("rgba") ? behind(node.parentElement) : own;
+};
+const contrasts = all("h1, h2, p, dt, dd, th, td, svg text, .c1").map(node => {
+  const style = getComputedStyle(node);
+  const [a, b] = [node.closest("svg") ? style.fill : style.color, behind(node)].map(luminance);
+  return (Math.max(a, b) + 0.05) / (Math.min(a, b) + 0.05);
+});
 document.title = JSON.stringify({
   charts: all("svg").length, outside: outside.length, scripts: all("script").length - 1,
   bare: all("svg circle, svg rect").filter(mark => !mark.querySelector("title")).length,
+  faint: contrasts.filter(ratio => !(ratio >= 4.5)).length,
   wide: document.documentElement.scrollWidth > innerWidth,
   paper: getComputedStyle(document.body).backgroundColor});
 </script>"""
@@ -180,4 +194,18 @@ def test_a_runs_page_has_every_part_and_fits_at_1000_ranks_in_light_and_dark():
     assert not re.search(r"(src|href)=|url\(", page)
     light, dark = in_browser("r.html"), in_browser("r.html", dark=True)
     assert (light.pop("paper"), dark.pop("paper")) == ("rgb(255, 255, 255)", "rgb(20, 24, 30)")
-    assert light == dark == {"charts": 4, "outside": 0, "scripts": 0, "bare": 0, "wide": False}
+    none = dict.fromkeys(["outside", "scripts", "bare", "faint"], 0)
+    assert light == dark == {"charts": 4, "wide": False, **none}
+
+
+def test_a_heat_maps_text_can_be_read_on_every_shade():
+    for folder in ("old", "new"):
+        Path(folder).mkdir()
+        for pair in itertools.combinations("abcdefgh", 2):
+            odd = {"ab": 34, "cd": 26, "ef": 10, "gh": 60, "ah": None} if folder == "new" else {}
+            Path(folder, "".join(pair) + ".log").write_text(table(odd.get("".join(pair), 40), pair))
+    Path("new/bg.log").write_text(table(40, "bg").replace(" 0\n# Out", " 5\n# Out"))
+    overlap("compare", "old", "new", "--html", "r.html", status=1)
+    shades = set(re.findall(r'<rect class="c(1[2-8])"', Path("r.html").read_text()))
+    assert shades >= {"12", "13", "14", "15", "16", "17"}
+    assert in_browser("r.html")["faint"] == in_browser("r.html", dark=True)["faint"] == 0
