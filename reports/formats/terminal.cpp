@@ -1,9 +1,31 @@
 #include "reports/formats/terminal.h"
 
+#include <algorithm>
+#include <cctype>
 #include <utility>
+
 #include "support/text.h"
 
 namespace overlap::reports {
+namespace {
+
+/// The pieces between which a line may break. A `command` is one, so that it can be pasted, and so
+/// is a flag with the word after it.
+std::vector<std::string> unbroken_pieces(const std::string& text) {
+  std::vector<std::string> pieces;
+  auto ticks_left = std::ranges::count(text, '`') / 2 * 2;
+  bool goes_on = false;
+  for (const std::string& word : split(text, ' ')) {
+    (goes_on ? pieces.back().append(" ") : pieces.emplace_back()) += word;
+    ticks_left -= std::ranges::count(word, '`');
+    const bool is_flag =
+        word.starts_with("--") && std::isalnum(static_cast<unsigned char>(word.back())) != 0;
+    goes_on = is_flag || (ticks_left > 0 && ticks_left % 2 == 1);
+  }
+  return pieces;
+}
+
+}  // namespace
 
 std::string to_terminal(const std::vector<Line>& lines) {
   constexpr std::size_t width = 100;
@@ -17,7 +39,7 @@ std::string to_terminal(const std::vector<Line>& lines) {
       continue;
     }
     std::string row = fmt::format("{:<{}}", printable(line.label), indent);
-    for (const std::string& word : split(printable(line.text), ' ')) {
+    for (const std::string& word : unbroken_pieces(printable(line.text))) {
       if (row.size() > indent && row.size() + 1 + word.size() > width)
         text += std::exchange(row, std::string(indent, ' ')) + '\n';
       row += ' ' + word;
