@@ -1,7 +1,10 @@
 #include "launch/report_flags.h"
 
+#include <set>
+
 #include "collectives/collective.h"
 #include "reports/formats/terminal.h"
+#include "support/text.h"
 
 namespace overlap::launch {
 
@@ -9,8 +12,8 @@ void ReportFlags::declare(Flags& flags) {
   flags.add("-c,--collective", "NAME", "The collective of nccl-tests logs that do not name theirs",
             [this](const std::string& name) { collective = collectives::find(name).name; });
   flags.real("--min-busbw", "GBPS",
-             "Hosts and links under this, in GB/s at the largest size, are slow", least_busbw_GBps,
-             0, 1e6);
+             "Exit 1 if a host or link is under this, in GB/s at the largest size",
+             least_busbw_GBps, 0, 1e6);
   OutputFlags::declare(flags);
 }
 
@@ -22,10 +25,16 @@ void OutputFlags::declare(Flags& flags) {
   flags.text("--xlsx", "FILE", "Write a workbook", files.xlsx);
 }
 
-void OutputFlags::deliver(Console& console, const std::vector<std::string>& notices,
+void OutputFlags::deliver(Console& console, std::vector<std::string> notices,
+                          const std::vector<std::string>& warnings,
                           const std::vector<Json>& documents,
                           const std::function<reports::Report()>& make_report) const {
   const bool verbose = console.options.verbose;
+  const std::set<std::string> beside_the_answer(warnings.begin(), warnings.end());
+  if (console.json) {
+    for (const std::string& warning : warnings) console.notice(printable(warning));
+  }
+  std::erase_if(notices, [&](const std::string& text) { return beside_the_answer.contains(text); });
   const std::size_t shown =
       verbose || console.json ? notices.size() : std::min<std::size_t>(notices.size(), 10);
   for (std::size_t i = 0; i < shown; ++i) console.notice(notices[i]);

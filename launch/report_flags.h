@@ -13,10 +13,10 @@ struct OutputFlags {
   reports::ReportFiles files;
 
   void declare(Flags& flags);
-  /// Prints the notices, and unless JSON is asked for the Report. Writes the files, whose sheets
-  /// are of `documents`.
-  void deliver(Console& console, const std::vector<std::string>& notices,
-               const std::vector<Json>& documents,
+  /// Prints the notices, and unless JSON is asked for the Report, which then stands for those that
+  /// are `warnings`. Writes the files, whose sheets are of `documents`.
+  void deliver(Console& console, std::vector<std::string> notices,
+               const std::vector<std::string>& warnings, const std::vector<Json>& documents,
                const std::function<reports::Report()>& make_report) const;
 };
 

@@ -9,6 +9,10 @@ namespace {
 
 using traces::Window;
 
+/// The assumptions that any case from a trace makes. Each other one makes it unlike the job's.
+constexpr const char* kAssumedLayout = "the groups' layout; see --group-layout";
+constexpr const char* kAssumedShape = "that this shape stands for all the compute beside it";
+
 struct FromTrace : Parts<Window> {
   std::vector<std::string> taken, assumed;
   OVERLAP_KEYS(taken, assumed)
@@ -19,6 +23,8 @@ Window read_window(Session& session, const std::string& path) {
     const traces::Analysis analysis = traces::analyze(
         {.paths = {path}, .progress = [&](std::string_view) { session.job.note_progress(); }});
     if (!analysis.complete) throw bad_input("--from-trace: {}", join(analysis.notices, "; "));
+    if (!analysis.nothing_to_analyze.empty())
+      throw bad_input("--from-trace {}: {}", printable(path), analysis.nothing_to_analyze.c_str());
     if (!analysis.window) {
       throw bad_input("--from-trace: {} has no collective that `overlap list` has.",
                       printable(path));
@@ -68,7 +74,7 @@ void choose_group(FromTrace& from, CaseChoices& choices, int ranks) {
   if (size > 1 && ranks % size == 0) {
     choices.group_size = size;
     from.taken.push_back(fmt::format("groups of {}", size));
-    if (size < ranks) from.assumed.emplace_back("the groups' layout; see --group-layout");
+    if (size < ranks) from.assumed.emplace_back(kAssumedLayout);
   } else {
     from.assumed.push_back(fmt::format("this job's {}, {}", plural(ranks, "rank"),
                                        size > 0 ? fmt::format("in place of the trace's {}", size)
@@ -98,7 +104,7 @@ void choose_gemms(FromTrace& from, CaseChoices& choices) {
       fmt::format("GEMMs of {}x{}x{}", show(from.m), show(from.n), show(from.k));
   if (from.gemms_beside) {
     from.taken.push_back(fmt::format("{}, {} beside each call", gemms, show(from.gemms)));
-    from.assumed.emplace_back("that this shape stands for all the compute beside it");
+    from.assumed.emplace_back(kAssumedShape);
   } else {
     from.assumed.push_back(gemms + ", the trace's costliest, since none ran beside it");
   }
@@ -113,8 +119,17 @@ void choose_from_trace(Session& session, const std::string& path, CaseChoices& c
   choose_gemms(from, choices);
   if (!from.taken.empty())
     session.notice(printable(fmt::format("taken from {}: {}.", from.file, join(from.taken, ", "))));
-  for (const std::string& assumption : from.assumed)
-    session.notice(printable("assumed: " + assumption + "."));
+  std::vector<std::string> unlike;
+  for (const std::string& assumption : from.assumed) {
+    if (assumption == kAssumedLayout || assumption == kAssumedShape) {
+      session.notice("assumed: " + assumption + ".");
+    } else {
+      unlike.push_back(assumption);
+    }
+  }
+  if (!unlike.empty())
+    session.warn(
+        printable("this is not the traced job's case. Assumed: " + join(unlike, ". Also ") + "."));
   session.update({{"from_trace", encode(from)}});
 }
 

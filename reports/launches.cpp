@@ -64,48 +64,25 @@ Report report_of_one(const Launch& launch, const Options& options) {
   return report;
 }
 
-std::vector<Line> warnings_about(std::span<const Launch> launches) {
-  std::int64_t wrong = 0, incomplete = 0;
-  bool meaningless = false, loopback = false;
-  for (const Launch& launch : launches) {
-    for (const Json& result : *launch.cases)
-      wrong += read<results::Soundness>(result).wrong > 0 ? 1 : 0;
-    incomplete += !launch.complete && !reads_files(launch) ? 1 : 0;
-    meaningless = meaningless || launch.job().timings_meaningful == false;
-    loopback = loopback || (!launch.cases->empty() &&
-                            read<results::OverlapSubject>(launch.cases->front()).loopback);
+/// As sentences, before the Report's own, and without those that it says already.
+void add_warnings(Report& report, const std::vector<results::Warning>& warnings, bool all) {
+  constexpr std::size_t most = 8;
+  std::set<std::string> said{report.headline};
+  for (const auto* lines : {&report.answer, &report.warnings}) {
+    for (const Line& line : *lines) said.insert(line.text);
   }
   std::vector<Line> lines;
-  if (const auto mixed = std::ranges::find(launches, true, &Launch::interleaved);
-      mixed != launches.end() && !mixed->notices.empty())
-    lines.emplace_back("SEPARATE RUNS",
-                       fmt::format("In {}, {}.", mixed->file(), mixed->notices.back()));
-  if (wrong > 0)
-    lines.emplace_back("WRONG", fmt::format("Wrong data in {}.", plural(wrong, "case")));
-  if (meaningless)
-    lines.emplace_back("MEANINGLESS", "Ranks shared a GPU, so these timings mean nothing.");
-  if (incomplete > 0) {
-    const std::string& error = launches[0].error;
-    lines.emplace_back(
-        "INCOMPLETE",
-        launches.size() > 1
-            ? fmt::format("{} of {} launches did not complete.", incomplete, launches.size())
-            : "The launch did not complete" + (error.empty() ? "." : ": " + shortened(error, 300)));
+  for (auto [label, text] : warnings) {
+    if (!said.insert(text).second) continue;
+    text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
+    lines.emplace_back(label, text.ends_with('.') || text.ends_with('?') ? text : text + ".");
   }
-  if (loopback) {
-    lines.emplace_back("LOOPBACK",
-                       "One rank sent to itself. This shows what communication kernels cost GEMMs, "
-                       "and says nothing of any link.");
+  if (!all && lines.size() > most + 1) {
+    const std::size_t more = lines.size() - most;
+    lines.erase(lines.begin() + most, lines.end());
+    lines.emplace_back("WARNING", fmt::format("There are {} more, which --verbose shows.", more));
   }
-  std::set<std::string> said;
-  for (const Launch& launch : launches) {
-    for (std::string text : launch.warnings) {
-      if (text.empty() || !said.insert(text).second) continue;
-      text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
-      lines.emplace_back("WARNING", text);
-    }
-  }
-  return lines;
+  report.warnings.insert(report.warnings.begin(), lines.begin(), lines.end());
 }
 
 Section environment_section(const Launch& launch) {
@@ -189,14 +166,14 @@ std::vector<Line> files_written(const Launch& launch) {
 }  // namespace
 
 Report report_of(std::span<const Launch> launches, const results::Health& health,
-                 const Options& options) {
+                 const std::vector<results::Warning>& warnings, const Options& options) {
   const auto poolable = [](const Launch& launch) {
     return results::listed_rule(launch.command) != nullptr;
   };
   const bool one_kind =
       poolable(launches[0]) &&
       std::ranges::count(launches, launches[0].command, &Launch::command) == std::ssize(launches);
-  Report whole{.warnings = warnings_about(launches)};
+  Report whole;
   const auto add_group = [&](std::span<const Launch> group) {
     append_report(whole,
                   group.size() == 1 && !group[0].by_pairs()
@@ -217,6 +194,7 @@ Report report_of(std::span<const Launch> launches, const results::Health& health
     }
   }
   add_health(whole, launches, health, options);
+  add_warnings(whole, warnings, options.verbose);
   if (launches.size() > 1) {
     whole.title = fmt::format("overlap report: {} launches", launches.size());
     whole.sections.push_back(launches_section(launches));
@@ -228,7 +206,8 @@ Report report_of(std::span<const Launch> launches, const results::Health& health
 }
 
 Report report_of(const Launch& launch, const Options& options) {
-  return report_of({&launch, 1}, results::health_of({&launch, 1}), options);
+  return report_of({&launch, 1}, results::health_of({&launch, 1}),
+                   results::warnings_about({&launch, 1}), options);
 }
 
 std::string summary(const Json& document, const Options& options) {

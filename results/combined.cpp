@@ -7,12 +7,14 @@
 namespace overlap::results {
 
 void write_combined_document(const Loaded& loaded, const Health& health,
+                             const std::vector<Warning>& warnings,
                              const std::function<void(std::string_view)>& write) {
   const std::vector<Json>& launches = loaded.launches;
   Json document = new_document("report");
   document["complete"] =
       std::ranges::all_of(launches, [](const Json& launch) { return launch["complete"] == true; });
   document["notices"] = loaded.notices;
+  for (const Warning& warning : warnings) add_warning(document, warning.text);
   document["launches"] = Json::array();
   const auto header_of = [](const Json& launch) {
     return without_cases(unfolded(without_cases(launch)));

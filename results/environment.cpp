@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "results/logs/failures.h"
 #include "support/text.h"
 
 namespace overlap::results {
@@ -89,11 +90,13 @@ bool is_plainly_harmless(std::string_view value) {
   return value.size() <= 256 && std::regex_match(value.begin(), value.end(), harmless);
 }
 
-/// Even a known setting may be given a URL, or have an assignment run into it. NCCL_IB_HCA starts
-/// with = or ^=.
+/// Even a known setting may be given a URL, or have other output run into it. NCCL_IB_HCA starts
+/// with = or ^=, and only numbers follow a space, as in NCCL_TESTS_SPLIT="MOD 8".
 bool is_list_of_words(std::string_view value) {
+  static const std::regex list(
+      R"(\^?=?[\w.,:;/^+*%&|!\[\]-]*(,? +(-?\d{1,12}|0[xb][\da-fA-F]{1,8}))*)");
   return value.size() <= 1024 && value.find("://") == value.npos &&
-         value.find_first_of("@?") == value.npos && value.find('=', 2) == value.npos;
+         std::regex_match(value.begin(), value.end(), list);
 }
 
 bool keeps_value(const std::string& name, std::string_view value) {
@@ -105,7 +108,8 @@ bool keeps_value(const std::string& name, std::string_view value) {
 
 bool configures_a_library(const std::string& name) {
   static const Patterns libraries(kLibraries);
-  return libraries.match(name);
+  const auto in_a_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  return libraries.match(name) && std::ranges::all_of(name, in_a_name);
 }
 
 void withhold_value(const std::string& name, Json& value) {
@@ -115,6 +119,29 @@ void withhold_value(const std::string& name, Json& value) {
 void withhold_settings(Json& holder) {
   if (!field(holder, "settings").is_object()) return;
   for (const auto& [name, value] : holder["settings"].items()) withhold_value(name, value);
+}
+
+/// Releases that recorded no warnings quoted a log's error line whole.
+void withhold_quoted_lines(Json& document) {
+  const auto reword = [](const std::string& error) {
+    const bool ours =
+        error == "it was cut off" || error == "it gave wrong data" || error == "its log is empty";
+    return ours ? error : describe_failure(error, std::nullopt);
+  };
+  const auto reword_within = [&](Json& sentence) {
+    constexpr std::string_view lead = " did not complete: ";
+    const std::string text = sentence.is_string() ? sentence.get<std::string>() : "";
+    const std::size_t at = text.find(lead);
+    if (at != text.npos && text.rfind("results.json", at) == text.npos)
+      sentence = text.substr(0, at + lead.size()) + reword(text.substr(at + lead.size()));
+  };
+  if (document.contains("format") && field(document, "error").is_string())
+    document["error"] = reword(text_at(document, "error"));
+  if (document["command"] != "compare") return;
+  for (Json& notice : document["notices"]) reword_within(notice);
+  for (Json& result : document["cases"]) {
+    if (result.contains("reason")) reword_within(result["reason"]);
+  }
 }
 
 }  // namespace
@@ -132,22 +159,8 @@ bool bears_on_speed(const std::string& name) {
   return !idle.match(name);
 }
 
-std::string without_secrets(std::string_view line) {
-  static const std::regex assignment(
-      R"(([A-Za-z_][\w-]*)=("[^"]*"?|'[^']*'?|[^\s;"']*[^\s;"',.:)]))");
-  static const std::regex in_url(R"((://)\S*@|(://[^\s?]*)\?\S*)");
-  const std::string text = std::regex_replace(std::string(line.substr(0, 1024)), in_url, "$1$2");
-  std::string result;
-  auto copied = text.begin();
-  for (std::sregex_iterator at(text.begin(), text.end(), assignment), end; at != end; ++at) {
-    if (keeps_value(at->str(1), at->str(2))) continue;
-    result.append(copied, (*at)[2].first).append(kNotRecorded);
-    copied = (*at)[2].second;
-  }
-  return result.append(copied, text.end());
-}
-
 void withhold_secrets(Json& document) {
+  if (!document.contains("warnings")) withhold_quoted_lines(document);
   Json& environment = document["environment"];
   withhold_settings(environment);
   if (field(environment, "devices").is_array()) {

@@ -15,9 +15,6 @@ void record_setting(Json& settings, std::string_view name, std::string_view valu
 /// False for a setting that only names a job, a place or what to log.
 bool bears_on_speed(const std::string& name);
 
-/// A line of a log, without the values of its assignments and the passwords in its URLs.
-std::string without_secrets(std::string_view line);
-
 /// Holds a stored document to the same rules, which its writer may not have had.
 void withhold_secrets(Json& document);
 

@@ -4,9 +4,12 @@
 #include <set>
 
 #include "results/compare/case_rules.h"
+#include "results/compare/compare.h"
 #include "results/document.h"
 #include "results/environment.h"
 #include "results/folding.h"
+#include "results/health/health.h"
+#include "results/logs/failures.h"
 #include "results/logs/log_words.h"
 #include "results/logs/nccl_tests_run.h"
 #include "results/logs/twins.h"
@@ -67,6 +70,41 @@ void check_document(const Json& document, const std::string& source) {
   }
 }
 
+/// Most verdicts are made anew from the figures. These cannot be, so each must be a word that we
+/// know: any other might be a later release's word for a fault.
+void check_stored_verdicts(const Json& document) {
+  const auto require = [&]<class Word>(const Json& holder, const char* key, Word word) {
+    if (field(holder, key).is_null())
+      throw bad_input("{} is damaged: it lacks a {}.", printable(text_at(document, "source")), key);
+    try {
+      decode(field(holder, key), word);
+    } catch (const Error& error) {
+      throw bad_input("cannot read a {} in {}: {}. If a newer overlap wrote it, use that one.", key,
+                      printable(text_at(document, "source")), error.what());
+    }
+  };
+  if (document["command"] == "doctor") {
+    for (const Json& check : document["cases"]) require(check, "status", CheckStatus());
+  }
+  if (document["command"] == "compare") {
+    require(document, "verdict", Verdict());
+    for (const Json& result : document["cases"]) require(result, "verdict", Verdict());
+    const Json& health = field(document, "health");
+    for (const char* list : {"hosts", "links"}) {
+      for (const Json& entry : field(health, list)) require(entry, "verdict", State());
+    }
+    for (const Json& remark : field(health, "remarks")) require(remark, "kind", Oddity());
+  }
+  const auto groups = read<Groups>(field(document, "groups"));
+  if (groups.count > 1 && !groups.of_rank && groups.layout != "consecutive" &&
+      groups.layout != "strided") {
+    throw bad_input(
+        "cannot tell which ranks were in one group in {}: their layout is '{}'. If a newer overlap "
+        "wrote it, use that one.",
+        printable(text_at(document, "source")), printable(shortened(groups.layout, 40)));
+  }
+}
+
 std::vector<Json> launches_of_report(Json report, const std::string& source) {
   std::vector<Json> launches;
   for (const Json& launch : field(report, "launches")) {
@@ -105,20 +143,6 @@ std::string name_pattern(const std::filesystem::path& path) {
   return pattern;
 }
 
-/// For a file that holds no run: why it could be that of a launch that died before its first line.
-std::optional<std::string> sign_of_failure(const std::filesystem::path& path) {
-  const std::string text = valid_utf8(read_head(path));
-  if (trim(text).empty()) return "its log is empty";
-  for (const std::string& line : split(text, '\n')) {
-    const std::string lower = lowercase(line);
-    for (const char* word : {"error", "segmentation fault", "fail", "killed", "abort", "cancelled",
-                             "not found", "no such file", "unable to"}) {
-      if (mentions(lower, word)) return shortened(without_secrets(trim(line)), 200);
-    }
-  }
-  return std::nullopt;
-}
-
 /// Of the files that hold no run, takes out those that are named like the logs that do, and show
 /// a failure. Passing over them would let a gate pass on the launches that survived.
 std::vector<Json> take_dead_launches(std::vector<std::filesystem::path>& others,
@@ -129,9 +153,11 @@ std::vector<Json> take_dead_launches(std::vector<std::filesystem::path>& others,
   }
   std::vector<Json> dead;
   std::erase_if(others, [&](const std::filesystem::path& path) {
-    const auto sign = log_names.contains(name_pattern(path)) ? sign_of_failure(path) : std::nullopt;
-    if (!sign) return false;
-    dead.push_back(nccl_tests_document({.started = date_in(path.string()), .failure = *sign},
+    if (!log_names.contains(name_pattern(path))) return false;
+    const std::string text = read_head(path);
+    const std::string failure = trim(text).empty() ? "its log is empty" : failure_in(text);
+    if (failure.empty()) return false;
+    dead.push_back(nccl_tests_document({.started = date_in(path.string()), .failure = failure},
                                        path.string(), {}));
     dead.back().update({{"source", path.string()}, {"format", "text"}});
     return true;
@@ -151,8 +177,11 @@ std::vector<Json> launches_in(const InputFile& file, GivenCollective collective)
   };
   // This spares reading gigabytes of traces and binaries. A pipe can be read only once.
   std::error_code ignored;
-  if (std::filesystem::is_regular_file(file.path, ignored) && is_other(read_head(file.path)))
-    return {};
+  if (std::filesystem::is_regular_file(file.path, ignored)) {
+    const std::string head = read_head(file.path);
+    // Our Markdown repeats the words of a log's failure.
+    if (is_other(head) || (!file.named && our_kind_of_file(head) == OurFile::markdown)) return {};
+  }
   std::string text = read_text(file.path, kMaxResultsBytes);
   if (is_other(text)) return {};
   std::vector<Json> launches = parse_results(std::move(text), source, collective);
@@ -162,11 +191,30 @@ std::vector<Json> launches_in(const InputFile& file, GivenCollective collective)
   return launches;
 }
 
-/// What we write ourselves, into a launch's folder or beside it.
-bool is_our_output(const std::filesystem::path& path) {
+bool is_page_or_table(const std::filesystem::path& path) {
   const std::string ending = path.extension();
-  return ending == ".html" || ending == ".csv" || ending == ".xlsx" || ending == ".svg" ||
-         (path.string().ends_with(".json.gz") && is_chrome_trace(read_head(path)));
+  return ending == ".html" || ending == ".csv" || ending == ".xlsx" || ending == ".svg";
+}
+
+/// Says which files were passed over. A log that shows a failure may be all that is left of a
+/// launch.
+void note_other_files(const std::vector<std::filesystem::path>& others, Loaded& loaded) {
+  std::vector<std::string> skipped, failed;
+  std::string first_failure;
+  for (const std::filesystem::path& path : others) {
+    const std::string ending = lowercase(path.extension().string());
+    const bool is_log = ending == ".log" || ending == ".out" || ending == ".err";
+    const std::string failure = is_log ? failure_in(read_head(path)) : "";
+    (failure.empty() ? skipped : failed).push_back(printable(path.string()));
+    if (first_failure.empty()) first_failure = failure;
+  }
+  if (!skipped.empty())
+    loaded.notices.push_back("skipped, as no launch's results: " + some_of(skipped));
+  if (failed.empty()) return;
+  loaded.warnings.push_back(fmt::format(
+      "no run could be read in {}, so a launch that failed may be missing here. In {}, {}.",
+      some_of(failed, 3), failed.size() == 1 ? "it" : "the first", first_failure));
+  loaded.notices.push_back(loaded.warnings.back());
 }
 
 }  // namespace
@@ -221,7 +269,7 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
   std::vector<std::filesystem::path> others;
   const std::vector<InputFile> files = find_input_files(paths);
   for (const InputFile& file : files) {
-    if (!file.named && is_our_output(file.path)) continue;
+    if (!file.named && is_page_or_table(file.path)) continue;
     std::vector<Json> launches = launches_in(file, {collective, files.size() > 1});
     // A saved report or comparison would count its launches again.
     if (!file.named) {
@@ -229,8 +277,9 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
         return launch.contains("report") || launch["command"] == "compare";
       });
     }
-    if (launches.empty()) others.push_back(file.path);
+    if (launches.empty() && !our_kind_of_file(read_head(file.path))) others.push_back(file.path);
     for (Json& launch : launches) {
+      check_stored_verdicts(launch);
       loaded.launches.push_back(std::move(launch));
       if (fold_history) history.after_adding(loaded.launches);
     }
@@ -249,10 +298,7 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
   }
   const std::vector<Json> dead = take_dead_launches(others, loaded.launches);
   loaded.launches.insert(loaded.launches.begin(), dead.begin(), dead.end());
-  if (!others.empty()) {
-    loaded.notices.push_back("skipped, as no launch's results: " +
-                             printable(some_of({others.begin(), others.end()})));
-  }
+  note_other_files(others, loaded);
   drop_logs_of_known_runs(loaded);
   for (const Json& launch : loaded.launches) {
     const std::string source = text_at(launch, "source");
@@ -264,7 +310,8 @@ Loaded load_results(const std::vector<std::string>& paths, std::string_view coll
     if (!launch.contains("format")) continue;
     for (const Json& notice : field(launch, "notices")) {
       if (notice.is_string())
-        loaded.notices.push_back(printable(source + ": " + notice.get<std::string>()));
+        loaded.notices.push_back(
+            printable(fmt::format("in {}: {}", source, notice.get<std::string>())));
     }
   }
   return loaded;

@@ -16,6 +16,8 @@ struct Loaded {
   /// A Results document per launch. Each names its file in `source`.
   std::vector<Json> launches;
   std::vector<std::string> notices;
+  /// Those of the notices that weaken any answer. Each launch has its own beside these.
+  std::vector<std::string> warnings;
 };
 
 /// Reads Results files and nccl-tests logs, packed with gzip or not, and folders of them.

@@ -13,22 +13,9 @@ namespace overlap::results {
 namespace {
 
 bool is_output_of(Output kind, std::string_view head) {
-  const auto holds = [&](std::string_view sign) { return head.find(sign) != head.npos; };
-  const std::string_view line = head.substr(0, head.find('\n'));
-  switch (kind) {
-    case Output::html:
-      return line == "<!doctype html>" && holds("<title>overlap ");
-    case Output::markdown:
-      return line.starts_with("## ") && holds("\n\noverlap ");
-    case Output::csv:
-      return line.find(",case,launch_command,") != line.npos ||
-             line.starts_with("collective,bytes,");
-    case Output::xlsx:
-      return line.starts_with("PK") && (holds("xl/worksheets") || holds("[Content_Types].xml"));
-    case Output::merge:
-      return is_merged_trace(head);
-  }
-  return false;
+  constexpr std::array written{OurFile::page, OurFile::markdown, OurFile::csv, OurFile::workbook,
+                               OurFile::merged_trace};
+  return our_kind_of_file(head) == written[static_cast<int>(kind)];
 }
 
 /// A run may start after any amount of other output. What cannot be read through may hold one.

@@ -4,6 +4,8 @@
 
 #include "results/health/health.h"
 #include "results/step_case.h"
+#include "results/warnings.h"
+#include "traces/diagnosis/diagnose.h"
 
 namespace overlap::results {
 namespace {
@@ -84,6 +86,23 @@ SameLosses same_losses(const Launch& launch) {
   return {std::ranges::count(losses, losses[0]) == std::ssize(losses)};
 }
 
+/// Earlier releases had only notices, and caveats on findings.
+void add_earlier_warnings(const Launch& launch, Json& document) {
+  document[key_of(&Header::warnings)] = Json::array();
+  if (document.contains("format") || launch.command == "analyze") {
+    for (const std::string& notice : launch.notices) {
+      if (!notice.starts_with("skipped "))
+        add_warning(document,
+                    launch.command == "analyze" ? "when the traces were read: " + notice : notice);
+    }
+  }
+  if (launch.command != "analyze") return;
+  for (const traces::ReplayedJob& job : read<traces::Diagnosis>(document).replays) {
+    if (const std::string text = traces::replay_warning(job); !text.empty())
+      add_warning(document, text);
+  }
+}
+
 }  // namespace
 
 bool ran_on_cpu(const Environment& job) {
@@ -92,6 +111,7 @@ bool ran_on_cpu(const Environment& job) {
 }
 
 void add_verdicts(Json& document) {
+  if (!document.contains("warnings")) add_earlier_warnings(Launch(document), document);
   const Launch launch(document);
   Json& cases = document["cases"];
   if (launch.command == "step" || launch.command == "estimate" || launch.command == "plan")

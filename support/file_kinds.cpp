@@ -100,6 +100,28 @@ bool is_merged_trace(std::string_view head) {
          holds_any(head.substr(0, 256), {fmt::format("\"{}\"", kMergedKey)});
 }
 
+std::optional<OurFile> our_kind_of_file(std::string_view head) {
+  const std::string_view line = head.substr(0, head.find('\n'));
+  if (line == "<!doctype html>" && holds_any(head, {"<title>overlap ", "<title>Overlap in "}))
+    return OurFile::page;
+  if (line.starts_with("<svg ") && holds_any(line, {R"(class="chart")"})) return OurFile::chart;
+  if (line.starts_with("PK") && holds_any(head, {"xl/worksheets", "[Content_Types].xml"}))
+    return OurFile::workbook;
+  // Warnings come before the headline.
+  if ((line.starts_with("## ") || line.starts_with("**")) &&
+      holds_any(head, {"\n\noverlap ", "\n\nOverlap in "}))
+    return OurFile::markdown;
+  if (is_merged_trace(head)) return OurFile::merged_trace;
+  if (is_chrome_trace(head) && holds_any(head.substr(0, 256), {R"("producer": "overlap")"}))
+    return OurFile::trace;
+  if (trim(head).starts_with('{') && holds_any(head, {"\"schema\""}) &&
+      holds_any(head, {"\"command\""}))
+    return OurFile::results;
+  if (holds_any(line, {",case,launch_command,"}) || line.starts_with("collective,bytes,"))
+    return OurFile::csv;
+  return std::nullopt;
+}
+
 bool is_binary(std::string_view head) {
   head = head.substr(0, 1024);
   const auto controls = std::count_if(head.begin(), head.end(), [](unsigned char c) {

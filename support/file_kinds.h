@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,10 @@ bool is_chrome_trace(std::string_view head);
 bool is_sqlite_file(const std::filesystem::path& path);
 bool is_merged_trace(std::string_view head);
 bool is_binary(std::string_view head);
+
+/// What overlap itself writes.
+enum class OurFile { results, trace, merged_trace, page, chart, markdown, csv, workbook };
+std::optional<OurFile> our_kind_of_file(std::string_view head);
 
 /// For a file that no command reads: what it is and what to do, as a clause. Otherwise empty.
 std::string unread_format(std::string_view head, const std::filesystem::path& name);

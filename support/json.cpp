@@ -150,7 +150,9 @@ Json parse_json(std::string_view text, std::string_view source) {
   } catch (const Json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);  // the library's own error code
-    throw bad_input("{} is not valid JSON: {}", printable(source), printable(cause.substr(0, 200)));
+    // It goes on to quote the text, which may hold a secret.
+    cause = cause.substr(0, std::min(cause.find("; last read"), cause.find(" parsing '")));
+    throw bad_input("{} is not valid JSON: {}", printable(source), cause);
   }
 }
 

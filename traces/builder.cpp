@@ -69,6 +69,7 @@ void TraceBuilder::add_range(Place place, std::string_view name, bool annotation
   if (is_step || ((annotation || name.starts_with("enumerate(")) && is_input_name(name)))
     keep(place, name, SpanKind::host_annotation);
   if (is_step) return;
+  if (!is_only_numbers(input_dims)) input_dims = {};
   if (!input_dims.empty() && is_gemm_op(name))
     input_dims = key_.assign(input_dims).append(1, kBeforeTypes).append(input_types);
   host_.add_range(place.row, place.start_ns, place.end_ns, name, input_dims, annotation);

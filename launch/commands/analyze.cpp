@@ -38,7 +38,7 @@ class Analyze final : public Command {
     results::put(documents[0], analysis);
     // Scripts index it, also where there was nothing to replay.
     documents[0].emplace(key_of(&traces::Diagnosis::findings), Json::array());
-    output_.deliver(console, analysis.notices, documents, [&] {
+    output_.deliver(console, analysis.notices, analysis.warnings, documents, [&] {
       return reports::report_of(results::Launch(documents[0]), console.options);
     });
     if (console.json) console.answer(documents[0]);

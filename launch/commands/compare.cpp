@@ -33,7 +33,7 @@ class Compare final : public Command {
                                                 results::without_copies(std::move(candidate)),
                                                 percent_ / 100, flags_.least_busbw_GBps));
     const results::Launch launch(comparison[0]);
-    flags_.deliver(invocation.console, launch.notices, comparison,
+    flags_.deliver(invocation.console, launch.notices, launch.warnings, comparison,
                    [&] { return reports::report_of(launch, invocation.console.options); });
     if (invocation.console.json) invocation.console.answer(comparison[0]);
     return read<results::Comparison>(comparison[0]).verdict == results::Verdict::regression

@@ -22,13 +22,18 @@ class Report final : public Command {
     const results::Health health =
         results::health_of(launches, {.least_busbw_GBps = flags_.least_busbw_GBps});
     Console& console = invocation.console;
-    flags_.deliver(console, loaded.notices, loaded.launches,
-                   [&] { return reports::report_of(launches, health, console.options); });
+    // Whoever gives a floor is asking for a verdict.
+    console.options.check = console.options.check || flags_.least_busbw_GBps.known();
+    std::vector<results::Warning> warnings = results::warnings_about(launches);
+    for (const std::string& text : loaded.warnings) warnings.push_back({"WARNING", text});
+    std::vector<std::string> texts;
+    texts.reserve(warnings.size());
+    for (const results::Warning& warning : warnings) texts.push_back(warning.text);
+    flags_.deliver(console, loaded.notices, texts, loaded.launches,
+                   [&] { return reports::report_of(launches, health, warnings, console.options); });
     if (console.json)
-      results::write_combined_document(loaded, health,
+      results::write_combined_document(loaded, health, warnings,
                                        [&](std::string_view text) { console.print(text); });
-    if (!console.options.check && flags_.least_busbw_GBps.known() && !health.all_ok)
-      console.notice("with --check, this would end with exit status 1.");
     return console.options.check && !health.all_ok ? Exit::finding : Exit::done;
   }
 

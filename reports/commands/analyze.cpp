@@ -32,6 +32,7 @@ std::vector<AnalyzedFile> labelled_files(const std::vector<TraceCase>& cases) {
 
 Report analysis_answer(const traces::Analysis& analysis, bool any_work) {
   if (analysis.cases.empty()) return {"No trace could be read."};
+  if (!analysis.nothing_to_analyze.empty()) return {analysis.nothing_to_analyze};
   if (!any_work) return {"No device work that overlap knows: there is nothing to measure."};
   const traces::Overall all =
       analysis.overall ? *analysis.overall : traces::overall_of(analysis.cases);
@@ -41,8 +42,10 @@ Report analysis_answer(const traces::Analysis& analysis, bool any_work) {
                         show(all.doubtful_ns))
           : "";
   if (!all.timeline_overlap.known())
-    return {doubt.empty() ? "No communication kernel ran: there is no overlap to measure."
-                          : "No kernel that overlap knows as communication ran" + doubt};
+    return {doubt.empty()
+                ? "No communication kernel ran: there is no overlap to measure. Record whole steps "
+                  "of a job on several GPUs, or name its own kernels with --comm-pattern."
+                : "No kernel that overlap knows as communication ran" + doubt};
   Report report{
       format_share(all.timeline_overlap, 1) + " of communication is overlapped with compute" +
           (doubt.empty() ? "." : doubt),
@@ -78,7 +81,7 @@ Section ranks_section(const std::vector<AnalyzedFile>& files) {
       row.push_back(f.has_work() ? show(time) : "n/a");
     row.push_back(format_share(f.timeline_overlap, 1));
     if (!f.has_work()) {
-      row.emplace_back(f.device_work == "none" ? "no device work" : "unknown accelerator");
+      row.emplace_back(f.device_work == "none" ? "no device work" : shortened(f.device_work, 40));
       continue;
     }
     if (!f.timeline_overlap.known()) {
@@ -179,11 +182,12 @@ Report report_analysis(const results::Launch& launch, const Options& options) {
     report.sections.push_back(job_section(job, analysis.jobs.size() > 1));
   // Doubt about what counts as communication comes before all that follows from it.
   add_diagnosis(report, analysis, analysis.overall && analysis.overall->doubtful_ns > 0);
-  if (!analysis.refused.empty() && !files.empty())
-    report.answer.emplace_back(fmt::format("This leaves out {} that could not be read.",
-                                           plural(analysis.refused.size(), "file")));
-  if (!analysis.merged.empty())
-    report.sections.push_back({.lines = {"The merged trace is " + analysis.merged}});
+  if (!analysis.merged.empty()) {
+    report.sections.push_back(
+        {.lines = {"The merged trace is " + analysis.merged,
+                   "It has the events' times, names and sizes. Their other arguments stay in the "
+                   "ranks' own files."}});
+  }
   return report;
 }
 

@@ -32,6 +32,7 @@ std::string metric_name(const ComparedCase& c) {
   return measure == Measure::busbw           ? "busbw"
          : measure == Measure::time_together ? "time together"
          : measure == Measure::time          ? "time"
+         : measure == Measure::unknown       ? shortened(c.metric, 40)
                                              : "";
 }
 
@@ -124,17 +125,8 @@ Report comparison_answer(const Comparison& whole, const std::vector<ComparedCase
   if (const auto open = cases_judged(cases, Verdict::inconclusive);
       !open.empty() && whole.verdict != Verdict::regression)
     report.answer.emplace_back(what_would_settle(open));
-  if (whole.threshold_only) {
-    report.answer.emplace_back(
-        fmt::format("With one launch a side the noise is unknown, so this goes by the {} threshold "
-                    "alone. Five a side make a gate.",
-                    threshold));
-  } else if (std::ranges::any_of(
-                 leading, [](auto* c) { return c->baseline_launches == 1 && c->change.known(); }) &&
-             whole.verdict <= Verdict::improvement) {
-    report.answer.emplace_back(
-        "The baseline is one launch, which may itself have been odd. Five a side make a gate.");
-  }
+  if (const std::string text = results::unknown_noise(whole, cases); !text.empty())
+    report.answer.emplace_back(text);
   return report;
 }
 
@@ -178,6 +170,7 @@ Table changes_table(const std::vector<ComparedCase>& cases, const BandwidthUnit&
       if (c.verdict != verdict) continue;
       const bool is_rate = c.measure() == Measure::busbw;
       const auto figure = [&](Number value) {
+        if (c.measure() == Measure::unknown) return show(value);
         return is_rate ? unit.format(value) : format_seconds(value);
       };
       const std::string remark = c.more_launches.known() ? show(c.more_launches) + " more a side"

@@ -87,24 +87,15 @@ void add_diagnosis(Report& report, const traces::Diagnosis& diagnosis, bool keep
                     show(Unit::nanoseconds, traces::kLeastGain * job.recorded_step_ns),
                     show(job.recorded_step_ns), show(job.replayed_step_ns)));
   }
-  for (const traces::ReplayedJob& any : diagnosis.replays) {
-    if (!any.unrecorded_share.known()) continue;
-    report.warnings.emplace_back(
-        "GAPS",
-        fmt::format(
-            "For {} of the time{}, launched work stood still though nothing recorded ran. "
-            "Kernels are missing from the trace, or the GPU was shared. So idle and exposed "
-            "times may be too high, and the host's part is not judged.",
-            show(any.unrecorded_share), diagnosis.replays.size() > 1 ? " of " + any.file : ""));
-  }
   if (!overlap.empty()) overlap[0].label = "OVERLAP";
   for (std::size_t i = 1; i < overlap.size(); ++i) overlap[0].text += " " + overlap[i].text;
   if (!overlap.empty()) report.answer.push_back(overlap[0]);
   if (!diagnosis.next_command.empty()) {
     report.answer.emplace_back(
-        "NEXT", fmt::format("To measure and tune its costliest {}: {}",
-                            diagnosis.window ? diagnosis.window->collective : "collective",
-                            std::string(diagnosis.next_command)));
+        "NEXT", fmt::format("To measure and tune its costliest {}:",
+                            diagnosis.window ? diagnosis.window->collective : "collective"));
+    // A line with no label is not wrapped, so it can be pasted.
+    report.answer.emplace_back("  " + diagnosis.next_command);
   }
   report.sections.insert(
       report.sections.begin(),
@@ -122,15 +113,17 @@ Report report_step_change(const results::Launch& launch) {
                             verdicts[static_cast<int>(step.verdict)], format_seconds(step.baseline),
                             format_seconds(step.candidate), format_change(step.change, 1))};
   report.title = "overlap compare: two jobs' traces";
-  report.warnings = {change.caveats.begin(), change.caveats.end()};
+  for (const std::string& caveat : change.caveats) report.warnings.emplace_back("WARNING", caveat);
   add_finding_lines(report, change.findings, true);
-  report.answer.emplace_back(
-      "EVIDENCE",
-      step.change_interval.known()
-          ? fmt::format("The steps give a 95% interval of {}. Another launch may differ by more.",
-                        show(step.change_interval))
-          : fmt::format("With one step a side, the threshold of {} alone decides.",
-                        show(whole.threshold)));
+  if (step.change_interval.known()) {
+    report.answer.emplace_back(
+        "EVIDENCE",
+        fmt::format("The steps give a 95% interval of {}. Another launch may differ by more.",
+                    show(step.change_interval)));
+  } else {
+    report.answer.emplace_back(
+        "EVIDENCE", fmt::format("One step a side, and a threshold of {}.", show(whole.threshold)));
+  }
   report.sections = {gains_section(change.findings, "What each adds to the step", "change a step")};
   Table kernels{{left("kernel"), right("change a step")}};
   for (const Finding& finding : change.findings) {

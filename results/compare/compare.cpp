@@ -13,6 +13,7 @@
 #include "results/compare/verdict.h"
 #include "results/document.h"
 #include "results/health/health.h"
+#include "results/warnings.h"
 #include "support/error.h"
 #include "support/input_files.h"
 #include "support/text.h"
@@ -223,7 +224,37 @@ ComparedCase::Measure ComparedCase::measure() const {
   if (metric == kIncomplete) return Measure::launch;
   if (metric == kWrongData) return Measure::data;
   if (metric == listed_rule("bandwidth")->rate) return Measure::busbw;
-  return metric == listed_rule("run")->times[0] ? Measure::time_together : Measure::time;
+  if (metric == listed_rule("run")->times[0]) return Measure::time_together;
+  return metric.ends_with("_s") ? Measure::time : Measure::unknown;
+}
+
+std::string unknown_noise(const Comparison& whole, const std::vector<ComparedCase>& cases) {
+  if (whole.threshold_only) {
+    return fmt::format(
+        "With one launch a side the noise is unknown, so this goes by the {:g}% threshold alone. "
+        "Five a side make a gate.",
+        whole.threshold * 100);
+  }
+  const auto rests_on_one = [&](const ComparedCase& c) {
+    return c.verdict == whole.verdict && c.baseline_launches == 1 && c.change.known();
+  };
+  if (whole.verdict > Verdict::improvement || std::ranges::none_of(cases, rests_on_one)) return {};
+  return "The baseline is one launch, which may itself have been odd. Five a side make a gate.";
+}
+
+void add_notices_of_side(Json& comparison, const std::string& name, const Loaded& side,
+                         const std::vector<Launch>& launches) {
+  for (const std::string& notice : side.notices) comparison["notices"].push_back(notice);
+  std::vector<Warning> warnings = warnings_about(launches);
+  for (const std::string& text : side.warnings) warnings.push_back({"WARNING", text});
+  for (Warning& warning : warnings) {
+    // The candidate's failures do not weaken the answer: they are the answer.
+    if (name == "candidate" && (warning.label == "WRONG" || warning.label == "INCOMPLETE"))
+      continue;
+    if (warning.label != "WARNING")
+      warning.text.replace(0, 1, lowercase(warning.text.substr(0, 1)));
+    add_warning(comparison, printable(fmt::format("for the {}, {}", name, warning.text)));
+  }
 }
 
 Json compare(const Loaded& baseline, const Loaded& candidate, double threshold, Rate least_busbw) {
@@ -288,22 +319,24 @@ Json compare(const Loaded& baseline, const Loaded& candidate, double threshold, 
   put(document, WithHealth{health});
   document["complete"] = true;
   document["environment"] = candidate.launches.back()["environment"];
-  std::vector<std::string> notices = baseline.notices;
-  notices.insert(notices.end(), candidate.notices.begin(), candidate.notices.end());
+  add_notices_of_side(document, "baseline", baseline, old_launches);
+  add_notices_of_side(document, "candidate", candidate, new_launches);
+  if (const std::string text = unknown_noise(read<Comparison>(document), pairing.cases);
+      !text.empty())
+    add_warning(document, text);
   if (!only_new.empty()) {
-    notices.push_back(fmt::format("not judged, for want of a baseline: {}, such as {}",
-                                  plural(only_new.size(), "case"),
-                                  printable(describe_cases(only_new)[0])));
+    add_warning(document, fmt::format("not judged, for want of a baseline: {}, such as {}",
+                                      plural(only_new.size(), "case"),
+                                      printable(describe_cases(only_new)[0])));
   }
   for (std::size_t i = 0; i < before.size(); ++i) {
     if (used.contains(i)) continue;
-    notices.push_back(
-        fmt::format("left out of the baseline, for its other settings: {}, such as {}",
-                    plural(before.size() - used.size(), "case"),
-                    printable(describe_cases({before[i].identity()})[0])));
+    add_warning(document,
+                fmt::format("left out of the baseline, for its other settings: {}, such as {}",
+                            plural(before.size() - used.size(), "case"),
+                            printable(describe_cases({before[i].identity()})[0])));
     break;
   }
-  document["notices"] = notices;
   for (std::size_t i = 0; i < pairing.cases.size(); ++i) {
     Json result = encode(pairing.cases[i]);
     result.update(pairing.identities[i]);

@@ -2,6 +2,7 @@
 
 #include "results/compare/differences.h"
 #include "results/compare/verdict.h"
+#include "results/document.h"
 #include "results/load.h"
 
 namespace overlap::results {
@@ -23,7 +24,7 @@ struct ComparedCase {
                candidate_launches, change, change_interval, verdict, reason, more_launches,
                baseline_collective)
 
-  enum class Measure { busbw, time_together, time, launch, data };
+  enum class Measure { busbw, time_together, time, launch, data, unknown };
   Measure measure() const;
 };
 
@@ -36,6 +37,13 @@ struct Comparison {
   std::vector<Difference> likely_causes;  ///< the settings that differ in the cases that changed
   OVERLAP_KEYS(verdict, threshold, baseline, candidate, differences, threshold_only, likely_causes)
 };
+
+/// Where too few launches leave the noise unknown, a sentence that says so.
+std::string unknown_noise(const Comparison& whole, const std::vector<ComparedCase>& cases);
+
+/// Passes on the notices and the warnings of one side, each with the side's `name`.
+void add_notices_of_side(Json& comparison, const std::string& name, const Loaded& side,
+                         const std::vector<Launch>& launches);
 
 /// `compare`'s Results document. `threshold` is a share: 0.05. Refuses what cannot be compared.
 Json compare(const Loaded& baseline, const Loaded& candidate, double threshold,

@@ -4,6 +4,7 @@
 
 #include "results/compare/compare.h"
 #include "results/document.h"
+#include "results/warnings.h"
 #include "support/file_kinds.h"
 #include "support/input_files.h"
 #include "support/text.h"
@@ -39,6 +40,10 @@ traces::Diagnosis diagnosis_of(const Loaded& side, const char* name,
         "the {}, {}, holds measurements, and the other side traces. Give traces for both.", name,
         source);
   }
+  if (const std::string why =
+          text_at(side.launches[0], key_of(&traces::Analysis::nothing_to_analyze));
+      !why.empty())
+    throw bad_input("cannot compare the {}, {}. {}", name, source, printable(why));
   auto diagnosis = read<traces::Diagnosis>(side.launches[0]);
   if (diagnosis.replays.empty() || !(diagnosis.replays[0].recorded_step_ns > 0)) {
     throw bad_input(
@@ -50,8 +55,6 @@ traces::Diagnosis diagnosis_of(const Loaded& side, const char* name,
     caveats.push_back(fmt::format("The {} holds several recordings. Only that of {} is compared.",
                                   name, diagnosis.replays[0].file));
   }
-  if (diagnosis.replays[0].unrecorded_share.known())
-    caveats.push_back(fmt::format("Kernels seem to be missing from the {}'s trace.", name));
   return diagnosis;
 }
 
@@ -81,7 +84,11 @@ Loaded load_side(const std::string& path, std::string_view collective) {
   Json document = new_document("analyze");
   put(document, analysis);
   document[key_of(&Header::source)] = path;
-  return {std::vector<Json>(1, document), analysis.notices};
+  // The warnings go on with the document.
+  std::vector<std::string> notices = analysis.notices;
+  std::erase_if(notices,
+                [&](auto& text) { return std::ranges::count(analysis.warnings, text) > 0; });
+  return {std::vector<Json>(1, document), notices};
 }
 
 bool is_analysis(const Loaded& side) {
@@ -117,6 +124,11 @@ Json compare_traces(const Loaded& baseline, const Loaded& candidate, double thre
         "The baseline has {} of {} ranks, and the candidate {} of {}.", show(old_job.ranks),
         show(old_job.world_size), show(new_job.ranks), show(new_job.world_size)));
   }
+  if (!judged.interval && step.verdict != Verdict::inconclusive) {
+    change.caveats.push_back(fmt::format(
+        "With one step a side the noise is unknown, so this goes by the {:g}% threshold alone.",
+        threshold * 100));
+  }
   Json document = new_document("compare");
   put(document, Comparison{.verdict = step.verdict,
                            .threshold = threshold,
@@ -125,9 +137,9 @@ Json compare_traces(const Loaded& baseline, const Loaded& candidate, double thre
                            .threshold_only = !judged.interval});
   put(document, change);
   add_case(document, encode(step));
-  std::vector<std::string> notices = baseline.notices;
-  notices.insert(notices.end(), candidate.notices.begin(), candidate.notices.end());
-  document[key_of(&Header::notices)] = notices;
+  for (const std::string& caveat : change.caveats) add_warning(document, caveat);
+  add_notices_of_side(document, "baseline", baseline, {Launch(baseline.launches[0])});
+  add_notices_of_side(document, "candidate", candidate, {Launch(candidate.launches[0])});
   document[key_of(&Header::complete)] = true;
   return document;
 }

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <regex>
 
 #include "support/text.h"
@@ -136,6 +137,41 @@ std::optional<NcclTestsRun::Printed> printed_number(std::string_view word) {
   double power = point == digits.npos ? 0 : point + 1.0 - digits.size();
   if (digits.size() < word.size() && value > 0) power += std::floor(std::log10(value));
   return NcclTestsRun::Printed{value, std::pow(10.0, power)};
+}
+
+std::string version_in(std::string_view word) {
+  return std::string(
+      word.substr(0, std::min<std::size_t>(word.find_first_not_of("0123456789."), 16)));
+}
+
+std::string device_name_in(std::string_view text) {
+  constexpr std::size_t longest_part = 12, most_words = 10;
+  const auto is_model_word = [](std::string_view word) {
+    std::size_t part = 0;
+    return word.size() <= 2 * longest_part && word[0] != '-' &&
+           std::ranges::all_of(word, [&](unsigned char c) {
+             part = std::isalnum(c) != 0 ? part + 1 : 0;
+             return part > 0 ? part <= longest_part : std::strchr("-./()[]@", c) != nullptr;
+           });
+  };
+  Words name;
+  for (const std::string& word : split(text, ' ')) {
+    if (word.empty()) continue;
+    const bool prose = !name.empty() && std::islower(static_cast<unsigned char>(word[0])) != 0;
+    if (prose || !is_model_word(word) || name.size() == most_words) break;
+    name.push_back(word);
+  }
+  return join(name, " ");
+}
+
+std::string program_in(std::string_view word) {
+  const auto end = std::ranges::find_if_not(
+      word, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; });
+  return end - word.begin() <= 64 ? std::string(word.begin(), end) : "";
+}
+
+std::string backend_in(std::string_view word) {
+  return word == "cpu" || word == "cuda" || word == "xpu" ? std::string(word) : "unknown";
 }
 
 std::string gist_of(const Words& words) {

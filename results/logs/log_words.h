@@ -34,6 +34,18 @@ std::string word_after(const Words& words, std::string_view phrase);
 std::optional<std::int64_t> whole_number(std::string_view word);
 std::optional<NcclTestsRun::Printed> printed_number(std::string_view word);
 
+// What another process prints can land within any line, and files can hold anything. So each of
+// these gives only what has the form of the thing asked for.
+
+/// "2.19.3" of "2.19.3+cuda12.2".
+std::string version_in(std::string_view word);
+/// "NVIDIA H100 80GB HBM3": the first words of `text`, as far as they are like a model's.
+std::string device_name_in(std::string_view text);
+/// A program's or a collective's name, or nothing.
+std::string program_in(std::string_view word);
+/// One of our back ends, or else "unknown".
+std::string backend_in(std::string_view word);
+
 /// A line's letters, and the numbers that it assigns. Empty for one that shows the time of day.
 std::string gist_of(const Words& words);
 

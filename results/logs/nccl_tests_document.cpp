@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <regex>
 #include <set>
 
 #include "collectives/collective.h"
@@ -22,6 +23,19 @@ std::optional<DType> logged_dtype(const std::string& type) {
   if (type == "char") return DType::int8;
   if (type == "int") return DType::int32;
   return std::nullopt;
+}
+
+/// A type that we lack keeps its name, if that is like a type's.
+std::string other_type(const std::string& type) {
+  static const std::regex like_a_type(R"(|(u?int|b?float|bf|fp?)\d{0,3}(_?e\dm\d(fn)?(uz)?)?)");
+  return type.size() < 32 && std::regex_match(type, like_a_type) ? type : "other";
+}
+
+std::string logged_op(const std::string& op) {
+  for (const char* known : {"", "none", "sum", "prod", "max", "min", "avg", "mulsum"}) {
+    if (op == known) return op;
+  }
+  return "other";
 }
 
 double relative_step(const NcclTestsRun::Printed& number) {
@@ -249,6 +263,7 @@ Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollect
           plural(evidence.group_size, "rank")));
     }
   }
+  document[key_of(&Header::warnings)] = document["notices"];  // each is a doubt about its figures
   auto& cases = document["cases"].get_ref<Json::array_t&>();
   cases.reserve(2 * run.rows.size());
   for (; !run.rows.empty(); run.rows.pop_front()) {
@@ -257,10 +272,10 @@ Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollect
     for (const NcclTestsRun::Half& half : row.halves) {
       BandwidthCase result{
           .collective = name,
-          .dtype = dtype ? name_of(*dtype) : row.type,
+          .dtype = dtype ? name_of(*dtype) : other_type(row.type),
           .bytes = row.bytes,
           .count = row.count,
-          .op = known != nullptr && known->reduces ? row.op : "",
+          .op = known != nullptr && known->reduces ? logged_op(row.op) : "",
           .root = row.root >= 0 ? Count(row.root) : Count(),
           .group_size = evidence.group_size > 0 ? Count(evidence.group_size) : Count(),
           .in_place = half.in_place};

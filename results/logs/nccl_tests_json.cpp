@@ -1,9 +1,10 @@
+#include <algorithm>
 #include <utility>
 
 #include "results/environment.h"
+#include "results/logs/failures.h"
 #include "results/logs/log_words.h"
 #include "results/logs/nccl_tests_run.h"
-#include "support/encoding.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -85,7 +86,7 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
   if (arguments.is_array() && !arguments.empty() && arguments[0].is_string()) {
     const auto path = arguments[0].get<std::string>();
     if (path.find("_perf", path.rfind('/') + 1) != path.npos)
-      run.program = path.substr(path.rfind('/') + 1);
+      run.program = program_in(path.substr(path.rfind('/') + 1));
   }
   for (const Json& entry : field(output, "env")) {
     const std::string text = entry.is_string() ? entry.get<std::string>() : "";
@@ -95,7 +96,7 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
   if (const auto code = count_in(output, "nccl_version"); code > 0)
     run.versions["nccl"] = nccl_version_text(*code);
   if (const std::string backend = text_at(output, "overlap_backend"); !backend.empty())
-    run.backend = backend;
+    run.backend = backend_in(backend);
   const Json& config = field(output, "config");
   for (const auto& [ours, theirs] : {std::pair{"min_bytes", "minimum_bytes"},
                                      {"max_bytes", "maximum_bytes"},
@@ -114,7 +115,7 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
                            {"group", count_in(device, "group").value_or(0)},
                            {"host", text_at(device, "hostname")},
                            {"pid", or_null(count_in(device, "pid"))},
-                           {"name", text_at(device, "device_info")},
+                           {"name", device_name_in(text_at(device, "device_info"))},
                            {"index", or_null(count_in(device, "device"))}});
   }
   // A process lists only its first GPU.
@@ -136,9 +137,15 @@ bool holds_nccl_tests_json(std::string_view text) {
 
 std::vector<NcclTestsRun> parse_nccl_tests_json(std::string_view text, std::string_view source) {
   std::vector<NcclTestsRun> runs;
+  const char* counted = text.data();
+  std::int64_t line = 1;
   text = from_next_json_object(text);
   for (; text.starts_with('{'); text = from_next_json_object(text)) {
-    const Json output = parse_json(take_json_object(text), source);
+    line += std::count(std::exchange(counted, text.data()), text.data(), '\n');
+    const std::string object = take_json_object(text);
+    const Json output =
+        parse_json(object, line == 1 ? std::string(source)
+                                     : fmt::format("{}, from line {} on,", source, line));
     NcclTestsRun& run = runs.emplace_back();
     run.started = date_in(text_at(output, "start_time"));
     read_json_setup(output, run);
@@ -149,11 +156,17 @@ std::vector<NcclTestsRun> parse_nccl_tests_json(std::string_view text, std::stri
                         printable(source), run.rows.size() + 1);
       run.rows.push_back(std::move(*row));
     }
-    run.endings = field(output, "out_of_bounds").is_object() ? 1 : 0;
-    if (number_at(field(output, "out_of_bounds"), "count") > 0) run.failure = "it gave wrong data";
+    const Json& check = field(output, "out_of_bounds");
+    run.endings = check.is_object() ? 1 : 0;
+    if (number_at(check, "count") > 0 || field(check, "okay") == "false")
+      run.failure = "it gave wrong data";
     for (const Json& error : field(output, "errors")) {
       const std::string message = error.is_string() ? error.get<std::string>() : "";
-      if (!trim(message).empty()) run.failure = shortened(without_secrets(trim(message)), 300);
+      if (trim(message).empty()) continue;
+      const std::string_view before =
+          std::string_view(object).substr(0, object.rfind("\"errors\""));
+      run.failure = describe_failure(message, line + std::ranges::count(before, '\n'));
+      break;
     }
     if (run.endings > 0 && run.rows.empty() && run.failure.empty())
       throw bad_input("{} is damaged: a run ends well, but has no results.", printable(source));

@@ -2,10 +2,10 @@
 #include <utility>
 
 #include "results/environment.h"
+#include "results/logs/failures.h"
 #include "results/logs/log_words.h"
 #include "results/logs/nccl_tests_columns.h"
 #include "results/logs/nccl_tests_run.h"
-#include "support/encoding.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -87,7 +87,7 @@ class LogReader {
   bool read_opening(const Words& words) {
     if (const std::string version = word_after(words, "# nccl-tests version"); !version.empty()) {
       enter(Stage::version);
-      run_.versions["nccl_tests"] = version;
+      run_.versions["nccl_tests"] = version_in(version);
       for (const std::string& word : words) {
         const auto code = whole_number(word.substr(word.find('=') + 1));
         if (word.starts_with("nccl-library=") && code)
@@ -96,11 +96,11 @@ class LogReader {
     } else if (after_phrase(words, "# overlap version")) {
       enter(Stage::version);
       const std::size_t end = after_phrase(words, "back end").value_or(0);
-      if (end >= 3) run_.backend = words[end - 3];
+      if (end >= 3) run_.backend = backend_in(words[end - 3]);
     } else if (const std::string name = word_after(words, "Collective test starting:");
                !name.empty()) {
       enter(Stage::name);
-      run_.program = name;
+      run_.program = program_in(name);
     } else if ((after_phrase(words, "nThread") && after_phrase(words, "minBytes")) ||
                after_phrase(words, "# minBytes")) {
       enter(Stage::options);
@@ -151,33 +151,36 @@ class LogReader {
         words[on + 1] != "device")
       return;
     hosts_.insert(words[on]);
+    if (run_.backend == "cuda" && words_from(words, on + 4).starts_with("AMD Instinct"))
+      run_.backend = "rocm";
     hosts_.insert(words[on].substr(0, words[on].find('.')));
     run_.devices.push_back({{"rank", *rank},
                             {"group", whole_number(word_after(words, "Group")).value_or(0)},
                             {"host", words[on]},
                             {"pid", or_null(whole_number(word_after(words, "Pid")))},
-                            {"name", words_from(words, on + 4)},
+                            {"name", device_name_in(words_from(words, on + 4))},
                             {"index", or_null(whole_number(words[on + 2]))}});
   }
 
   bool read_closing(const Words& words) {
     for (const char* failure : {"Test NCCL failure", "Test CUDA failure", "Test HIP failure",
-                                "Test failure", "Test timeout"}) {
+                                "Test failure", "Test timeout", "NCCL failure", "Cuda failure"}) {
       const auto end = after_phrase(words, failure);
       // The words alone may be someone's prose around the log. A real one is "host: ... file:line".
       if (!end || *end == words.size() || words[*end].find_first_of(":(") == std::string::npos)
         continue;
       const std::size_t start = *end - split(failure, ' ').size();
       if (start > 0 && words[start] == "Test" && !words[start - 1].ends_with(':')) continue;
+      // Until 2019 the line did not start with "Test". Any program may print those words.
+      if (!std::string_view(failure).starts_with("Test") && (start > 0 || stage_ == Stage::none))
+        continue;
       if (stage_ == Stage::none) enter(Stage::devices);
-      if (run_.failure.empty())
-        run_.failure =
-            shortened(without_secrets(fmt::format("{} {}", failure, words_from(words, *end))), 300);
+      if (run_.failure.empty()) run_.failure = describe_failure(words_from(words, 0), line_);
       return true;
     }
     if (stage_ < Stage::table) return false;
-    if (after_phrase(words, "Out of bounds values")) {
-      if (words.back() == "FAILED") run_.failure = "it gave wrong data";
+    if (const auto end = after_phrase(words, "Out of bounds values")) {
+      read_data_check(words_from(words, *end));
       ++run_.endings;
       stage_ = Stage::footer;
     } else if (after_phrase(words, "Avg bus bandwidth")) {
@@ -191,8 +194,25 @@ class LogReader {
     return true;
   }
 
+  /// ": 0 OK", or as much of that as was written, is the only verdict that passes.
+  void read_data_check(const std::string& verdict) {
+    constexpr std::string_view passed = ": 0 OK";
+    if (verdict.starts_with(passed) || passed.starts_with(verdict)) return;
+    run_.failure = verdict.find("FAILED") != verdict.npos
+                       ? "it gave wrong data"
+                       : fmt::format("line {} does not say that its data was right", line_);
+  }
+
+  bool read_units(const Words& words) {
+    try {
+      return columns_.read_units(words);
+    } catch (const Error&) {  // which quotes the word
+      throw bad_input("line {} has a unit that overlap does not know", line_);
+    }
+  }
+
   bool read_table(const Words& words) {
-    if (run_.rows.empty() && columns_.read_units(words)) return true;
+    if (run_.rows.empty() && read_units(words)) return true;
     if (Words row = columns_.row_within(words); !row.empty()) {
       drop_partial_row();
       prefix_words_ = words.size() - row.size();
@@ -246,7 +266,7 @@ class LogReader {
       const std::string version = word_after(words, library);
       if (version.empty() || !printed_number(version.substr(0, 3)) || stage_ == Stage::footer)
         continue;
-      run_.versions["nccl"] = version.substr(0, version.find('+'));
+      run_.versions["nccl"] = version_in(version);
     }
   }
 

@@ -137,7 +137,11 @@ def test_kernel_families(name, communicates):
 def test_an_unknown_kernel_with_a_stream_to_itself_puts_the_headline_in_doubt():
     events = [kernel("gemm", 1000, 100), {**kernel("my::shuffle", 1050, 80), "tid": 9}]
     for more in ([], [kernel("ncclKernel_AllReduce", 1000, 10)]):
-        headline = overlap("analyze", write("t.json", events + more)).stdout.splitlines()[0]
+        headline = (
+            overlap("analyze", write("t.json", events + more))
+            .stdout.split("\n\n")[1]
+            .splitlines()[0]
+        )
         assert "80.0 us of unknown kernels may be communication" in headline
 
 
@@ -187,10 +191,10 @@ def test_quotes_that_pytorch_left_in_a_name_are_mended(name):
 
 def test_comm_pattern_is_suggested_and_then_counts():
     write("t.json", [kernel("gemm", 1000, 100), kernel("void my::all_reduce<4>()", 1060, 100)])
-    assert "--comm-pattern" in overlap("analyze", "t.json").stderr
+    assert "--comm-pattern" in overlap("analyze", "t.json").stdout.split("\n\n")[0]
     done = overlap("analyze", "t.json", "--comm-pattern", "my::all_", "--json")
     assert json.loads(done.stdout)["cases"][0]["overlap_ns"] == 40_000
-    assert done.stderr == ""
+    assert "--comm-pattern" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What `analyze` blames, predicts and hands on to `compare` and `run`."""
 
 import json
+import re
 import shlex
 from dataclasses import replace
 from itertools import pairwise
@@ -130,7 +131,7 @@ def test_a_thinned_trace_is_not_taken_for_a_slow_host():
     assert document["replays"][0]["unrecorded_share"] > 0.05
     assert [found["cause"] for found in document["findings"]] == ["exposed_communication"]
     assert "missing" in document["findings"][0]["caveat"]
-    assert overlap("analyze", folder).stdout.startswith("GAPS")
+    assert re.match("WARNING +For .* launched work stood still", overlap("analyze", folder).stdout)
 
 
 def test_real_traces_replay_to_their_recorded_steps():

@@ -203,7 +203,8 @@ def test_a_cluster_that_is_slow_throughout_needs_a_floor():
     assert len(faults("report", "a", "--min-busbw", 45)) == 4 + 6
     night("b", all_pairs(4), {"n0": 0.5})
     assert faults("compare", "b", "b", "--min-busbw", 35) == {"n0": "slow"}
-    assert re.search(r"n0 \((19|20)\.\d GB/s\)", overlap("report", "b", "--min-busbw", 35).stdout)
+    done = overlap("report", "b", "--min-busbw", 35, status=1)
+    assert re.search(r"n0 \((19|20)\.\d GB/s\)", done.stdout)
 
 
 def test_an_all_clear_needs_evidence():

@@ -81,7 +81,7 @@ def test_a_real_export():
 def test_graphs_that_were_recorded_whole_are_owned_up_to():
     with closing(sqlite3.connect(export("a.sqlite"))) as database, database:
         database.execute("create table CUPTI_ACTIVITY_KIND_GRAPH_TRACE as select 1 as start")
-    assert "--cuda-graph-trace=node" in overlap("analyze", "a.sqlite").stderr
+    assert "--cuda-graph-trace=node" in overlap("analyze", "a.sqlite").stdout.split("\n\n")[0]
 
 
 def test_what_cannot_be_done_with_an_export_is_named():

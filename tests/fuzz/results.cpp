@@ -18,8 +18,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
     if (size % 3 == 0) loaded.launches.push_back(loaded.launches[0]);
     const auto launches = results::read_launches(loaded.launches);
     const results::Health health = results::health_of(launches);
-    results::write_combined_document(loaded, health, [](std::string_view /*text*/) {});
-    reports::to_html(reports::report_of(launches, health, {}));
+    const auto warnings = results::warnings_about(launches);
+    results::write_combined_document(loaded, health, warnings, [](std::string_view /*text*/) {});
+    reports::to_html(reports::report_of(launches, health, warnings, {}));
     reports::write_csv("/dev/null", reports::sheets_of(loaded.launches)[0]);
     reports::summary(results::compare(loaded, loaded, 0.05), {});
   } catch (const Error&) {

@@ -46,7 +46,7 @@ TEST_CASE("others are only named, or not at all") {
   CHECK(recorded("HOME", "1").is_null());
 }
 
-TEST_CASE("a random secret survives neither under a random name nor in a line of a log") {
+TEST_CASE("a random secret survives neither under a random name nor run into a known setting") {
   std::mt19937_64 random(7);
   const auto text = [&](std::string_view letters, std::size_t size) {
     std::string made;
@@ -58,11 +58,7 @@ TEST_CASE("a random secret survives neither under a random name nor in a line of
     const std::string name = prefixes[random() % prefixes.size()] + text("ABCDEXYZ_", 9);
     const std::string secret = text("abcdefXYZ0123456789_-", 14 + random() % 30);
     CHECK(recorded(name, secret) == kNotRecorded);
-    std::string line = "error: mpirun -x ";
-    line.append(name).append("=").append(secret).append(" --mca list \"A=1;B=").append(secret);
-    line.append("\" https://me:").append(secret).append("@host/a?key=").append(secret);
-    CHECK(without_secrets(line).find(secret) == std::string::npos);
+    for (const char* between : {" ", " --token ", "\t", "?key=", ";TOKEN=", "@", "\""})
+      CHECK(recorded("NCCL_ALGO", std::string("Ring") + between + secret) == kNotRecorded);
   }
-  CHECK(without_secrets("failed with status=12, NCCL_ALGO=Tree") ==
-        "failed with status=12, NCCL_ALGO=Tree");
 }

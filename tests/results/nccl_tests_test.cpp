@@ -154,6 +154,14 @@ TEST_CASE("wrong data, a failure and a damaged row are each reported") {
   CHECK_THAT(compact_json(damaged["notices"]), Contains("line 15"));
 }
 
+TEST_CASE("a log that fails early still shows its back end, and its failure in the oldest form") {
+  const Json run = only_run(
+      "# Using devices\n#  Rank 0 Pid 1 on a device 0 [0x63] AMD Instinct MI210\n"
+      "NCCL failure common.cu:9 'unhandled system error'\n");
+  CHECK(run["environment"]["backend"] == "rocm");
+  CHECK(run["error"] == "line 3 reports NCCL failure at common.cu:9: unhandled system error");
+}
+
 TEST_CASE("prose about a failure is none, and settings lose their shell's quotes") {
   const Json run = only_run(
       "We got Test failure common.cu:123 yesterday. Today:\nexport NCCL_ALGO=\"Ring\"\n"

@@ -77,7 +77,7 @@ std::string what_else(const std::filesystem::path& path) {
   if (is_chrome_trace(head)) return {};
   if (const std::string format = unread_format(head, path); !format.empty()) return format;
   const auto holds = [&](const char* sign) { return head.find(sign) != head.npos; };
-  if (holds("\"schema\"") && holds("\"command\""))
+  if (our_kind_of_file(head) == OurFile::results)
     return "it is overlap's Results. Use overlap report";
   if (holds("busbw") || holds("\"bus_bw\"")) return "it is nccl-tests' output. Use overlap report";
   return {};
@@ -156,8 +156,22 @@ JobWaits job_waits(const JobRanks& files, const MatchedJob& job) {
   return result;
 }
 
+/// Such a rank cannot be found late, so the others' waiting for it would pass for communication.
+void warn_of_unmatched_ranks(const JobRanks& ranks, const MatchedJob& job,
+                             std::vector<std::string>& warnings) {
+  std::vector<std::string> files;
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    if (job.ranks[i].matched == 0) files.push_back(printable(ranks[i]->file));
+  }
+  if (files.empty() || files.size() == ranks.size()) return;  // the diagnosis speaks of a whole job
+  warnings.push_back(fmt::format(
+      "no collective of {} could be matched with another rank's, so waiting for it counts as "
+      "communication. Check that host's clock, and that it recorded the same steps.",
+      some_of(files, 3)));
+}
+
 /// Frameworks write one trace of all their ranks beside those ranks' own.
-void drop_merged_copies(std::vector<FileAnalysis>& files, std::vector<std::string>& notices) {
+void drop_merged_copies(std::vector<FileAnalysis>& files, Analysis& analysis) {
   const auto print_of = [](const DeviceTimes& device) {
     return std::tuple(+device.kernels, +device.comm_ns, +device.compute_ns);
   };
@@ -170,27 +184,44 @@ void drop_merged_copies(std::vector<FileAnalysis>& files, std::vector<std::strin
     const std::size_t known = std::ranges::count_if(
         devices, [&](auto& device) { return own.contains(print_of(device)); });
     if (devices.size() < 2 || known == 0) return false;
-    notices.push_back(known == devices.size()
-                          ? fmt::format("skipped {}: it is a merged copy of other files here",
-                                        printable(file.result.file))
-                          : fmt::format("{} holds {} that other files here hold too, and these "
-                                        "count twice. Give either it or them.",
-                                        printable(file.result.file), plural(known, "device")));
+    if (known == devices.size()) {
+      analysis.notices.push_back(fmt::format("skipped {}: it is a merged copy of other files here",
+                                             printable(file.result.file)));
+    } else {
+      analysis.warnings.push_back(
+          fmt::format("the file {} holds {} that other files here hold too, and these count twice. "
+                      "Give either it or them.",
+                      printable(file.result.file), plural(known, "device")));
+    }
     return known == devices.size();
   });
 }
 
 /// A thousand ranks with the same thing to say get one line.
-void add_file_notices(const std::vector<FileAnalysis>& files, std::vector<std::string>& notices) {
-  std::map<std::string, std::vector<std::string>> files_by_notice;
+void add_file_warnings(const std::vector<FileAnalysis>& files, Analysis& analysis) {
+  std::map<std::string, std::vector<std::string>> files_by_warning;
+  const bool all_empty = std::ranges::none_of(
+      files, [](const FileAnalysis& file) { return file.nothing_to_analyze.empty(); });
+  if (all_empty && !files.empty()) {
+    analysis.nothing_to_analyze = files[0].nothing_to_analyze;
+    analysis.warnings.push_back(analysis.nothing_to_analyze);
+  }
   for (const FileAnalysis& file : files) {
-    for (const std::string& notice : file.notices) {
-      files_by_notice[notice].push_back(printable(file.result.file));
-    }
+    const std::string name = printable(file.result.file);
+    for (const std::string& text : file.warnings) files_by_warning[text].push_back(name);
+    if (file.nothing_to_analyze != analysis.nothing_to_analyze)
+      files_by_warning[file.nothing_to_analyze].push_back(name);
   }
-  for (const auto& [notice, names] : files_by_notice) {
-    notices.push_back(fmt::format("{}: {}", some_of(names, 2), notice));
+  for (const auto& [text, names] : files_by_warning) {
+    analysis.warnings.push_back(
+        names.size() == files.size() ? text : fmt::format("in {}: {}", some_of(names, 2), text));
   }
+}
+
+/// A launch's folder has its Results and its page beside the traces.
+bool is_ours(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) && our_kind_of_file(read_head(path));
 }
 
 void merge(const std::vector<FileAnalysis>& files, const AnalyzeRequest& request) {
@@ -233,6 +264,7 @@ Analysis analyze(const AnalyzeRequest& request) {
   std::vector<std::string>& notices = analysis.notices;
   std::vector<std::string> traces;
   std::size_t skipped = 0;
+  const bool any_trace = !std::ranges::all_of(outcomes, &FileOutcome::skipped);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::string name = inputs[i].path.string();
     FileOutcome& outcome = outcomes[i];
@@ -243,7 +275,7 @@ Analysis analyze(const AnalyzeRequest& request) {
     } else if (!outcome.skipped) {
       analysis.refused.push_back({name, outcome.problem});
       notices.push_back(fmt::format("refused {}: {}", printable(name), outcome.problem));
-    } else if (++skipped <= kMostSkipNotices) {
+    } else if (!(any_trace && is_ours(inputs[i].path)) && ++skipped <= kMostSkipNotices) {
       notices.push_back(fmt::format("skipped {}: {}", printable(name), outcome.problem));
     }
   }
@@ -255,20 +287,32 @@ Analysis analyze(const AnalyzeRequest& request) {
   std::stable_sort(files.begin(), files.end(), [](auto& a, auto& b) {
     return a.result.rank.or_else(INFINITY) < b.result.rank.or_else(INFINITY);
   });
-  drop_merged_copies(files, notices);
-  add_file_notices(files, notices);
+  if (!analysis.refused.empty() && !files.empty()) {
+    analysis.warnings.push_back(fmt::format("this leaves out {} that could not be read, {} {}.",
+                                            plural(analysis.refused.size(), "file"),
+                                            analysis.refused.size() == 1 ? "which is" : "such as",
+                                            printable(analysis.refused[0].file)));
+  }
+  drop_merged_copies(files, analysis);
+  add_file_warnings(files, analysis);
 
   const Recording* straggler = nullptr;
   std::vector<JobToDiagnose> jobs;
-  for (const JobRanks& job : group_into_jobs(files, notices)) {
+  for (const JobRanks& job : group_into_jobs(files, analysis.warnings)) {
     jobs.push_back({job});
     if (job.size() == 1) continue;
     const MatchedJob matched = match_collectives(job);
     jobs.back().straggler = matched.straggler;
     if (matched.straggler && straggler == nullptr) straggler = job[*matched.straggler];
-    if (!job[0]->is_device) analysis.jobs.push_back(job_waits(job, matched));
+    if (job[0]->is_device) continue;
+    analysis.jobs.push_back(job_waits(job, matched));
+    warn_of_unmatched_ranks(job, matched, analysis.warnings);
   }
-  static_cast<Diagnosis&>(analysis) = diagnose(std::move(jobs), request.comm_scale, notices);
+  if (analysis.nothing_to_analyze.empty()) {
+    static_cast<Diagnosis&>(analysis) =
+        diagnose(std::move(jobs), request.comm_scale, analysis.warnings);
+  }
+  notices.insert(notices.end(), analysis.warnings.begin(), analysis.warnings.end());
   if (analysis.window) analysis.next_command = next_command(request, analysis);
   if (!request.merge_into.empty() && !files.empty()) {
     merge(files, request);

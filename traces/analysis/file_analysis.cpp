@@ -19,6 +19,8 @@ namespace {
 constexpr std::size_t kListedExposedCalls = 10;
 constexpr std::size_t kListedKernels = 20;
 constexpr std::size_t kComparedKernels = 60;
+/// With less of the time overlapped, even compute at half its speed would change no answer much.
+constexpr double kLeastOverlapToMeasure = 0.1;
 
 double ratio(double above, double below) { return below > 0 ? above / below : NAN; }
 
@@ -145,39 +147,72 @@ std::vector<std::pair<std::string, double>> costliest_kernels(const Timeline& ti
   return kernels;
 }
 
-std::vector<std::string> trace_notices(const ImportedTrace& trace, const TraceCase& found) {
-  std::vector<std::string> notices;
+std::string foreign_work(const ImportedTrace& trace) {
+  return printable(shortened(
+      join({trace.foreign_categories.begin(), trace.foreign_categories.end()}, ", "), 120));
+}
+
+std::string why_nothing_to_analyze(const ImportedTrace& trace, const TraceCase& found) {
+  if (found.compute_ns > 0 || found.comm_ns > 0) return {};
   if (!trace.foreign_categories.empty()) {
-    const std::string names =
-        join({trace.foreign_categories.begin(), trace.foreign_categories.end()}, ", ");
-    notices.push_back(
+    return fmt::format(
+        "Nothing to analyse: the work is of an accelerator that overlap does not know ({}). Record "
+        "a job on NVIDIA, AMD or Intel GPUs.",
+        foreign_work(trace));
+  }
+  if (trace.whole_graphs > 0) {
+    return "Nothing to analyse: CUDA graphs were recorded without their kernels. Record with `nsys "
+           "profile --trace=cuda,nvtx --cuda-graph-trace=node`.";
+  }
+  if (trace.kernels > 0) {
+    return "Nothing to analyse: the profiler lost the times of all kernels. Record again, with "
+           "fewer steps and no other profiler running.";
+  }
+  const std::string lack = fmt::format("Nothing to analyse: {} was recorded.",
+                                       found.has_work() ? "no kernel" : "no device work");
+  if (!trace.is_chrome) return lack + " Record whole steps with `nsys profile --trace=cuda,nvtx`.";
+  if (trace.timeline.backend == "gloo")
+    return lack + " This job ran on gloo; record one on GPUs, with ProfilerActivity.CUDA.";
+  return lack +
+         " Record whole steps on a GPU, with activities=[ProfilerActivity.CPU, "
+         "ProfilerActivity.CUDA].";
+}
+
+std::vector<std::string> trace_warnings(const ImportedTrace& trace, const TraceCase& found) {
+  std::vector<std::string> warnings;
+  if (!trace.foreign_categories.empty()) {
+    warnings.push_back(
         fmt::format("work of an accelerator that overlap does not know ({}) is not counted.",
-                    printable(shortened(names, 120))));
-  } else if (!found.has_work()) {
-    notices.emplace_back(
-        "no device work, so no overlap to measure. Profile a GPU job with ProfilerActivity.CUDA.");
+                    foreign_work(trace)));
+  }
+  if (found.overlap_ns > kLeastOverlapToMeasure * found.span_ns &&
+      !(found.interference.kernels_measured > 0)) {
+    warnings.emplace_back(
+        "no kernel ran often enough both alone and beside a collective to show what overlap costs "
+        "compute, so less may be hidden than is overlapped. Record more steps, with "
+        "record_shapes=True.");
   }
   std::vector<std::string> names;
   for (const DoubtfulKernel& doubtful : found.doubtful_kernels)
     names.push_back(printable(shortened(doubtful.kernel, 80)));
   std::ranges::sort(names);
   if (!names.empty()) {
-    notices.push_back(fmt::format(
+    warnings.push_back(fmt::format(
         "kernels that look like collectives were counted as compute: {}. If they communicate, "
         "name them with --comm-pattern.",
         some_of(names, 3)));
   }
   if (trace.whole_graphs > 0) {
-    notices.push_back(
+    warnings.push_back(
         fmt::format("the kernels of {} were not recorded, and count as idle time. Profile with "
                     "--cuda-graph-trace=node.",
                     plural(trace.whole_graphs, "CUDA graph")));
   }
   if (trace.unplaced > 0) {
-    notices.push_back(fmt::format("left out {} whose times the profiler lost.",
-                                  plural(trace.unplaced, "device record")));
+    warnings.push_back(fmt::format("left out {} whose times the profiler lost.",
+                                   plural(trace.unplaced, "device record")));
   }
-  return notices;
+  return warnings;
 }
 
 }  // namespace
@@ -312,7 +347,8 @@ FileAnalysis analyse_trace(const std::string& file, const ImportedTrace& trace) 
   result.most_exposed.resize(std::min(result.most_exposed.size(), kListedExposedCalls));
   result.doubtful_kernels = doubtful_kernels(timeline, devices);
   result.interference = interference_in(timeline, std::move(all_slowdowns));
-  analysis.notices = trace_notices(trace, result);
+  analysis.nothing_to_analyze = why_nothing_to_analyze(trace, result);
+  if (analysis.nothing_to_analyze.empty()) analysis.warnings = trace_warnings(trace, result);
   return analysis;
 }
 

@@ -15,7 +15,8 @@ namespace overlap::traces {
 /// What is kept of a trace once it is analysed, so that many files need the memory of few.
 struct FileAnalysis {
   TraceCase result;  ///< its case in the Results document
-  std::vector<std::string> notices;
+  std::vector<std::string> warnings;
+  std::string nothing_to_analyze;   ///< why, and what to record instead; otherwise empty
   std::vector<RankRecord> devices;  ///< at least one
   bool is_chrome = true;
 

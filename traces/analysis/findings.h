@@ -165,12 +165,15 @@ Overall overall_of(const std::vector<TraceCase>& cases);
 struct Analysis : Parts<Diagnosis> {
   bool complete = false;
   std::vector<std::string> notices;
+  std::vector<std::string> warnings;  ///< those of the notices that weaken the answer
+  Text nothing_to_analyze;            ///< where that is so of every file: why, and what to record
   std::vector<TraceCase> cases;
   Nullable<Overall> overall;  ///< earlier releases wrote none
   Text merged;
   std::vector<RefusedFile> refused;
   std::vector<JobWaits> jobs;
-  OVERLAP_KEYS(complete, notices, cases, overall, merged, refused, jobs)
+  OVERLAP_KEYS(complete, notices, warnings, nothing_to_analyze, cases, overall, merged, refused,
+               jobs)
 };
 
 }  // namespace overlap::traces

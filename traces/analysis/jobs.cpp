@@ -55,7 +55,7 @@ std::vector<JobRanks> split_by_turn(const JobRanks& files) {
   return turns;
 }
 
-void collect_jobs(JobRanks files, std::vector<JobRanks>& jobs, std::vector<std::string>& notices) {
+void collect_jobs(JobRanks files, std::vector<JobRanks>& jobs, std::vector<std::string>& warnings) {
   std::stable_sort(files.begin(), files.end(), [](auto* a, auto* b) { return a->rank < b->rank; });
   if (has_one_rank(files)) return;
   const auto twice = std::adjacent_find(files.begin(), files.end(),
@@ -75,25 +75,26 @@ void collect_jobs(JobRanks files, std::vector<JobRanks>& jobs, std::vector<std::
         split_by(files, [](auto& file) { return std::filesystem::path(file.file).parent_path(); });
   }
   if (parts.size() == 1) {
-    notices.push_back(fmt::format(
-        "{} and {} both hold rank {} at the same time, so ranks were not matched. Leave one out.",
-        printable((*twice)->file), printable((*(twice + 1))->file), *(*twice)->rank));
+    warnings.push_back(
+        fmt::format("the files {} and {} both hold rank {} at the same time, so ranks were not "
+                    "matched. Leave one out.",
+                    printable((*twice)->file), printable((*(twice + 1))->file), *(*twice)->rank));
     return;
   }
   for (JobRanks& part : parts) {
     if (has_one_rank(part)) {
-      notices.push_back(
+      warnings.push_back(
           fmt::format("no other rank was recorded together with {}, so it was not matched.",
                       printable(part[0]->file)));
     }
-    collect_jobs(std::move(part), jobs, notices);
+    collect_jobs(std::move(part), jobs, warnings);
   }
 }
 
 }  // namespace
 
 std::vector<JobRanks> group_into_jobs(std::vector<FileAnalysis>& files,
-                                      std::vector<std::string>& notices) {
+                                      std::vector<std::string>& warnings) {
   JobRanks usable;
   std::vector<JobRanks> jobs;
   std::int64_t without_rank = 0;
@@ -109,11 +110,11 @@ std::vector<JobRanks> group_into_jobs(std::vector<FileAnalysis>& files,
     }
   }
   if (without_rank > 0 && without_rank + usable.size() > 1) {
-    notices.push_back(fmt::format("{} without a rank could not be matched with the others.",
-                                  plural(without_rank, "file")));
+    warnings.push_back(fmt::format("{} without a rank could not be matched with the others.",
+                                   plural(without_rank, "file")));
   }
   for (JobRanks& part : split_by(usable, [](auto& file) { return file.world_size; })) {
-    collect_jobs(std::move(part), jobs, notices);
+    collect_jobs(std::move(part), jobs, warnings);
   }
   std::set<const RankRecord*> placed;
   for (const JobRanks& job : jobs) placed.insert(job.begin(), job.end());

@@ -7,7 +7,6 @@
 #include <string>
 #include <utility>
 
-#include "support/encoding.h"
 #include "support/file_kinds.h"
 #include "support/json.h"
 #include "support/text.h"
@@ -153,15 +152,10 @@ class TraceWalker {
     throw invalid(fmt::format("expected ',' or '{}'", close));
   }
 
+  /// It quotes nothing: the text around a fault may be any argument of the job.
   Error syntax_error(std::size_t position) const {
-    const std::size_t from = position > 40 ? position - 40 : 0;
-    const std::string_view near = std::string_view(mended_).substr(from, position - from + 10);
-    std::string words;
-    for (const char c : near) {
-      if (!is_json_blank(c) || !words.ends_with(' ')) words += is_json_blank(c) ? ' ' : c;
-    }
-    return bad_input("invalid JSON: near `{}`, in the value that starts at {}",
-                     printable(valid_utf8(trim(words))), place());
+    return bad_input("invalid JSON: near {}, in the value that starts at {}",
+                     place(std::min(position, rest().size())), place());
   }
 
   /// Mends and parses the next value, without moving past it. Returns its length.

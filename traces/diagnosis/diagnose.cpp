@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
+#include "support/input_files.h"
 #include "support/text.h"
 #include "support/units.h"
 #include "traces/diagnosis/exposure.h"
@@ -68,16 +70,22 @@ Finding host_bound(const JobView& job, const std::optional<Stragglers>& straggle
   return finding;
 }
 
-/// What is doubtful in all that a replay of this job says.
+/// For a finding, which a script may read without the document's warnings.
 std::string replay_caveat(const JobView& job) {
   if (job.unrecorded_share > 0)
     return "Kernels seem to be missing from the trace, so this is rough.";
-  const double error = mean(job.replayed) / job.recorded_step - 1;
-  if (!(std::abs(error) > kLargestTrustedError)) return {};
-  return fmt::format(
-      "Replayed unchanged, the job's time is off by {}: the trace has waits that "
-      "overlap does not understand.",
-      format_change(error));
+  if (!(std::abs(mean(job.replayed) / job.recorded_step - 1) > kLargestTrustedError)) return {};
+  return "The trace has waits that overlap does not understand, so this is rough.";
+}
+
+std::string missing_ranks_warning(const JobView& job) {
+  const bool communicates = std::ranges::any_of(
+      job.ranks, [](const RankRecord* rank) { return !rank->calls.calls.empty(); });
+  std::string missing = communicates ? job.missing_ranks() : "";
+  if (missing.empty()) return {};
+  missing.replace(0, 1, lowercase(missing.substr(0, 1)));
+  return missing +
+         ", so waiting for other ranks counts as communication, and a late rank may go unseen.";
 }
 
 std::vector<Finding> findings_in(const JobView& job, std::optional<std::size_t> hint) {
@@ -135,17 +143,34 @@ WhatIf what_if(const JobView& job, double scale) {
 
 }  // namespace
 
+std::string replay_warning(const ReplayedJob& job) {
+  if (job.unrecorded_share.known()) {
+    return fmt::format(
+        "for {} of the time, launched work stood still though nothing recorded ran. Kernels are "
+        "missing from the trace, or the GPU was shared. So idle and exposed times may be too high, "
+        "and the host's part is not judged.",
+        show(job.unrecorded_share));
+  }
+  const double error = job.replayed_step_ns / job.recorded_step_ns - 1;
+  if (!(std::abs(error) > kLargestTrustedError)) return {};
+  return fmt::format(
+      "replayed unchanged, the job's time is off by {}. The trace has waits that overlap does not "
+      "understand, so gains are rough, and a cause may be missed.",
+      format_change(error));
+}
+
 Diagnosis diagnose(std::vector<JobToDiagnose> jobs, std::optional<double> comm_scale,
-                   std::vector<std::string>& notices) {
+                   std::vector<std::string>& warnings) {
   std::ranges::stable_sort(jobs, {},
                            [](const JobToDiagnose& job) { return -std::ssize(job.ranks); });
   if (jobs.size() > kMostDiagnosedJobs) {
-    notices.push_back(
+    warnings.push_back(
         fmt::format("these are {} separate recordings, and only the first {} are diagnosed.",
                     jobs.size(), kMostDiagnosedJobs));
     jobs.resize(kMostDiagnosedJobs);
   }
   Diagnosis diagnosis;
+  std::map<std::string, std::vector<std::string>> jobs_by_warning;
   for (const JobToDiagnose& next : jobs) {
     const JobView job(next.ranks);
     for (Finding& finding : findings_in(job, next.straggler)) {
@@ -153,10 +178,16 @@ Diagnosis diagnose(std::vector<JobToDiagnose> jobs, std::optional<double> comm_s
       diagnosis.findings.push_back(std::move(finding));
     }
     diagnosis.replays.push_back(summary_of(job));
+    for (const std::string& text :
+         {replay_warning(diagnosis.replays.back()), missing_ranks_warning(job)}) {
+      if (!text.empty()) jobs_by_warning[text].push_back(printable(next.ranks[0]->file));
+    }
     if (&next != jobs.data()) continue;
     if (comm_scale) diagnosis.what_if = what_if(job, *comm_scale);
     diagnosis.window = costliest_window(job);
   }
+  for (const auto& [text, files] : jobs_by_warning)
+    warnings.push_back(jobs.size() == 1 ? text : fmt::format("in {}: {}", some_of(files, 2), text));
   std::ranges::stable_sort(diagnosis.findings, {},
                            [](const Finding& found) { return -found.gain_ns; });
   return diagnosis;

@@ -18,6 +18,9 @@ struct JobToDiagnose {
 
 /// `comm_scale` asks what a step would take if transfers took that many times as long.
 Diagnosis diagnose(std::vector<JobToDiagnose> jobs, std::optional<double> comm_scale,
-                   std::vector<std::string>& notices);
+                   std::vector<std::string>& warnings);
+
+/// What weakens all that a replay says, whatever it finds. Empty where nothing does.
+std::string replay_warning(const ReplayedJob& job);
 
 }  // namespace overlap::traces

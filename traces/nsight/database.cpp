@@ -71,7 +71,7 @@ void Database::query(const std::string& sql, const std::function<void(const Reco
     throw bad_input("corrupt SQLite file: a record has an impossible size");
   }
   if (status != SQLITE_DONE)
-    throw bad_input("corrupt SQLite file: {}", printable(sqlite3_errmsg(connection_.get())));
+    throw bad_input("corrupt SQLite file: {}", sqlite3_errstr(status));  // errmsg quotes the file
 }
 
 }  // namespace overlap::traces
