@@ -95,6 +95,7 @@ bool is_plainly_harmless(std::string_view value) {
 bool is_list_of_words(std::string_view value) {
   static const std::regex list(
       R"(\^?=?[\w.,:;/^+*%&|!\[\]-]*(,? +(-?\d{1,12}|0[xb][\da-fA-F]{1,8}))*)");
+  if (value == "AWS Libfabric") return true;  // NCCL_NET on EFA
   return value.size() <= 1024 && value.find("://") == value.npos &&
          std::regex_match(value.begin(), value.end(), list);
 }

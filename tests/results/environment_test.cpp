@@ -21,6 +21,8 @@ TEST_CASE("settings that bear on speed keep their values") {
       {"NCCL_IB_HCA", "^=mlx5_0:1,mlx5_3"},
       {"NCCL_ALGO", "allreduce:tree;broadcast:ring"},
       {"NCCL_TOPO_FILE", "/opt/topology/ndv4.xml"},
+      {"NCCL_NET", "AWS Libfabric"},
+      {"NCCL_THREAD_THRESHOLDS", "-2 -2 8"},
       {"NCCL_BUFFSIZE", "8388608"},
       {"NCCL_IB_PKEY", "0x8001"},
       {"NCCL_TESTS_SPLIT", "MOD 8"},
