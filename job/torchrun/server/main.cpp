@@ -3,9 +3,12 @@
 
 #include <pmix.h>
 #include <pmix_server.h>
+#include <sys/socket.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <mutex>
 #include <set>
@@ -13,10 +16,12 @@
 
 #include "job/host.h"
 #include "job/torchrun/bridge.h"
+#include "job/torchrun/server/connections.h"
 #include "job/torchrun/store.h"
 #include "support/clock.h"
 #include "support/environment.h"
 #include "support/files.h"
+#include "support/json.h"
 #include "support/text.h"
 
 namespace overlap::torchrun {
@@ -127,7 +132,8 @@ Facts job_facts(const std::vector<std::string>& names) {
   return facts;
 }
 
-void start_serving() {
+/// Returns each rank's variables.
+Json start_serving() {
   const std::vector<std::string> names = node_names();
   Facts own;
   own.add(PMIX_SERVER_TMPDIR, node.folder);
@@ -137,14 +143,15 @@ void start_serving() {
   node.serving = true;
 
   // Open MPI names its shared memory after the job, so no two jobs may have one name.
+  std::string name = from_all_nodes("name", std::filesystem::path(node.folder).filename())[0];
+  std::erase(name, '/');  // it comes from the store, and becomes part of paths
   pmix_proc_t process{};
-  from_all_nodes("name", std::filesystem::path(node.folder).filename())[0].copy(process.nspace,
-                                                                                PMIX_MAX_NSLEN);
+  name.copy(process.nspace, PMIX_MAX_NSLEN);
   Facts facts = job_facts(names);
   require_done(PMIx_server_register_nspace(process.nspace, node.ranks, facts.all.data(),
                                            facts.all.size(), nullptr, nullptr),
                "to register the job");
-  Store store(node.launch);
+  Json all = Json::array();
   for (int rank = node.first_rank; rank < node.first_rank + node.ranks; ++rank) {
     process.rank = rank;
     require_done(
@@ -161,16 +168,32 @@ void start_serving() {
         lines.push_back(
             fmt::format("OMPI_MCA_btl_{}_backing_directory={}", transport, node.folder));
     }
-    store.set(variables_key(rank), join(lines, "\n"));
+    all.push_back(lines);
   }
+  return all;
 }
 
-void find_ranks() {
-  Store store(node.launch);
-  for (int rank = node.first_rank; rank < node.first_rank + node.ranks; ++rank) {
-    const pid_t process = std::stoi(store.get(process_key(rank)));
-    const std::scoped_lock lock(node.mutex);
-    if (process > 1) node.processes.insert(process);
+Descriptor listen_for_ranks() {
+  const sockaddr_un address = server_address(node.launch);
+  Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0)
+    throw run_failure("it cannot open its socket: {}", std::strerror(errno));
+  return listener;
+}
+
+void greet_ranks(const Descriptor& listener, const std::string& variables) {
+  for (int greeted = 0; greeted < node.ranks;) {
+    const Descriptor rank(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!rank && errno != EINTR && errno != ECONNABORTED) return;
+    const std::optional<pid_t> process = own_users_peer(rank.get());
+    if (!process || *process <= 0) continue;
+    {
+      const std::scoped_lock lock(node.mutex);
+      node.processes.insert(*process);
+    }
+    write_all(rank.get(), variables);
+    ++greeted;
   }
 }
 
@@ -203,6 +226,24 @@ void say_last(std::string_view text) {
 }  // namespace
 }  // namespace overlap::torchrun
 
+/// Takes the place of the C library's, for PMIx. That reads a new connection's greeting on its only
+/// thread and without a time-out, so one idle connection to its port would stop the whole job. It
+/// has no way to refuse one, and stops listening if `accept` fails. So for any but a rank's, it
+/// gets a socket that has been closed from the other end.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int accept(int listener, sockaddr* address, socklen_t* size) {
+  using namespace overlap::torchrun;
+  const int connection = accept4(listener, address, size, 0);
+  if (connection < 0) return connection;
+  const std::scoped_lock lock(node.mutex);
+  if (comes_from(connection, node.processes)) return connection;
+  close(connection);
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) return -1;
+  close(ends[1]);
+  return ends[0];
+}
+
 int main(int count, char** arguments) {
   using namespace overlap::torchrun;
   if (count != 2) return 2;
@@ -217,9 +258,10 @@ int main(int count, char** arguments) {
   }
   std::thread([] {
     try {
-      start_serving();
+      const std::string variables = overlap::compact_json(start_serving());
+      const overlap::Descriptor listener = listen_for_ranks();
       say_last(kReady);
-      find_ranks();
+      greet_ranks(listener, variables);
     } catch (const std::exception& exception) {
       say_last(exception.what());
     }
