@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "support/error.h"
+#include "support/process.h"
 
 namespace overlap {
 
@@ -20,15 +20,19 @@ struct Launcher {
   void require_usable() const;
 };
 
-/// Runs this program with `arguments` on `ranks` ranks of this host, and passes signals on.
-Exit start_local_ranks(int ranks, const std::vector<std::string>& arguments);
+/// The variables by which `run_local_ranks` tells its ranks of itself.
+inline constexpr const char* kParentVariable = "OVERLAP_PARENT";
+inline constexpr const char* kTerminalVariable = "OVERLAP_TERMINAL";
 
-/// Whether `start_local_ranks` started this process.
+/// Whether `run_local_ranks` started this process.
 bool started_by_overlap();
 
 /// Unsets what a launcher further out has left in the environment. Open MPI would go by that, and
 /// look for its ranks.
 void forget_outer_launchers();
+
+/// The mpirun of the MPI that this program runs on: a package's own, or else the build's.
+std::string find_mpirun();
 
 /// A package has an Open MPI of its own, which must not follow the paths that a cluster's module or
 /// a container has set for another.
@@ -37,5 +41,9 @@ void prefer_own_mpi();
 /// Whether standard error reaches a person. A launcher puts a pipe in between, so a rank is told
 /// by the process that started it, or else asks about its launcher.
 bool on_terminal();
+
+/// The standard error of the Open MPI 5 mpirun that started this process. Not open where there is
+/// none on this host.
+Descriptor error_stream_of_prterun();
 
 }  // namespace overlap

@@ -4,11 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <random>
 
+#include "job/signals.h"
 #include "support/clock.h"
-#include "support/whole_file.h"
 
 namespace overlap {
 namespace {
@@ -19,23 +18,9 @@ using namespace std::chrono_literals;
 constexpr auto kTick = 100ms;
 /// A launcher follows SIGTERM with SIGKILL after as little as a second.
 constexpr double kRollCallAfterSignalS = 0.6;
-
-std::atomic<int> caught_signal = 0;
-
-[[noreturn]] void end_process() {
-  discard_unfinished_files();
-  _exit(static_cast<int>(Exit::run_failed));
-}
-
-void catch_signals() {
-  struct sigaction action {};
-  action.sa_flags = SA_RESTART;
-  action.sa_handler = [](int signal) { caught_signal = signal; };
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) sigaction(signal, &action, nullptr);
-  // The last resort, should ending the job itself block.
-  action.sa_handler = [](int) { end_process(); };
-  sigaction(SIGALRM, &action, nullptr);
-}
+/// Open MPI 5 leaves half a second from its SIGCONT, in which the results must be saved too.
+constexpr double kRollCallAfterWarningS = 0.3;
+constexpr double kShortestRollCallS = 0.05;
 
 }  // namespace
 
@@ -43,7 +28,7 @@ Watchdog::Watchdog(Launcher launcher, double timeout_s)
     : launcher_(std::move(launcher)),
       timeout_s_(timeout_s),
       roll_call_s_(std::min(timeout_s / 4, 3.0)) {
-  catch_signals();
+  catch_job_signals(launcher_.name == "mpirun");
   thread_ = std::thread([this] { watch(); });
 }
 
@@ -52,7 +37,7 @@ Watchdog::~Watchdog() {
     const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
-  wake_.notify_one();
+  wake_watchdog();
   thread_.join();
 }
 
@@ -116,7 +101,7 @@ void Watchdog::announce(const std::string& failure) {
   if (ending_) return;
   const std::scoped_lock lock(mutex_);
   if (failure_.empty()) failure_ = failure;
-  wake_.notify_one();
+  wake_watchdog();
 }
 
 RankReport Watchdog::own_report(double stalled_s) const {
@@ -128,7 +113,7 @@ RankReport Watchdog::own_report(double stalled_s) const {
   if (!failure_.empty()) {
     report.cause = Cause::failure;
     report.detail = failure_;
-  } else if (const int signal = caught_signal; signal != 0 && !finished_) {
+  } else if (const int signal = caught_signal(); signal != 0 && !finished_) {
     report.cause = Cause::signal;
     report.detail = signal == SIGTERM ? "stopped by SIGTERM" : "interrupted";
   } else if (stalled_s >= limit_s) {
@@ -139,11 +124,36 @@ RankReport Watchdog::own_report(double stalled_s) const {
 }
 
 std::optional<Mailbox::Letter> Watchdog::next_letter() {
-  std::optional<Mailbox::Letter> letter;
-  do {
-    if (mailbox_) letter = mailbox_->take();
-  } while (letter && letter->tag < kReport);
-  return letter;
+  while (mailbox_) {
+    std::optional<Mailbox::Letter> letter = mailbox_->take();
+    if (!letter || letter->tag >= kReport) return letter;
+    if (letter->tag == kHello) mailbox_->post(letter->from, kWelcome);
+    last_heard_ns_[letter->from] = now_ns();
+  }
+  return std::nullopt;
+}
+
+/// Once mpirun has sent SIGTERM, too little time is left to tell a slow rank from a dead one. So
+/// the asking starts at its SIGCONT, although that may only have resumed the job.
+void Watchdog::ask_who_is_alive() {
+  if (!mailbox_ || !collects() || warned_by_mpirun_ns() == 0) return;
+  for (int rank = 0; rank < size_; ++rank) {
+    if (rank != rank_ && !shown_alive(rank)) mailbox_->post(rank, kHello);
+  }
+}
+
+bool Watchdog::shown_alive(int rank) const {
+  const auto heard = last_heard_ns_.find(rank);
+  const std::int64_t warned_ns = warned_by_mpirun_ns();
+  return warned_ns != 0 && heard != last_heard_ns_.end() && heard->second > warned_ns;
+}
+
+double Watchdog::roll_call_window_s(std::int64_t start_ns) const {
+  if (mpirun_is_ending_us()) {
+    const double spent_s = static_cast<double>(start_ns - warned_by_mpirun_ns()) * 1e-9;
+    return std::max(kRollCallAfterWarningS - spent_s, kShortestRollCallS);
+  }
+  return caught_signal() != 0 ? std::min(kRollCallAfterSignalS, roll_call_s_) : roll_call_s_;
 }
 
 void Watchdog::watch() {
@@ -151,11 +161,14 @@ void Watchdog::watch() {
   double stalled_s = 0;
   while (!stopping_) {
     const std::int64_t before_ns = now_ns();
-    wake_.wait_for(lock, kTick);
+    lock.unlock();
+    sleep_until_woken(kTick);
+    lock.lock();
     // Time for which the whole process was suspended is no stall.
     stalled_s = progress_.exchange(false) ? 0 : stalled_s + std::min(seconds_since(before_ns), 0.5);
     const RankReport own = own_report(stalled_s);
     std::optional<Mailbox::Letter> letter = next_letter();
+    ask_who_is_alive();
     if (stopping_ || (own.cause == Cause::none && !letter)) continue;
     // The lock is kept, so the rank's own thread stops at its next phase.
     ending_ = true;
@@ -175,9 +188,8 @@ void Watchdog::end_alone(const RankReport& own) {
 
 void Watchdog::end_together(const RankReport& own, std::optional<Mailbox::Letter> letter) {
   const int deputy = size_ - 1;
-  const bool collects = rank_ == 0 || rank_ == deputy;
-  std::vector<std::optional<RankReport>> reports(collects ? size_ : 0);
-  if (collects) reports[rank_] = own;
+  std::vector<std::optional<RankReport>> reports(collects() ? size_ : 0);
+  if (collects()) reports[rank_] = own;
   const std::int64_t start_ns = now_ns();
   const auto answered = [&] {
     return std::count_if(reports.begin(), reports.end(), [](auto& r) { return r.has_value(); });
@@ -189,7 +201,7 @@ void Watchdog::end_together(const RankReport& own, std::optional<Mailbox::Letter
       for (const int collector : {0, deputy}) {
         if (collector != rank_) mailbox_->post(collector, kReport, own.encode());
       }
-      for (int rank = 1; collects && rank < deputy; ++rank) {
+      for (int rank = 1; collects() && rank < deputy; ++rank) {
         if (!reports[rank]) mailbox_->post(rank, kRollCall);
       }
     }
@@ -198,10 +210,12 @@ void Watchdog::end_together(const RankReport& own, std::optional<Mailbox::Letter
       if (letter->tag == kReport) reports.at(letter->from) = RankReport::decode(letter->text);
       called = true;
     }
-    const double window_s =
-        caught_signal != 0 ? std::min(kRollCallAfterSignalS, roll_call_s_) : roll_call_s_;
+    const double window_s = roll_call_window_s(start_ns);
     const bool over = seconds_since(start_ns) > window_s;
-    if (rank_ == 0 ? over || answered() == size_ : collects && over && !reports[0]) break;
+    for (int rank = 0; over && mpirun_is_ending_us() && rank < std::ssize(reports); ++rank) {
+      if (!reports[rank] && shown_alive(rank)) reports[rank] = own;
+    }
+    if (rank_ == 0 ? over || answered() == size_ : collects() && over && !reports[0]) break;
     if (seconds_since(start_ns) > window_s + 2) {
       leave(fmt::format("rank {}: {} while {}.", rank_, own.detail, own.phase),
             !called && own.cause == Cause::failure);
@@ -210,7 +224,7 @@ void Watchdog::end_together(const RankReport& own, std::optional<Mailbox::Letter
   }
   const std::string verdict = diagnose(reports, hosts_);
   // Speak before the others leave: a launcher kills the rest as soon as one has.
-  speak_last(verdict, true);
+  speak_last(verdict, true, /*rank_lost=*/answered() < size_);
   for (int copy = 0; copy < 3; ++copy) {
     for (int rank = 0; rank < size_; ++rank) {
       if (rank != rank_) mailbox_->post(rank, kVerdict, verdict);
@@ -220,11 +234,18 @@ void Watchdog::end_together(const RankReport& own, std::optional<Mailbox::Letter
   leave(verdict, false, answered() < size_);
 }
 
-void Watchdog::speak_last(const std::string& verdict, bool aloud) {
+void Watchdog::speak_last(const std::string& verdict, bool aloud, bool rank_lost) {
   // The message goes first: a launcher that is ending the job may not read much more.
-  if (aloud)
-    std::fprintf(stderr, "%soverlap: %s\n", on_terminal() ? "\r\x1b[K" : "", verdict.c_str());
+  if (aloud) {
+    // Open MPI 5's mpirun reads nothing more where it was itself told to stop.
+    const bool unread = mpirun_is_ending_us() && !rank_lost && !started_by_overlap();
+    const Descriptor direct = unread ? error_stream_of_prterun() : Descriptor();
+    write_all(direct ? direct.get() : STDERR_FILENO,
+              fmt::format("{}overlap: {}\n", on_terminal() ? "\r\x1b[K" : "", verdict));
+  }
   if (last_words_) std::exchange(last_words_, nullptr)(verdict);
+  // For good: the rank's own thread finishes a document that it has begun, and begins none.
+  printing_a_document().lock();
 }
 
 void Watchdog::leave(const std::string& verdict, bool speak, bool abort_others) {
@@ -234,7 +255,7 @@ void Watchdog::leave(const std::string& verdict, bool speak, bool abort_others) 
   // them.
   if (abort_others && launcher_.name == "srun")
     MPI_Abort(MPI_COMM_WORLD, static_cast<int>(Exit::run_failed));
-  end_process();
+  end_failed_process();
 }
 
 }  // namespace overlap

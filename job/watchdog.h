@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -43,11 +43,15 @@ class Watchdog {
   enum Tag { kHello, kWelcome, kReport, kRollCall, kVerdict };
 
   void watch();
+  bool collects() const { return rank_ == 0 || rank_ == size_ - 1; }
+  void ask_who_is_alive();
+  bool shown_alive(int rank) const;
+  double roll_call_window_s(std::int64_t start_ns) const;
   RankReport own_report(double stalled_s) const;
   std::optional<Mailbox::Letter> next_letter();
   [[noreturn]] void end_alone(const RankReport& own);
   [[noreturn]] void end_together(const RankReport& own, std::optional<Mailbox::Letter> letter);
-  void speak_last(const std::string& verdict, bool aloud);
+  void speak_last(const std::string& verdict, bool aloud, bool rank_lost = false);
   [[noreturn]] void leave(const std::string& verdict, bool speak, bool abort_others = false);
 
   const Launcher launcher_;
@@ -58,13 +62,13 @@ class Watchdog {
   std::atomic<std::int64_t> meetings_ = 0;
 
   std::mutex mutex_;  // guards the rest
-  std::condition_variable wake_;
   bool stopping_ = false;
   bool finished_ = false;  // a launcher then signals only because another rank has left first
   std::optional<Mailbox> mailbox_;
   int rank_ = 0;
   int size_ = 1;
   std::vector<std::string> hosts_;
+  std::map<int, std::int64_t> last_heard_ns_;  // by rank
   std::string phase_ = "waiting for all ranks to start";
   std::string subject_;
   std::string failure_;

@@ -29,6 +29,8 @@ class Command {
   virtual void declare(Flags& flags) = 0;
   /// Names those of all its flags that --help leaves out.
   virtual void set_aside(Flags& /*flags*/) {}
+  /// Whether libraries may print on standard output, between the lines of the summary.
+  virtual bool shares_output() const { return false; }
   virtual Exit run(const Invocation& invocation) = 0;
 };
 

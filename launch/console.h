@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <mutex>
 #include <string>
@@ -19,10 +21,14 @@ class Console {
   bool muted = false;  ///< on every rank but the first
   reports::Options options;
 
-  /// The document itself with --json, otherwise its summary.
+  /// Keeps standard output for the answer. What libraries print there goes to standard error.
+  void reserve_output();
+
+  /// The document itself with --json, whole or not at all. Otherwise its summary.
   void answer(const Json& document);
   /// More of the summary, ahead of time. `answer` prints only the rest. Nothing with --json.
   void begin_answer(std::string_view text);
+  /// With --json this is part of a document, which a signal no longer cuts short.
   void print(std::string_view text);
   /// A line that starts with "overlap: ".
   void notice(std::string_view text);
@@ -32,8 +38,10 @@ class Console {
   profiler::Audience audience();
 
  private:
-  void write(std::FILE* stream, std::string_view text);
+  /// False, with `errno` set, where it cannot.
+  bool write(int descriptor, std::string_view text);
 
+  int output_ = STDOUT_FILENO;
   std::mutex mutex_;
   bool progress_shown_ = false;
   std::atomic<std::size_t> answered_ = 0;  // bytes of the summary

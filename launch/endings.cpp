@@ -1,7 +1,9 @@
 #include "launch/endings.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <exception>
 
@@ -12,10 +14,22 @@
 namespace overlap::launch {
 namespace {
 
+/// How long a signal waits for a reader that takes nothing.
+constexpr unsigned kReaderPatienceS = 5;
+
+std::atomic<bool> holding_signals = false;
+std::atomic<int> held_signal = 0;
+
 void die_tidily(int signal) {
   discard_unfinished_files();
+  if (held_signal != 0) signal = held_signal;
   std::signal(signal, SIG_DFL);
   std::raise(signal);
+}
+
+void hold_or_die(int signal) {
+  if (!holding_signals) return die_tidily(signal);
+  if (held_signal.exchange(signal) == 0) alarm(kReaderPatienceS);
 }
 
 /// Freeing a JSON document takes memory, so running out of it can happen where no `catch` helps.
@@ -41,11 +55,22 @@ void prepare_for_bad_endings() {
     if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
   std::signal(SIGXFSZ, SIG_IGN);
-  for (const int signal :
-       {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGALRM, SIGXCPU, SIGUSR1, SIGUSR2}) {
-    if (std::signal(signal, die_tidily) == SIG_IGN) std::signal(signal, SIG_IGN);  // as under nohup
-  }
+  const auto handle = [](int signal, void (*handler)(int)) {
+    if (std::signal(signal, handler) == SIG_IGN) std::signal(signal, SIG_IGN);  // as under nohup
+  };
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) handle(signal, hold_or_die);
+  for (const int signal : {SIGQUIT, SIGPIPE, SIGALRM, SIGXCPU}) handle(signal, die_tidily);
   std::set_terminate(end_on_uncaught);
+}
+
+void hold_signals() {
+  holding_signals = true;
+  if (held_signal != 0) alarm(kReaderPatienceS);
+}
+
+void obey_held_signal() {
+  holding_signals = false;
+  if (held_signal != 0) die_tidily(held_signal);
 }
 
 }  // namespace overlap::launch

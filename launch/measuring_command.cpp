@@ -3,6 +3,7 @@
 #include "backends/loader.h"
 #include "backends/plugins.h"
 #include "collectives/collective.h"
+#include "job/local_ranks.h"
 #include "job/solo_job.h"
 #include "support/text.h"
 
@@ -87,14 +88,30 @@ Exit MeasuringCommand::start_ranks(const Invocation& invocation) const {
   for (int launch = 0; launch < launches_ && status == Exit::done; ++launch) {
     if (launches_ > 1)
       invocation.console.notice(fmt::format("launch {} of {}", launch + 1, launches_));
-    status = start_local_ranks(ranks_.value_or(1), invocation.arguments);
+    status = launch_once(invocation);
   }
-  // Otherwise this status is mpirun's own.
-  if (status == Exit::finding && !may_have_findings()) {
-    throw run_failure(
-        "mpirun failed. To see why, set OMPI_MCA_orte_execute_quiet=0, or for Open MPI 5 "
-        "PRTE_MCA_prte_execute_quiet=0.");
+  return status;
+}
+
+Exit MeasuringCommand::launch_once(const Invocation& invocation) const {
+  Console& console = invocation.console;
+  std::string document;
+  const auto take = [&](std::string_view text) {
+    if (!console.json) return console.print(text);
+    document += text;
+  };
+  // Rank 0 may have been killed while it wrote. Only a document's last brace starts a line.
+  const auto print_if_whole = [&] {
+    if (document.ends_with("\n}\n")) console.print(document);
+  };
+  Exit status = Exit::done;
+  try {
+    status = run_local_ranks({ranks_.value_or(1), invocation.arguments, may_have_findings(), take});
+  } catch (const Error&) {
+    print_if_whole();
+    throw;
   }
+  print_if_whole();
   return status;
 }
 

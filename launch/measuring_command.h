@@ -44,6 +44,7 @@ class MeasuringCommand : public Command {
 
  private:
   Exit start_ranks(const Invocation& invocation) const;
+  Exit launch_once(const Invocation& invocation) const;
   Exit run_in(Job& job, const Invocation& invocation);
   Exit run_as_deputy(const Invocation& invocation);
   void join_ranks(Session& session, const Invocation& invocation);

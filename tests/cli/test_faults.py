@@ -51,6 +51,18 @@ def test_a_killed_rank_is_named(victim):
         done = outcome(job, SLACK)
     assert done.returncode == 3
     assert_explained(done, "(all_reduce, ", f"No answer from rank {victim} ({HOST}):")
+    assert messages(done)[-1] == "overlap: a rank was ended by signal 9 (Killed)."
+    assert "-" * 40 not in done.stderr  # mpirun's banner
+
+
+def test_where_mpirun_itself_fails_its_words_are_shown():
+    env = {
+        "OMPI_MCA_rmaps_base_mapping_policy": "nowhere",
+        "PRTE_MCA_rmaps_default_mapping_policy": "nowhere",
+    }
+    done = overlap("doctor", "--backend", "cpu", "--ranks", 2, env=env, status=3)
+    assert messages(done)[0].startswith("overlap: mpirun failed with status")
+    assert "nowhere" in done.stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
@@ -63,12 +75,23 @@ def test_an_interrupted_job_keeps_its_finished_cases(how):
     assert json.loads(done.stdout) == saved_results()
 
 
-def test_ctrl_c_under_mpirun():
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_under_mpirun(how):
     with running("mpirun", "-n", 2, OVERLAP, *LONG_RUN) as (job, _):
-        job.send_signal(signal.SIGINT)
+        job.send_signal(how)
         done = outcome(job, SLACK)
     assert done.returncode != 0
     assert_explained(done, "(all_reduce, ")
+    assert "No answer" not in done.stderr
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_rank_is_named_under_mpirun(victim):
+    with running("mpirun", "-n", 3, OVERLAP, *LONG_RUN) as (job, ranks):
+        ranks[victim].kill()
+        done = outcome(job, SLACK)
+    assert done.returncode != 0
+    assert_explained(done, f"No answer from rank {victim} ({HOST}):")
 
 
 def test_a_pause_shorter_than_the_timeout_is_survived():

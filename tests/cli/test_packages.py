@@ -4,12 +4,14 @@ import json
 import os
 import platform
 import shutil
+import signal
 import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 from harness import BUILD, PLUGINS, ROOT, TINY, beside_pytorch, execute, messages, standins
+from processes import LONG_RUN, outcome, running
 
 RUN = ("run", "--backend", "cpu", *TINY, "--json")
 ARCH = platform.machine()
@@ -29,6 +31,8 @@ HOSTS_OWN = (
 
 @pytest.fixture(scope="module")
 def dist():
+    if "OVERLAP_DIST" in os.environ:
+        return Path(os.environ["OVERLAP_DIST"])
     if BUILD != ROOT / "build":
         pytest.skip("packages are made from build/")
     execute(ROOT / "launch" / "package", "--as-built", timeout=900)
@@ -135,6 +139,24 @@ def test_the_bundle_runs_under(launcher, bundle):
         pytest.skip("Slurm cannot run here")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["environment"]["ranks"] == 2
+
+
+def test_the_wheel_gives_our_error_and_no_banner_of_open_mpis(venv):
+    done = execute(venv / "bin" / "overlap", *RUN, "--ranks", 2, "--group-size", 3, status=2)
+    assert done.stderr.endswith("overlap: --group-size 3 does not divide the job's 2 ranks.\n")
+
+
+@pytest.mark.parametrize("launcher", ["mpirun", "--ranks"])
+@pytest.mark.parametrize("fault", ["a killed rank", "ctrl-c"])
+def test_open_mpi_5_does_not_lose_our_message(fault, launcher, bundle):
+    start = (bundle / "bin" / "mpirun", "-n", 2) if launcher == "mpirun" else ()
+    command = (*start, bundle / "bin" / "overlap", *LONG_RUN, "--ranks", 2, "--json")
+    with running(*command) as (job, ranks):
+        job.send_signal(signal.SIGINT) if fault == "ctrl-c" else ranks[1].kill()
+        done = outcome(job, 10)
+    (message,) = [line for line in messages(done) if " while " in line]
+    assert ("No answer from rank 1 (" in message) == (fault == "a killed rank")
+    assert not done.stdout or json.loads(done.stdout)["complete"] is False
 
 
 def test_every_bundled_library_has_its_licence_and_none_is_nvidias(bundle):

@@ -4,6 +4,7 @@
 #include <overlap/plugin.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
@@ -18,6 +19,7 @@ bool asked(std::string_view way) {
 const char* run(const overlap_call* call) {
   static int calls = 0;
   ++calls;
+  if (asked("printing") && calls == 1) std::printf("odd: rank %d is called\n", call->rank);
   if (asked("failing") && call->rank == 1) return "the plug-in's own words";
   const int bytes = static_cast<int>(call->count * call->element_bytes);
   MPI_Comm comm = *static_cast<MPI_Comm*>(call->communicator);
@@ -35,6 +37,7 @@ const char* run(const overlap_call* call) {
 }  // namespace
 
 const overlap_plugin* overlap_plugin_entry() {
+  if (asked("printing")) std::puts("odd: loaded");
   const char* name = asked("duplicate") ? "all_reduce" : asked("path") ? "../odd" : "odd";
   static const overlap_collective collective{name, nullptr, "broadcast", "cpu", nullptr, run};
   static const overlap_plugin plugin{OVERLAP_PLUGIN_VERSION + (asked("newer") ? 1 : 0), 1,
