@@ -37,7 +37,6 @@ void write_nccl_tests_json(const std::filesystem::path& path, const Json& docume
 
 void ReportFiles::check() const {
   using results::Output;
-  if (!xlsx.empty()) require_workbooks();
   std::set<std::filesystem::path> taken;
   for (const auto& [kind, name] : {std::pair{Output::html, html},
                                    {Output::markdown, markdown},

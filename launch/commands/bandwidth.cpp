@@ -33,6 +33,8 @@ class Bandwidth final : public MeasuringCommand {
 
   MpiJob::Callers mpi_callers() const override { return MpiJob::Callers::main_thread; }
   bool may_have_findings() const override { return is_set("NCCL_TESTS_MIN_BW"); }
+  // nccl-tests' users and their scripts expect NCCL's log around the table.
+  bool shares_output() const override { return !pairs_; }
   int ranks_a_process() const override { return given_.gpus * given_.threads; }
 
   profiler::Audience audience() override {

@@ -3,7 +3,6 @@
 #include "launch/measuring_command.h"
 #include "profiler/optimizers.h"
 #include "reports/formats/optimizer_sheets.h"
-#include "reports/formats/workbook.h"
 #include "results/outputs.h"
 #include "support/text.h"
 #include "support/whole_file.h"
@@ -60,7 +59,6 @@ class Optimizer final : public MeasuringCommand {
                        {"2048x2048", 2048 * 2048},
                        {"768x3072", 768 * 3072},
                        {"4096", 4096}};
-    if (workbook_) reports::require_workbooks();
     if (check_ && workbook_)
       throw bad_input("--check times nothing, so there is nothing for --xlsx.");
     for (const Shape& shape : table_.shapes)

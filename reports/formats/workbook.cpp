@@ -212,8 +212,6 @@ void add_contents(ZipFile& zip, const std::vector<Sheet>& sheets) {
 
 }  // namespace
 
-void require_workbooks() {}
-
 void write_workbook(const std::filesystem::path& path, const std::vector<Sheet>& sheets) {
   for (const Sheet& sheet : sheets) {
     if (sheet.rows >= kExcelRows)

@@ -46,10 +46,7 @@ def in_browser(page, dark=False):
 
 
 def workbook(*arguments):
-    done = overlap("report", *arguments, "--xlsx", "r.xlsx", status=None)
-    if "built without" in done.stderr:
-        pytest.skip("built without libxlsxwriter")
-    assert done.returncode == 0, done.stderr
+    overlap("report", *arguments, "--xlsx", "r.xlsx")
     with zipfile.ZipFile("r.xlsx") as book:
         return {name: book.read(name).decode() for name in book.namelist()}
 
