@@ -137,7 +137,11 @@ results::TrainerFlags torchtitan_flags(const Training& training, const Software&
     return cannot("its selective recomputation is of another kind");
   if (layout.virtual_stages > 2 && ceil_div(training.model.layers, layers_each) != chunks)
     return cannot("no number of layers for each stage gives it this many chunks");
+  if (training.accumulate < layout.pp)
+    return cannot("its 1F1B schedule needs at least as many micro-batches as stages");
   Words words;
+  words.notes.emplace_back(
+      "for torchtitan 0.2.0 to 0.2.2, since later versions renamed these flags");
   words.number("--training.seq_len", training.seq_len);
   // A pipeline cuts the local batch up, and otherwise the steps accumulate.
   words.number("--training.local_batch_size",

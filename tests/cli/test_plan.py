@@ -73,6 +73,16 @@ def test_a_pinned_bucket_and_attention_reach_the_trainers_flags():
     assert sum("no flag for" in note for note in case["torchtitan"]["notes"]) == 2
 
 
+def test_torchtitans_flags_name_its_versions_and_need_a_micro_batch_for_each_stage():
+    job = ("plan", *MODEL, *PINNED, "--world-size", 4, "--pp", 4, "--virtual-stages", 1)
+    assert "torchtitan 0.2.0 to 0.2.2" in " ".join(
+        overlap(*job, "--global-batch", 4).stdout.split()
+    )
+    assert "1F1B" in saved_results()["cases"][0]["torchtitan"]["flags"]
+    few = results(*job, "--global-batch", 2)["cases"][0]["torchtitan"]
+    assert few["flags"] == [] and "as many micro-batches as stages" in few["notes"][0]
+
+
 def test_step_runs_the_flags_of_a_plan():
     model = ("--layers", 2, "--d-model", 32, "--heads", 2, "--vocab", 64, "--seq-len", 16)
     job = ("--hardware", "h100", "--world-size", 2, "--global-batch", 2, "--pp", 2)
