@@ -87,7 +87,7 @@ workloads::Layout TrainingFlags::settled_layout(Session& session) const {
   }
   if (settled.cp > 1 && !layout.parallel) settled.parallel = workloads::Parallel::ddp;
   if (layout.sequence_parallel && settled.tp == 1)
-    session.notice("without --tp, --sequence-parallel plays no part.");
+    session.warn("without --tp, --sequence-parallel plays no part.");
   settled.node_size = prediction->hardware().gpus_per_node;
   if (settled.parallel != workloads::Parallel::hsdp || !prediction->can_run() ||
       target.gpus_per_node)
@@ -96,7 +96,7 @@ workloads::Layout TrainingFlags::settled_layout(Session& session) const {
   settled.node_size = node_size.value_or(-max_over_ranks(job, -job.local_size));
   if (!node_size &&
       max_over_ranks(job, job.local_rank != job.rank % settled.node_size ? 1 : 0) > 0) {
-    session.notice(
+    session.warn(
         fmt::format("hsdp shards over {} neighbouring ranks, but here those are not always on one "
                     "host. Place ranks host by host, as many on each.",
                     settled.node_size));
@@ -105,7 +105,7 @@ workloads::Layout TrainingFlags::settled_layout(Session& session) const {
 }
 
 workloads::Training TrainingFlags::training_for(Session& session, const workloads::Layout& chosen,
-                                                const TrainingDefaults& defaults) const {
+                                                const TrainingDefaults& defaults) {
   const bool for_cpu = prediction->for_cpu();
   const int ranks = prediction->ranks();
   if (session.device) {
@@ -115,8 +115,7 @@ workloads::Training TrainingFlags::training_for(Session& session, const workload
   }
   if (std::any_of(bucket_sizes_.begin(), bucket_sizes_.end(),
                   [](auto bytes) { return bytes < kKiB; })) {
-    session.notice(
-        "a --bucket-size without a unit is in bytes. PyTorch's bucket_cap_mb=25 is 25M.");
+    session.warn("a --bucket-size without a unit is in bytes. PyTorch's bucket_cap_mb=25 is 25M.");
   }
   const auto read = [&](const std::string& path) -> std::optional<std::string> {
     const std::string marked = session.from_first_rank([&] {
@@ -125,8 +124,13 @@ workloads::Training TrainingFlags::training_for(Session& session, const workload
           std::filesystem::exists(path, ignored) && !std::filesystem::is_directory(path, ignored);
       return there ? "+" + decoded_text(read_file(path, 4 * kMiB)) : "";
     });
-    return marked.empty() ? std::nullopt : std::optional(marked.substr(1));
+    if (marked.empty()) return std::nullopt;
+    prediction->other_inputs["model file"] = profiler::digest_of(marked);
+    return marked.substr(1);
   };
+  if (sizes_.kv_heads) prediction->other_inputs["kv-heads"] = *sizes_.kv_heads;
+  if (sizes_.ffn) prediction->other_inputs["ffn"] = *sizes_.ffn;
+  if (sizes_.gated) prediction->other_inputs["mlp"] = *sizes_.gated ? "gated" : "plain";
   workloads::Training training{
       .model =
           resized(model_.empty() ? defaults.model : workloads::find_model(model_, read), sizes_),
@@ -145,25 +149,27 @@ workloads::Training TrainingFlags::training_for(Session& session, const workload
   workloads::require_modelled(training);
   training.hyper.lr = lr_.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {
-    session.notice(
+    session.warn(
         fmt::format("the model's {} positions are widened to --seq-len, which adds parameters.",
                     training.model.positions));
   }
   if (chosen.parallel == workloads::Parallel::hsdp && training.shards() == 1 &&
       training.mesh().size(workloads::Axis::replicas) > 1) {
-    session.notice(
+    session.warn(
         fmt::format("hsdp shards within a node, and with {} to a node this layout leaves nothing "
                     "to shard over. It runs as ddp.",
                     plural(chosen.node_size, "rank")));
   }
   for (const std::string& omission : training.model.omissions)
-    session.notice(fmt::format("of {}, {}.", printable(training.model.name), omission));
+    session.warn(fmt::format("of {}, {}.", printable(training.model.name), omission));
   if (!for_cpu && training.model.vocab % 8 != 0) {
-    session.notice(
-        fmt::format("a vocabulary of {} is no multiple of 8, which slows the head's GEMMs on a "
-                    "GPU. Cost models "
-                    "leave that out. Trainers pad it: --vocab {}.",
-                    training.model.vocab, round_up(training.model.vocab, 64)));
+    const std::string text = fmt::format(
+        "a vocabulary of {} is no multiple of 8, which slows the head's GEMMs on a GPU. Cost "
+        "models "
+        "leave that out. Trainers pad it: --vocab {}.",
+        training.model.vocab, round_up(training.model.vocab, 64));
+    // A profile's prediction is as for the padded one, which is what a trainer runs.
+    session.device ? session.warn(text) : session.notice(text);
   }
   return training;
 }
@@ -173,7 +179,7 @@ std::vector<workloads::Training> TrainingFlags::resolve(
   prediction.emplace(session, target, layout.layout(), settings);
   const workloads::Layout chosen = settled_layout(session);
   if (!chosen.communicates() && prediction->ranks() > 1)
-    session.notice("without --parallel, each rank trains by itself, and tokens/s is their sum.");
+    session.warn("without --parallel, each rank trains by itself, and tokens/s is their sum.");
   if (!bucket_sizes_.empty() && !chosen.has_buckets())
     throw bad_input("--bucket-size is for --parallel ddp or zero1.");
   workloads::Training training = training_for(session, chosen, defaults_for(prediction->for_cpu()));
@@ -206,6 +212,7 @@ Json TrainingFlags::encoded(results::StepCase result) const {
   std::erase_if(result.modules, [&](const results::ModuleTime& module) {
     return depth_ && std::ranges::count(module.name, '.') > *depth_;
   });
+  result.settings = prediction->other_inputs;
   return encode(result);
 }
 

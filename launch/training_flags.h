@@ -42,7 +42,7 @@ class TrainingFlags {
  private:
   workloads::Layout settled_layout(Session& session) const;
   workloads::Training training_for(Session& session, const workloads::Layout& chosen,
-                                   const TrainingDefaults& defaults) const;
+                                   const TrainingDefaults& defaults);
 
   std::string model_;
   workloads::Sizes sizes_;

@@ -60,7 +60,7 @@ results::Traits traits_of(const results::StepCase& step, const Basis& basis) {
   const bool copies = mesh.dp * mesh.cp > 1;
   results::Traits traits{
       {basis.hardware.name, step.dtype == "fp16" || step.dtype == "bf16" ? "16 bits" : step.dtype,
-       std::string(step.attention) + " attention"},
+       basis.software.unfused_attention ? "unfused attention" : "fused attention"},
       {{"ranks", +step.world_size},
        {"sequence length", +step.seq_len},
        {"width", +step.d_model},
@@ -115,10 +115,7 @@ results::StepCase forecast(StepModel& model, const Basis& basis, const results::
         "this step would take more than three years, which is beyond what is simulated.");
   add_times(step, model);
   step.predicted = true;
-  step.hardware = hardware.name;
   step.device = hardware.summary;
-  step.trainer = software.trainer.name;
-  step.attention = software.unfused_attention ? "unfused" : "fused";
   if (software.fp8) step.dtype = "fp8";
   step.memory_bytes = hardware.memory_bytes;
   step.needed_bytes = needed_bytes(model, basis);

@@ -50,9 +50,13 @@ struct LinkMeasurement {
   Seconds time_s;
   Number compute_slowdown, comm_slowdown;  ///< each under the other's steady load
   Count rails = 1;                         ///< above 1, it stands for the sum of that many groups
+  std::optional<std::string> slow_hosts;   ///< where some were slower than the rest, and set it
   OVERLAP_KEYS(collective, backend, ranks, hosts, bytes, time_s, compute_slowdown, comm_slowdown,
-               rails)
+               rails, slow_hosts)
 };
+
+/// An assumption that starts with this weakens the answer, and is shown beside it as a warning.
+inline constexpr std::string_view kCaution = "CAUTION: ";
 
 /// A hardware profile. docs/estimate.md describes its file.
 struct Hardware {

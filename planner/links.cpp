@@ -7,7 +7,9 @@
 
 #include "collectives/collective.h"
 #include "results/bandwidth_case.h"
+#include "results/compare/case_rules.h"
 #include "results/verdicts.h"
+#include "support/input_files.h"
 #include "support/statistics.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -69,6 +71,50 @@ Extent extent_of(const results::Launch& launch) {
   return {whole(launch.groups->size * rails), static_cast<int>(hosts.size()), rails};
 }
 
+/// Hosts that take this many times as long as the others are slow. Less is taken as noise.
+constexpr double kSlowHosts = 1.1;
+
+using MeasuredCall = std::tuple<double, std::string, std::string, double, double>;  // largest last
+using HostMeasurements = std::vector<std::pair<results::Hosts, LinkMeasurement>>;
+
+MeasuredCall call_of(const LinkMeasurement& one) {
+  return {one.bytes, one.collective, one.backend, one.ranks, one.hosts};
+}
+
+/// Each set of hosts is held against the faster quartile of the sets, at the largest call that it
+/// shares with another. Where the slowest stands out, the calls that it did not measure are slowed
+/// as much.
+std::vector<LinkMeasurement> at_slowest_hosts(const HostMeasurements& measured) {
+  std::map<MeasuredCall, std::map<results::Hosts, std::vector<double>>> times;
+  for (const auto& [hosts, one] : measured) times[call_of(one)][hosts].push_back(one.time_s);
+  std::map<results::Hosts, double> slowness;
+  for (const auto& [call, by_hosts] : times) {
+    if (by_hosts.size() < 2) continue;
+    std::vector<double> medians;
+    for (const auto& [hosts, own] : by_hosts) medians.push_back(median(own));
+    std::ranges::sort(medians);
+    for (const auto& [hosts, own] : by_hosts)
+      slowness[hosts] = median(own) / medians[medians.size() / 4];
+  }
+  const auto slowest = std::ranges::max_element(slowness, {}, [](auto& set) { return set.second; });
+  const bool stands_out = slowest != slowness.end() && slowest->second > kSlowHosts;
+  std::vector<LinkMeasurement> all;
+  for (auto [hosts, one] : measured) {
+    if (stands_out) {
+      if (hosts != slowest->first && times[call_of(one)].contains(slowest->first)) continue;
+      if (hosts != slowest->first)
+        one.time_s =
+            one.time_s * slowest->second / (slowness.contains(hosts) ? slowness[hosts] : 1);
+      one.slow_hosts =
+          fmt::format("{} took {:.1f} times as long as the faster hosts",
+                      slowest->first.empty() ? "unnamed hosts" : printable(some_of(slowest->first)),
+                      slowest->second);
+    }
+    all.push_back(std::move(one));
+  }
+  return all;
+}
+
 }  // namespace
 
 void add_measurement(std::vector<LinkMeasurement>& all, const results::RunCase& result,
@@ -82,7 +128,7 @@ void add_measurement(std::vector<LinkMeasurement>& all, const results::RunCase& 
 }
 
 std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>& launches) {
-  std::vector<LinkMeasurement> all;
+  HostMeasurements within_host, across_hosts;
   for (const results::Launch& launch : launches) {
     const results::Environment& job = launch.job();
     if (job.timings_meaningful == false) continue;
@@ -102,12 +148,17 @@ std::vector<LinkMeasurement> measurements_in(const std::vector<results::Launch>&
         const auto factor = collectives::of(*primitive).bus_factor;
         result.bytes = result.bytes * own.rails * factor(own.ranks / own.rails) / factor(own.ranks);
       }
-      const std::size_t before = all.size();
-      add_measurement(all, result, results::ran_on_cpu(job) ? "cpu" : std::string(job.backend),
+      std::vector<LinkMeasurement> added;
+      add_measurement(added, result, results::ran_on_cpu(job) ? "cpu" : std::string(job.backend),
                       own.ranks, own.hosts);
-      if (all.size() > before) all.back().rails = own.rails;
+      if (added.empty()) continue;
+      added[0].rails = own.rails;
+      (own.hosts > 1 ? across_hosts : within_host)
+          .emplace_back(results::hosts_of(launch, json), added[0]);
     }
   }
+  std::vector<LinkMeasurement> all = at_slowest_hosts(within_host);
+  std::ranges::move(at_slowest_hosts(across_hosts), std::back_inserter(all));
   return all;
 }
 
@@ -379,14 +430,22 @@ std::vector<std::string> Links::assumptions() const {
   if (!curves_.empty()) {
     const Curve& curve = curves_.begin()->second;
     if (curve.backend == "cpu" && !hardware_.is_cpu)
-      lines.emplace_back("CAUTION: the links were measured between CPUs, not on GPUs");
+      lines.push_back(fmt::format("{}the links were measured between CPUs, not on GPUs", kCaution));
     if (curve.shape.nodes == 1 && shape_.nodes > 1)
       lines.push_back(
           fmt::format("the network is not measured: {} Gbit/s per GPU", hardware_.network_gbps));
     else if (shape_.nodes > 1 && curve.shape.per_node() != shape_.per_node())
-      lines.push_back(fmt::format(
-          "CAUTION: a node's network is no faster or slower with {} than with the {} measured",
-          plural(shape_.per_node(), "GPU"), curve.shape.per_node()));
+      lines.push_back(
+          fmt::format("{}a node's network is taken to be as fast with {} as with the {} measured",
+                      kCaution, plural(shape_.per_node(), "GPU"), curve.shape.per_node()));
+  }
+  for (const LinkMeasurement& one : measured_) {
+    if (!one.slow_hosts || (one.hosts > 1 && shape_.nodes == 1)) continue;
+    const std::string line = fmt::format(
+        "{}in the measured links, {}. A ring runs at its slowest link, so their speed is used. If "
+        "the job avoids them, leave their results out of --links",
+        kCaution, *one.slow_hosts);
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
   }
   if (const auto split = std::ranges::find_if(measured_, [](auto& one) { return one.rails > 1; });
       split != measured_.end() && shape_.nodes > 1) {

@@ -16,7 +16,7 @@ namespace {
 constexpr double kLeastArithmetic = 0.8;
 
 constexpr std::string_view kUsed = "GEMMs are as `run` measured them on ",
-                           kNotUsed = "the GEMMs in --links are not used: ";
+                           kNotUsed = "CAUTION: the GEMMs in --links are not used: ";
 
 /// "NVIDIA A100-SXM4-80GB" is an A100, and "NVIDIA GH200" is no H200.
 bool is_of_kind(std::string device, const std::string& kind) {

@@ -25,8 +25,9 @@ DeviceCache::DeviceCache(Rig& rig, const std::string& kind) : job_(rig.job) {
                       device.backend,       device.name,
                       device.processors,    device.versions,
                       rig.settings.changed, device.is_host || device.shared ? job_.local_size : 1};
-  path_ = cache_folder() /
-          fmt::format("{}-{:016x}.json", kind, std::hash<std::string>{}(compact_json(identity)));
+  // Files without "idle" are from releases that also kept what they measured under load.
+  path_ = cache_folder() / fmt::format("{}-idle-{:016x}.json", kind,
+                                       std::hash<std::string>{}(compact_json(identity)));
 }
 
 Json DeviceCache::load() const {

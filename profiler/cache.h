@@ -8,7 +8,8 @@
 namespace overlap::profiler {
 
 /// Measurements that are kept between launches, in a file for each device, thread count and set of
-/// library versions. Rank 0 reads and writes it for all.
+/// library versions. Only what was measured on an idle host belongs in it. Rank 0 reads and writes
+/// it for all.
 class DeviceCache {
  public:
   DeviceCache(Rig& rig, const std::string& kind);

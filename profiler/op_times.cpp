@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "profiler/rounds.h"
 #include "profiler/tracing.h"
 #include "results/step_case.h"
 #include "support/statistics.h"
@@ -60,22 +61,37 @@ class Excerpt {
   std::int64_t bytes_ = 0;
 };
 
-std::vector<double> time_in_place(Rig& rig, Program program, int iterations) {
-  Executable executable(rig, std::move(program));
+std::vector<double> time_in_place(Executable& executable, int iterations) {
   const Trace trace = record_trace(executable, iterations);
   if (!trace.complete) throw AgreedError(run_failure("cannot time the ops: {}", trace.caveat));
   std::vector<double> seconds = results::op_seconds(trace.op_spans);
-  rig.job.max(seconds);  // a step takes as long as its slowest rank
+  executable.rig().job.max(seconds);  // a step takes as long as its slowest rank
   return seconds;
 }
 
 }  // namespace
 
-std::vector<std::vector<double>> time_in_turns(Rig& rig, const std::vector<Program>& programs) {
+void Contention::probe(Executable& executable, int rounds) {
+  if (!executable.rig().device.info().is_host) return;
+  if (const auto share = measure_rounds(executable, {.rounds = rounds}, [](int) {}).cpu_share)
+    cpu_shares_.push_back(*share);
+}
+
+std::optional<double> Contention::cpu_share() const {
+  constexpr double idle_share = 0.8;
+  // Times are medians, which one disturbed moment in five does not move.
+  const double share = cpu_shares_.empty() ? 1 : quantile(cpu_shares_, 0.25);
+  return share < idle_share ? std::optional(share) : std::nullopt;
+}
+
+std::vector<std::vector<double>> time_in_turns(Rig& rig, const std::vector<Program>& programs,
+                                               Contention& contention) {
   std::vector<Columns> samples(programs.size());
-  for (int turn = 0; turn < 5; ++turn) {
+  for (std::size_t turn = 0; turn < 5; ++turn) {
     for (std::size_t i = 0; i < programs.size(); ++i) {
-      const std::vector<double> seconds = time_in_place(rig, programs[i], 1);
+      Executable executable(rig, programs[i]);
+      const std::vector<double> seconds = time_in_place(executable, 1);
+      if (i + turn + 1 == programs.size()) contention.probe(executable, 1);
       samples[i].resize(seconds.size());
       for (std::size_t op = 0; op < seconds.size(); ++op) samples[i][op].push_back(seconds[op]);
     }
@@ -87,7 +103,7 @@ std::vector<std::vector<double>> time_in_turns(Rig& rig, const std::vector<Progr
   return medians;
 }
 
-void time_distinct_ops(Rig& rig, const Program& program, OpTimes& times) {
+void time_distinct_ops(Rig& rig, const Program& program, OpTimes& times, Contention& contention) {
   constexpr std::int64_t excerpt_bytes = kGiB;
   std::vector<const Op*> wanted;
   std::set<std::string> seen;
@@ -109,8 +125,10 @@ void time_distinct_ops(Rig& rig, const Program& program, OpTimes& times) {
     // Short excerpts are repeated more. The times are cached, so it takes a few seconds, which one
     // slow moment of the device cannot fill.
     const double brief_flops = rig.device.info().is_host ? 5e11 : 5e14;
-    const std::vector<double> seconds = time_in_place(
-        rig, std::move(part), static_cast<int>(std::clamp(brief_flops / (flops + 1), 3.0, 50.0)));
+    const auto iterations = static_cast<int>(std::clamp(brief_flops / (flops + 1), 3.0, 50.0));
+    Executable executable(rig, std::move(part));
+    const std::vector<double> seconds = time_in_place(executable, iterations);
+    contention.probe(executable, 1 + iterations / 8);
     for (std::size_t i = begin; i < end; ++i) times[wanted[i]->signature()] = seconds[i - begin];
   }
 }

@@ -37,9 +37,14 @@ struct Traits {
   OVERLAP_KEYS(features, sizes)
 };
 
-struct Forecast {
-  Text trainer, attention;
+/// The inputs of a prediction beyond the step itself. The case's `settings` has the rest.
+struct PredictedFor {
+  Text mode, hardware, trainer, attention;
   Number network_gbps;  ///< where a flag gave it
+  OVERLAP_KEYS(mode, hardware, trainer, attention, network_gbps)
+};
+
+struct Forecast {
   Range<Seconds> step_interval_s;
   Share mfu;
   Bytes needed_bytes;  ///< `peak_bytes`, the context, NCCL's buffers and the allocator's waste
@@ -47,8 +52,7 @@ struct Forecast {
   std::vector<Sensitivity> sensitivities;  ///< the largest first
   std::optional<Traits> traits;
   std::vector<std::string> unchecked;  ///< the traits that widen the interval
-  OVERLAP_KEYS(trainer, attention, network_gbps, step_interval_s, mfu, needed_bytes, breakdown,
-               sensitivities, traits, unchecked)
+  OVERLAP_KEYS(step_interval_s, mfu, needed_bytes, breakdown, sensitivities, traits, unchecked)
 };
 
 /// How to ask one trainer for a layout. Where it cannot do that, there are no flags.

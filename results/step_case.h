@@ -38,6 +38,13 @@ struct Trained {
                recompute, comm_overlap, layout, omissions)
 };
 
+/// Inputs that have no key of their own, where they are not the default: back-end settings, and a
+/// digest of each file that was read. They are part of the launch's Setup.
+struct OtherInputs {
+  std::optional<Json> settings;
+  OVERLAP_KEYS(settings)
+};
+
 /// A parent's time is that of its own ops and its children's. Recomputation counts as backward.
 struct ModuleTime {
   std::string name;
@@ -108,17 +115,17 @@ struct Validation {
 
 struct Predicted {
   std::optional<bool> predicted, fits;
-  Text mode, hardware, device;
+  Text device;
   Bytes memory_bytes;
   std::vector<std::string> assumptions;
   Seconds took_s;
   std::optional<Validation> validation;
-  OVERLAP_KEYS(predicted, mode, hardware, device, memory_bytes, fits, assumptions, took_s,
-               validation)
+  OVERLAP_KEYS(predicted, device, memory_bytes, fits, assumptions, took_s, validation)
 };
 
 /// Of `step` and of `estimate`.
-struct StepCase : Parts<Trained, Timed, Predicted, Forecast, ThreeWay, ByRank, Traced> {
+struct StepCase : Parts<Trained, OtherInputs, Timed, PredictedFor, Predicted, Forecast, ThreeWay,
+                        ByRank, Traced> {
   Count matmul_flops, recomputed_flops;
   Seconds step_s;
   Number tokens_per_s, tflops;
@@ -135,16 +142,15 @@ struct StepCase : Parts<Trained, Timed, Predicted, Forecast, ThreeWay, ByRank, T
                bubble_s, groups, peak_bytes, memory, modules, buckets, plan, traces)
 };
 
-struct CheckpointCase : Parts<Trained, Timed> {
+struct CheckpointCase : Parts<Trained, OtherInputs, Timed, PredictedFor> {
   bool feasible = false;
   Bytes least_bytes, peak_bytes, periodic_bytes, plain_bytes;
   Seconds predicted_s, step_s, periodic_s, plain_s;
-  std::string hardware, mode;
   Nullable<std::vector<Stretch>> plan;
   std::optional<MemorySplit> memory;
   std::optional<std::vector<std::string>> traces;
   OVERLAP_KEYS(feasible, least_bytes, peak_bytes, predicted_s, step_s, periodic_s, periodic_bytes,
-               plain_s, plain_bytes, hardware, mode, plan, memory, traces)
+               plain_s, plain_bytes, plan, memory, traces)
 };
 
 struct CheckpointLaunch {

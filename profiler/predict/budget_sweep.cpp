@@ -25,9 +25,9 @@ BudgetSweep::BudgetSweep(Prediction& prediction, workloads::Training training,
     require_memory(session_.job, *session_.device, largest,
                    "Lower --free-memory, or add --plan-only.");
   } else if (largest > prediction.hardware().memory_bytes) {
-    session_.notice(fmt::format("a plan needs {}, but this hardware has only {}.",
-                                format_bytes(largest),
-                                format_bytes(prediction.hardware().memory_bytes)));
+    session_.warn(fmt::format("a plan needs {}, but this hardware has only {}.",
+                              format_bytes(largest),
+                              format_bytes(prediction.hardware().memory_bytes)));
   }
 }
 
@@ -47,12 +47,12 @@ std::vector<std::int64_t> BudgetSweep::budgets() {
 
 results::CheckpointCase BudgetSweep::planned_case(const planner::Plan* best,
                                                   const planner::Plan* periodic) {
-  results::CheckpointCase result{{describe(training_), {}}, best != nullptr};
+  results::CheckpointCase result{
+      {describe(training_), {prediction_.other_inputs}, {}, prediction_.predicted_for()},
+      best != nullptr};
   result.plain_s = planner_->plain().predicted_s;
   result.plain_bytes = planner_->plain().peak_bytes;
   if (prediction_.target.fp8) result.dtype = "fp8";
-  result.hardware = prediction_.hardware().name;
-  result.mode = name_of(prediction_.target.mode);
   if (periodic != nullptr) {
     result.periodic_s = periodic->predicted_s;
     result.periodic_bytes = periodic->peak_bytes;

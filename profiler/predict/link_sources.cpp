@@ -4,6 +4,7 @@
 
 #include "results/compare/setups.h"
 #include "results/load.h"
+#include "support/text.h"
 
 namespace overlap::profiler {
 namespace {
@@ -54,8 +55,18 @@ OwnResults load_own_results(Session& session, const std::vector<std::string>& pa
                             const std::string& collective) {
   return from_first_rank(session, [&] {
     const results::Loaded loaded = results::load_results(paths, collective);
-    for (const std::string& notice : loaded.notices) session.notice(notice);
     const std::vector<results::Launch> launches = results::read_launches(loaded.launches);
+    for (const results::Launch& launch : launches) {
+      for (const std::string& warning : launch.warnings)
+        session.warn(printable(launch.file() + ": " + warning));
+    }
+    for (const std::string& notice : loaded.notices) session.notice(notice);
+    const auto failed = std::ranges::count(launches, false, &results::Launch::complete);
+    if (failed > 0)
+      session.warn(
+          fmt::format("{} in --links did not complete, so a link that failed or hung is not in "
+                      "this prediction.",
+                      plural(failed, "run")));
     return OwnResults{planner::measurements_in(launches), planner::gemms_in(launches)};
   });
 }

@@ -1,6 +1,6 @@
 #include "profiler/predict/prediction.h"
 
-#include "profiler/cache.h"
+#include "planner/data_files.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -30,15 +30,15 @@ planner::Hardware local_hardware(const Session& session) {
   return hardware;
 }
 
-void save(Session& session, const DeviceCache& cache, const Json& contents) {
-  if (const std::string warning = cache.save(contents); !warning.empty()) session.notice(warning);
-}
-
 }  // namespace
 
 std::vector<std::string> mode_names() { return {"cost-model", "benchmark"}; }
 
 std::string name_of(Mode mode) { return mode_names()[static_cast<int>(mode)]; }
+
+std::string digest_of(const Json& contents) {
+  return fmt::format("{:08x}", std::hash<std::string>{}(compact_json(contents)) & UINT32_MAX);
+}
 
 bool Target::is_local() const { return lowercase(hardware) == "local"; }
 
@@ -47,15 +47,19 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
     : session(own), target(std::move(wanted)), settings(std::move(chosen)) {
   if (!target.is_local() && target.mode == Mode::benchmark)
     throw bad_input("--mode benchmark times ops on this device, so it needs --hardware local.");
-  const auto read = [&](auto text_of, const std::string& name) {
-    return parse_json(decoded_text(session.from_first_rank([&] { return text_of(name); })), name);
+  const auto read = [&](const std::string& kind, auto text_of, const std::string& name) {
+    Json contents =
+        parse_json(decoded_text(session.from_first_rank([&] { return text_of(name); })), name);
+    if (std::ranges::count(planner::shipped_names(kind), lowercase(name)) == 0)
+      other_inputs[kind + " file"] = digest_of(contents);
+    return contents;
   };
   hardware_ = target.is_local()
                   ? local_hardware(session)
-                  : planner::hardware_from_json(read(planner::read_hardware, target.hardware),
-                                                target.hardware);
+                  : planner::hardware_from_json(
+                        read("hardware", planner::read_hardware, target.hardware), target.hardware);
   const std::string& trainer = target.trainer.empty() ? hardware_.trainer : target.trainer;
-  software_ = {planner::trainer_from_json(read(planner::read_trainer, trainer), trainer),
+  software_ = {planner::trainer_from_json(read("trainer", planner::read_trainer, trainer), trainer),
                target.fp8, target.unfused_attention};
   if (target.mode == Mode::benchmark && !software_.is_plain())
     throw bad_input(
@@ -65,12 +69,15 @@ Prediction::Prediction(Session& own, Target wanted, const workloads::Layout& lay
   if (!layout.communicates() && target.world_size.value_or(1) > 1)
     throw bad_input("--world-size needs --parallel, or a layout such as --tp 8.");
   OwnResults measured;
-  if (!target.link_paths.empty())
+  if (!target.link_paths.empty()) {
     measured = load_own_results(session, target.link_paths, target.link_collective);
+    other_inputs["links"] = digest_of(encode(measured));
+  }
+  if (target.gpus_per_node) other_inputs["gpus-per-node"] = *target.gpus_per_node;
   planner::learn_gemms(hardware_, measured.gemms);
   if (!layout.communicates()) {
     if (!target.network_gbps.empty() || (!target.link_paths.empty() && measured.gemms.empty()))
-      session.notice("without --parallel, the links play no part.");
+      session.warn("without --parallel, the links play no part.");
     return;
   }
   if (ranks() == 1 && !layout.splits_model())
@@ -92,20 +99,23 @@ void Prediction::settle_links(const OwnResults& measured) {
     throw bad_input("--links and --network-gbps both give the network's rate. Pass one.");
   // A CPU that is given a network is one rank to a node.
   if (rate_given && for_cpu()) hardware_.gpus_per_node = 1;
+  const int usual_per_node = hardware_.gpus_per_node;
   if (measured_per_node > 0) hardware_.gpus_per_node = measured_per_node;
   hardware_.gpus_per_node = target.gpus_per_node.value_or(hardware_.gpus_per_node);
-  if (!target.gpus_per_node && measured_per_node > 0 && measured_per_node < ranks()) {
-    session.notice(fmt::format(
+  if (!target.gpus_per_node && measured_per_node > 0 && measured_per_node < ranks() &&
+      measured_per_node != usual_per_node) {
+    session.warn(fmt::format(
         "--links ran with {} to a host, so this job does too, and only results across hosts count. "
         "See --gpus-per-node.",
         plural(measured_per_node, "rank")));
   }
   use_network(0);
   if (rate_given && ranks() <= hardware_.gpus_per_node)
-    session.notice("the job fits one node, so --network-gbps plays no part. See --gpus-per-node.");
+    session.warn("the job fits one node, so --network-gbps plays no part. See --gpus-per-node.");
   if (target.link_paths.empty()) return;
   if (measured.links.empty() && !measured.gemms.empty())
-    return session.notice("--links holds GEMMs, and nothing of the links.");
+    return session.warn(
+        "--links holds GEMMs and nothing of the links, so those are the profile's.");
   planner::Links(hardware_, ranks(), hardware_.gpus_per_node)
       .learn(measured.links);  // to refuse early
 }
@@ -119,6 +129,23 @@ planner::Software Prediction::software(const workloads::Training& training) cons
   own.nodes = static_cast<int>(ceil_div(training.ranks, hardware_.gpus_per_node));
   own.head = training.model.modules().head;
   return own;
+}
+
+bool Prediction::keep(const DeviceCache& cache, const Json& measured) {
+  const std::optional<double> share = contention_.cpu_share();
+  disturbed_ = disturbed_ || share;
+  if (share) {
+    // As an assumption, it also goes into a saved profile.
+    hardware_.assumptions.push_back(fmt::format(
+        "{}while its ops were timed, compute had its cores for only {} of the time, so the "
+        "predicted times are too long and are not cached. Measure again when the host is idle",
+        planner::kCaution, format_share(*share)));
+    contention_ = {};
+  }
+  if (disturbed_) return false;
+  const std::string failure = cache.save(measured);
+  if (!failure.empty()) session.notice(failure);
+  return failure.empty();
 }
 
 void Prediction::calibrate(Rig& rig, DType dtype) {
@@ -145,7 +172,7 @@ void Prediction::calibrate(Rig& rig, DType dtype) {
     };
     for (Op& op : steps.back().ops) std::visit(keep_all, op.work);
   }
-  const auto seconds = time_in_turns(rig, steps);
+  const auto seconds = time_in_turns(rig, steps, contention_);
   std::vector<planner::Observation> observations;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     for (std::size_t op = 0; op < seconds[i].size(); ++op)
@@ -157,7 +184,7 @@ void Prediction::calibrate(Rig& rig, DType dtype) {
   planner::Hardware device_alone = local_hardware(session);  // without this launch's flags
   device_alone.dtypes = hardware_.dtypes;
   device_alone.memory_GBps = hardware_.memory_GBps;
-  save(session, cache, to_json(device_alone));
+  if (!keep(cache, to_json(device_alone))) return;
   session.notice(fmt::format("calibrated {} on this device; the profile is {}", name_of(dtype),
                              printable(cache.path().string())));
 }
@@ -171,8 +198,8 @@ planner::OpCost Prediction::benchmark(Rig& rig, std::span<const Program> program
   }
   const std::size_t known = times.size();
   session.progress("timing each op");
-  for (const Program& stage : programs) time_distinct_ops(rig, stage, times);
-  if (times.size() > known) save(session, cache, times);
+  for (const Program& stage : programs) time_distinct_ops(rig, stage, times, contention_);
+  if (times.size() > known) keep(cache, times);
   return [all = std::make_shared<OpTimes>(times)](const Op& op) { return all->at(op.signature()); };
 }
 
@@ -189,14 +216,19 @@ planner::Basis Prediction::basis(const workloads::Training& training,
     if (own_links && hardware_.links.empty())
       hardware_.links = measure_links(session, rig, programs);
   }
-  return {hardware_,
-          software(training),
-          training.dtype,
-          communicates ? ranks() : 1,
-          target.is_local()
-              ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)]
-              : hardware_.rates(training.dtype).workspace_bytes,
-          timed};
+  planner::Basis settled{
+      hardware_,
+      software(training),
+      training.dtype,
+      communicates ? ranks() : 1,
+      target.is_local() ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)]
+                        : hardware_.rates(training.dtype).workspace_bytes,
+      timed};
+  for (const std::string& line : assumptions(settled)) {
+    if (line.starts_with(planner::kCaution))
+      session.warn(line.substr(planner::kCaution.size()) + ".");
+  }
+  return settled;
 }
 
 std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) const {
@@ -226,9 +258,15 @@ std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) co
   return all;
 }
 
+results::PredictedFor Prediction::predicted_for() const {
+  return {name_of(target.mode), hardware_.name, software_.trainer.name,
+          target.unfused_attention ? "unfused" : "fused",
+          target.network_gbps.empty() ? NAN : hardware_.network_gbps};
+}
+
 void Prediction::label(results::StepCase& step, const planner::Basis& basis) const {
-  step.mode = name_of(target.mode);
-  if (!target.network_gbps.empty()) step.network_gbps = basis.hardware.network_gbps;
+  static_cast<results::PredictedFor&>(step) = predicted_for();
+  step.settings = other_inputs;
   step.assumptions = assumptions(basis);
   if ((step.parallel == "fsdp" || step.parallel == "hsdp") && step.accumulate > 1)
     step.assumptions.emplace_back(

@@ -2,6 +2,7 @@
 
 #include "planner/checkpoint_planner.h"
 #include "planner/forecast.h"
+#include "profiler/cache.h"
 #include "profiler/op_times.h"
 #include "profiler/predict/link_sources.h"
 #include "profiler/step.h"
@@ -12,6 +13,9 @@ enum class Mode { cost_model, benchmark };
 
 std::vector<std::string> mode_names();
 std::string name_of(Mode mode);
+
+/// A short text that differs where the contents do.
+std::string digest_of(const Json& contents);
 
 /// What to predict for.
 struct Target {
@@ -45,12 +49,13 @@ class Prediction {
   planner::Software software(const workloads::Training& training) const;
   /// For the Bases that follow: the sweep's nth rate, where there is one.
   void use_network(std::size_t index);
-  /// What has to be timed here is taken from `programs`.
+  /// What has to be timed here is taken from `programs`. Warns of assumptions that are cautions.
   planner::Basis basis(const workloads::Training& training, std::span<const Program> programs,
                        Mode how);
   /// Of the last Basis.
   const planner::Hardware& hardware() const { return hardware_; }
   std::vector<std::string> assumptions(const planner::Basis& basis) const;
+  results::PredictedFor predicted_for() const;
   /// Adds what the Target says of a predicted case.
   void label(results::StepCase& step, const planner::Basis& basis) const;
 
@@ -68,15 +73,20 @@ class Prediction {
   Session& session;
   const Target target;
   const Settings settings;
+  Json other_inputs = settings.changed;  ///< a case's `settings`
 
  private:
   void settle_links(const OwnResults& measured);
+  /// Caches what was measured, unless the host was busy. Returns whether it did.
+  bool keep(const DeviceCache& cache, const Json& measured);
   void calibrate(Rig& rig, DType dtype);
   planner::OpCost benchmark(Rig& rig, std::span<const Program> programs);
 
   planner::Hardware hardware_;
   planner::Software software_;
   OpTimes op_times_;
+  Contention contention_;
+  bool disturbed_ = false;
 };
 
 planner::CheckpointPlanner make_planner(const workloads::Training& training,

@@ -48,14 +48,15 @@ Report report_checkpoint(const results::Launch& launch, const Options& options) 
                     : fmt::format("The step fits {} in place of {}, for a predicted {} more time.",
                                   show(smallest->peak_bytes), show(smallest->plain_bytes),
                                   format_share(smallest->predicted_s / smallest->plain_s - 1))};
-  report.title =
-      fmt::format("overlap checkpoint: predicted by {} for {}", first.mode, first.hardware);
+  report.title = fmt::format("overlap checkpoint: predicted by {} for {}", first.mode.c_str(),
+                             first.hardware.c_str());
   Section budgets{"Budgets",
                   checkpoint_charts(cases),
                   budgets_table(cases),
                   {{"cost", fmt::format("predicted, over no checkpointing, which takes {} in {}",
                                         show(first.plain_s), show(first.plain_bytes))},
                    {"gain", "predicted speed over the best evenly spaced checkpoints that fit"}}};
+  add_case_column(budgets.table, launch, keys_of(&CheckpointCase::budget_bytes));
   if (const auto same = read<results::SameLosses>(*launch.document).same_losses)
     report.answer.emplace_back("losses", *same ? "the same under every plan"
                                                : "NOT THE SAME under every plan; see results.json");

@@ -68,6 +68,9 @@ std::array<Section, 2> layout_sections(const results::Launch& launch,
          step.recompute == "none" ? "" : step.recompute, step.comm_overlap});
   }
   std::erase_if(chart.series, [](const Series& series) { return series.points.empty(); });
+  add_case_column(table, launch,
+                  keys_of(&StepCase::layout, &StepCase::parallel, &StepCase::batch_size,
+                          &StepCase::accumulate, &StepCase::bucket_bytes, &StepCase::matmul_flops));
   Table first = table;
   first.rows.resize(std::min(kFirstRows, steps.size()));
   const Section rest{.title = "All layouts that fit", .table = table, .brief_rows = 0};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "results/compare/case_rules.h"
 #include "support/text.h"
 
 namespace overlap::reports {
@@ -50,13 +51,15 @@ Section sensitivities_section(const results::StepCase& step) {
   return {.title = "Sensitivity", .table = table, .brief_rows = 0};
 }
 
+bool is_network_sweep(const results::Launch& launch, const std::vector<results::StepCase>& steps) {
+  return steps.size() > 1 &&
+         std::ranges::all_of(steps, [](auto& step) { return step.network_gbps.known(); }) &&
+         results::case_labels(launch, keys_of(&results::StepCase::network_gbps)).distinct.size() ==
+             1;
+}
+
 Section network_section(const std::vector<results::StepCase>& steps) {
   const results::StepCase& first = steps[0];
-  const auto differs_otherwise = [&](const results::StepCase& step) {
-    return !step.network_gbps.known() ||
-           step.bucket_bytes.or_else(0) != first.bucket_bytes.or_else(0);
-  };
-  if (steps.size() < 2 || std::ranges::any_of(steps, differs_otherwise)) return {};
   LineChart chart{"Step time against the network's rate",
                   {"Gbit/s per GPU", Axis::Scale::log},
                   {"step (s)"},

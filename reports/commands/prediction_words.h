@@ -12,7 +12,8 @@ std::vector<Line> prediction_lines(const results::StepCase& step);
 Section breakdown_section(const results::StepCase& step);
 Section sensitivities_section(const results::StepCase& step);
 
-/// For cases that differ only in the network's rate; otherwise empty.
+/// Whether the cases differ only in the network's rate. The next two are for those that do.
+bool is_network_sweep(const results::Launch& launch, const std::vector<results::StepCase>& steps);
 Section network_section(const std::vector<results::StepCase>& steps);
 Line network_line(const std::vector<results::StepCase>& steps);
 

@@ -166,6 +166,9 @@ void add_choices(Report& report, const results::Launch& launch,
     if (standings[i].fastest) best = (by_bucket ? "buckets of " : "") + name;
     if (standings[i].as_fast) as_fast.push_back(name);
   }
+  if (!by_bucket)
+    report.headline =
+        fmt::format("{} different cases. The fastest: {}", steps.size(), report.headline);
   report.answer.insert(
       report.answer.begin(),
       Line("BEST",
@@ -184,9 +187,9 @@ Report report_step(const results::Launch& launch, const Options& options) {
   if (best.predicted == true)
     report.title = fmt::format("overlap estimate: predicted by {} for {}", best.mode.c_str(),
                                best.device.c_str());
-  if (Section sweep = network_section(steps); !sweep.title.empty()) {
+  if (is_network_sweep(launch, steps)) {
     report.answer.insert(report.answer.begin(), network_line(steps));
-    report.sections.push_back(std::move(sweep));
+    report.sections.push_back(network_section(steps));
   } else if (steps.size() > 1) {
     add_choices(report, launch, steps);
   }

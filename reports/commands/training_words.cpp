@@ -4,6 +4,7 @@
 #include <charconv>
 #include <span>
 
+#include "results/compare/case_rules.h"
 #include "support/text.h"
 
 namespace overlap::reports {
@@ -169,6 +170,15 @@ Section plan_section(const std::vector<Stretch>& plan, const Options& options) {
                                   "one call of torch.utils.checkpoint.checkpoint(..., "
                                   "use_reentrant=False). An indented row nests in the one above."};
   return section;
+}
+
+void add_case_column(Table& table, const results::Launch& launch,
+                     const std::vector<std::string>& shows) {
+  const results::CaseLabels labels = results::case_labels(launch, shows);
+  if (labels.distinct.size() == 1) return;
+  table.columns.insert(table.columns.begin(), left("case"));
+  for (std::size_t i = 0; i < table.rows.size(); ++i)
+    table.rows[i].insert(table.rows[i].begin(), labels[i]);
 }
 
 Section assumptions_section(const std::vector<std::string>& assumptions) {

@@ -15,6 +15,11 @@ Section modules_section(const std::vector<results::ModuleTime>& modules, const O
 /// A checkpoint plan as modules to wrap, nested by indentation. Likewise.
 Section plan_section(const std::vector<results::Stretch>& plan, const Options& options);
 
+/// For a table with a row for each case: where the cases come from launches whose inputs differ in
+/// more than the keys that it `shows`, adds a first column that tells them apart.
+void add_case_column(Table& table, const results::Launch& launch,
+                     const std::vector<std::string>& shows);
+
 Section assumptions_section(const std::vector<std::string>& assumptions);
 
 /// Peak against budget, and relative step time against peak.

@@ -21,6 +21,21 @@ std::vector<std::string> with_keys(std::vector<std::string> keys,
   return keys;
 }
 
+/// A record's inputs are its keys, up to `first_output` where it also holds figures. So a new input
+/// counts unless it is listed here as one that the others already say.
+template <class Record>
+std::vector<std::string> inputs_of(const std::vector<std::string>& restated = {},
+                                   const std::string& first_output = "") {
+  std::vector<std::string> keys(Record::keys().begin(),
+                                std::ranges::find(Record::keys(), first_output));
+  std::erase_if(keys,
+                [&](const std::string& key) { return std::ranges::count(restated, key) > 0; });
+  // Labels follow this order, and lead with what was sent.
+  std::ranges::stable_partition(
+      keys, [](const std::string& key) { return key == "collective" || key == "bytes"; });
+  return keys;
+}
+
 /// Tools that hold only doubles write 2 as 2.0.
 Json key_at(const Json& object, const std::string& key) {
   const Json& value = field(object, key);
@@ -39,6 +54,10 @@ Json identity_in(const CaseRule& rule, const std::string& command, const Environ
   if (identity.contains("group_size") && identity["group_size"] == ranks)
     identity["group_size"] = nullptr;
   if (field(identity, "pattern") == "independent") identity["pattern"] = nullptr;
+  // Releases that recorded no software predicted for this.
+  for (const auto& [key, then] : {std::pair{"trainer", "ideal"}, {"attention", "fused"}}) {
+    if (identity.contains(key) && identity[key].is_null()) identity[key] = then;
+  }
   if (!variant.empty()) identity[kSetupKey] = variant;
   return identity;
 }
@@ -60,29 +79,28 @@ const CaseRule* listed_rule(const std::string& command) {
   using R = RunCase;
   using S = StepCase;
   using O = OptimizerCase;
+  // `settings` is the launch's Setup, and the way to multiply is the library's choice.
   static const auto gemms =
-      keys_of(&R::collective, &R::bytes, &R::dtype, &R::group_size, &R::seq_len, &R::d_model,
-              &R::layers, &R::d_out, &R::gemm_dtype, &R::pattern);
-  static const auto model =
-      keys_of(&S::model, &S::parameters, &S::matmul_flops, &S::dtype, &S::seq_len, &S::batch_size,
-              &S::accumulate, &S::optimizer, &S::parallel, &S::dropout, &S::bucket_bytes,
-              &S::budget_bytes, &S::layout);
-  static const auto placed = with_keys(model, keys_of(&S::hardware, &S::world_size));
+      inputs_of<OverlapSubject>(keys_of(&R::count, &R::loopback, &R::settings, &R::gemm_method));
+  // `layout` says the first five in words. The model's name and `settings` fix the others.
+  static const auto step =
+      with_keys(inputs_of<Trained>(keys_of(&S::mesh, &S::virtual_stages, &S::sequence_parallel,
+                                           &S::recompute, &S::comm_overlap, &S::family,
+                                           &S::kv_heads, &S::ffn, &S::routing, &S::omissions)),
+                keys_of(&S::matmul_flops));
+  static const auto predicted = with_keys(step, inputs_of<PredictedFor>());
   static const std::map<std::string, CaseRule> rules{
       {"bandwidth",
-       {keys_of(&B::collective, &B::bytes, &B::dtype, &B::op, &B::root, &B::group_size,
-                &B::in_place),
-        keys_of(&B::time_s), key_of(&B::busbw_GBps)}},
+       {inputs_of<B>(keys_of(&B::count), key_of(&B::time_s)), keys_of(&B::time_s),
+        key_of(&B::busbw_GBps)}},
       {"run", {gemms, keys_of(&R::both_s)}},
       // Each search takes its own path, so only its outcome is comparable.
       {"tune", {gemms, keys_of(&TuneCase::both_s), "", key_of(&TuneCase::recommended)}},
-      {"step", {model, keys_of(&S::step_s)}},
-      {"estimate", {with_keys(placed, keys_of(&S::mode, &S::network_gbps)), keys_of(&S::step_s)}},
-      {"plan", {placed, keys_of(&S::step_s)}},
-      {"checkpoint", {placed, keys_of(&CheckpointCase::step_s, &CheckpointCase::predicted_s)}},
-      {"optimizer",
-       {keys_of(&O::optimizer, &O::variant, &O::dtype, &O::shape, &O::tensors),
-        keys_of(&O::step_s)}},
+      {"step", {step, keys_of(&S::step_s)}},
+      {"estimate", {predicted, keys_of(&S::step_s)}},
+      {"plan", {predicted, keys_of(&S::step_s)}},
+      {"checkpoint", {predicted, keys_of(&CheckpointCase::step_s, &CheckpointCase::predicted_s)}},
+      {"optimizer", {inputs_of<O>({}, key_of(&O::step_s)), keys_of(&O::step_s)}},
   };
   const auto found = rules.find(command);
   return found == rules.end() ? nullptr : &found->second;
@@ -208,20 +226,31 @@ std::string case_failure(const Json& result) {
 std::vector<std::string> describe_cases(const std::vector<Json>& all) {
   std::set<std::string> shown{"collective", "bytes",      "model",   "budget_bytes",
                               "variant",    "group_size", "pattern", kSetupKey};
-  std::map<std::string, const Json*> first_values;
-  for (const Json& identity : all) {
-    for (const auto& [key, value] : identity.items()) {
-      if (!value.is_null() && *first_values.try_emplace(key, &value).first->second != value)
-        shown.insert(key);
+  const auto labels_where = [&](bool null_differs) {
+    std::map<std::string, const Json*> first_values;
+    for (const Json& identity : all) {
+      for (const auto& [key, value] : identity.items()) {
+        if ((null_differs || !value.is_null()) &&
+            *first_values.try_emplace(key, &value).first->second != value)
+          shown.insert(key);
+      }
     }
-  }
-  std::vector<std::string> labels;
-  for (const Json& identity : all) {
-    std::vector<std::string> parts;
-    for (const auto& [key, value] : identity.items()) {
-      if (shown.contains(key) && !value.is_null()) parts.push_back(describe_key(key, value));
+    std::vector<std::string> labels;
+    for (const Json& identity : all) {
+      std::vector<std::string> parts;
+      for (const auto& [key, value] : identity.items()) {
+        if (shown.contains(key) && !value.is_null()) parts.push_back(describe_key(key, value));
+      }
+      labels.push_back(parts.empty() ? text_at(identity, "command") : join(parts, ", "));
     }
-    labels.push_back(parts.empty() ? text_at(identity, "command") : join(parts, ", "));
+    return labels;
+  };
+  std::vector<std::string> labels = labels_where(false);
+  // An input that only some cases have is shown where they would otherwise read alike.
+  std::map<std::string_view, const Json*> labelled;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (*labelled.try_emplace(labels[i], &all[i]).first->second != all[i])
+      return labels_where(true);
   }
   return labels;
 }
