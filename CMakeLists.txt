@@ -24,6 +24,16 @@ foreach(folder support job program collectives workloads traces results backends
 endforeach()
 
 overlap_cold(overlap_reports)
+
+# All that `overlap run` needs, for launch/quickstart's first answer.
+add_custom_target(run_on_cpu)
+add_dependencies(run_on_cpu overlap overlap_cpu)
+add_custom_target(run_on_gpu)
+add_dependencies(run_on_gpu run_on_cpu)
+if(TARGET overlap_cuda)
+  add_dependencies(run_on_gpu overlap_cuda)
+endif()
+
 include(Packaging)
 
 if(OVERLAP_TESTS)

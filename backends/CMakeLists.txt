@@ -7,6 +7,7 @@ target_include_directories(overlap_plugin_header INTERFACE
 
 overlap_folder(backends USES job program traces PARTS lowering */declared PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(overlap_backends PUBLIC overlap::plugin)
+overlap_warm(overlap_backends)
 target_compile_options(overlap_backends PRIVATE -fopenmp-simd)
 target_compile_definitions(overlap_backends PRIVATE OVERLAP_CUDA_FOLDERS="$<TARGET_PROPERTY:CUDA_FOLDERS>")
 

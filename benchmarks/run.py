@@ -1,5 +1,9 @@
-"""`run` and `bandwidth` against a link of known rate, a bare MPI loop and a bare GEMM."""
+"""`run` and `bandwidth` against a link of known rate, a bare MPI loop and a bare GEMM.
 
+usage: python3 benchmarks/run.py [known_link] [bandwidth] [gemm] [costs]    with none, all of them
+"""
+
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -32,7 +36,7 @@ def known_link() -> None:
         (c["compute_s"] + c["comm_s"] - c["both_s"]) / min(c["compute_s"], c["comm_s"])
         for c in cases
     ]
-    report("efficiency", estimate(gains), 0.85)
+    report("efficiency", estimate(gains), 0.95)
 
 
 def speed(size: int, calls: int, *flags: object, name: str = "all_reduce") -> float:
@@ -48,7 +52,7 @@ def bare_speed(size: int, calls: int) -> float:
 
 def bandwidth() -> None:
     for label, size, calls, least in [
-        ("1 KiB", 2**10, 20_000, 0.9),
+        ("1 KiB", 2**10, 20_000, 0.98),
         ("1 MiB", 2**20, 200, 0.98),
         ("16 MiB", 2**24, 12, 0.98),
     ]:
@@ -89,7 +93,6 @@ def costs() -> None:
 
 
 if __name__ == "__main__":
-    known_link()
-    bandwidth()
-    gemm()
-    costs()
+    for part in (known_link, bandwidth, gemm, costs):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

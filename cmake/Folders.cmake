@@ -6,8 +6,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-option(CMAKE_UNITY_BUILD "Compile each folder as one or two files, which is several times faster" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+option(CMAKE_UNITY_BUILD "Compile each folder as one file, which is several times faster" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -24,6 +24,11 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # For folders that only glue and format, and are never timed. They compile in 0.6 of the time.
 function(overlap_cold target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+endfunction()
+
+# For those whose hot loops only dispatch to others. They compile in 0.75 of the time.
+function(overlap_warm target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
 function(overlap_target target)

@@ -31,7 +31,7 @@ RankReport RankReport::decode(const std::string& bytes) {
 }
 
 std::string diagnose(const std::vector<std::optional<RankReport>>& reports,
-                     const std::vector<std::string>& hosts) {
+                     const std::vector<std::string>& hosts, const std::string& advice_for_hang) {
   int witness = -1;
   std::vector<int> silent, signalled;
   std::int64_t fewest = INT64_MAX;
@@ -64,13 +64,15 @@ std::string diagnose(const std::vector<std::optional<RankReport>>& reports,
   for (int rank = 0; rank < std::ssize(reports); ++rank) {
     if (reports[rank]->meetings == fewest) behind.push_back(rank);
   }
+  const std::string advice = advice_for_hang.empty() ? "" : " " + advice_for_hang;
   if (behind.size() == reports.size()) {
     return text +
            " Every rank is alive and at the same point, so the work itself hangs, or needs a "
-           "longer --timeout.";
+           "longer --timeout." +
+           advice;
   }
-  return fmt::format("{} The others are waiting for {}, still {}.", text, name_ranks(behind, hosts),
-                     reports[behind[0]]->phase);
+  return fmt::format("{} The others are waiting for {}, still {}.{}", text,
+                     name_ranks(behind, hosts), reports[behind[0]]->phase, advice);
 }
 
 }  // namespace overlap

@@ -22,6 +22,6 @@ struct RankReport {
 /// One message that says why the job ended, when, and which rank is to blame where that can be
 /// known. A rank that did not answer has no report.
 std::string diagnose(const std::vector<std::optional<RankReport>>& reports,
-                     const std::vector<std::string>& hosts);
+                     const std::vector<std::string>& hosts, const std::string& advice_for_hang);
 
 }  // namespace overlap

@@ -47,6 +47,8 @@ class Job {
   // For the watchdog. Any thread may call these.
   /// What the job is working on, such as "all_reduce, 16 MiB".
   virtual void set_subject(std::string subject) = 0;
+  /// What to try if the work in hand hangs on every rank. Empty for nothing in particular.
+  virtual void set_advice_for_hang(std::string /*advice*/) {}
   /// Called with the reason, on the watchdog's thread, just before a job that has failed ends.
   using LastWords = std::function<void(const std::string& message)>;
   virtual void on_last_words(LastWords callback) = 0;

@@ -23,6 +23,9 @@ class MpiJob final : public Job {
   MpiJob& operator=(const MpiJob&) = delete;
   ~MpiJob() override;
 
+  void set_advice_for_hang(std::string advice) override {
+    watchdog_.set_advice_for_hang(std::move(advice));
+  }
   void set_subject(std::string subject) override { watchdog_.set_subject(std::move(subject)); }
   void on_last_words(LastWords callback) override { watchdog_.on_last_words(std::move(callback)); }
   static std::string library_version();

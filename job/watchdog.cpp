@@ -91,6 +91,11 @@ void Watchdog::set_subject(std::string subject) {
   subject_ = std::move(subject);
 }
 
+void Watchdog::set_advice_for_hang(std::string advice) {
+  const std::scoped_lock lock(mutex_);
+  advice_for_hang_ = std::move(advice);
+}
+
 void Watchdog::set_phase(std::string phase) {
   const std::scoped_lock lock(mutex_);
   phase_ = std::move(phase);
@@ -222,7 +227,7 @@ void Watchdog::end_together(const RankReport& own, std::optional<Mailbox::Letter
     }
     std::this_thread::sleep_for(2ms);
   }
-  const std::string verdict = diagnose(reports, hosts_);
+  const std::string verdict = diagnose(reports, hosts_, advice_for_hang_);
   // Speak before the others leave: a launcher kills the rest as soon as one has.
   speak_last(verdict, true, /*rank_lost=*/answered() < size_);
   for (int copy = 0; copy < 3; ++copy) {

@@ -33,6 +33,7 @@ class Watchdog {
   void on_last_words(LastWords callback);
   /// What the job is working on, such as "all_reduce, 16 MiB".
   void set_subject(std::string subject);
+  void set_advice_for_hang(std::string advice);
   void set_phase(std::string phase);
   void note_progress() { progress_.store(true, std::memory_order_relaxed); }
   void note_meeting() { meetings_.fetch_add(1, std::memory_order_relaxed); }
@@ -71,6 +72,7 @@ class Watchdog {
   std::map<int, std::int64_t> last_heard_ns_;  // by rank
   std::string phase_ = "waiting for all ranks to start";
   std::string subject_;
+  std::string advice_for_hang_;
   std::string failure_;
   LastWords last_words_;
   std::thread thread_;

@@ -1,1 +1,2 @@
 overlap_folder(profiler USES backends planner workloads PARTS doctor predict tune)
+overlap_warm(overlap_profiler)

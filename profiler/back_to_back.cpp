@@ -10,6 +10,8 @@ BackToBack::BackToBack(Executable& executable, std::int64_t calls)
     : executable_(executable), ops_a_call_(std::ssize(executable.program().ops) / calls) {}
 
 backends::Prepared BackToBack::next_calls(std::int64_t count) {
+  // A small call takes a microsecond, in which one more indirection shows.
+  if (count == 1 && executable_.program().ops.size() == 1) return executable_.work(0);
   return [this, ops = count * ops_a_call_, all = executable_.program().ops.size()] {
     for (std::int64_t op = 0; op < ops; ++op) {
       executable_.work(next_op_)();

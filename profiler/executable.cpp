@@ -45,6 +45,7 @@ void Executable::connect() {
   used.back() = static_cast<double>(talking.size());
   rig_.job.max(used);
   concurrent_calls_ = used.back() > 1;
+  rig_.job.set_advice_for_hang(concurrent_calls_ ? rig_.device.info().concurrency_advice : "");
   for (std::size_t i = 0; i < program_.groups.size(); ++i)
     communicators_.push_back(used[i] > 0 ? &rig_.communicator(program_.groups[i]) : nullptr);
 }

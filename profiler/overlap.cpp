@@ -39,7 +39,7 @@ results::OverlapSubject OverlapCase::subject(const Settings& settings,
           .gemm_dtype =
               shape.dtype == message.dtype ? std::nullopt : std::optional(name_of(shape.dtype)),
           .gemm_method = device.gemm_method(shape.dtype),
-          .settings = describe(settings, device.info().backend),
+          .settings = describe_settings(settings, device.info().backend),
           .pattern = workloads::coupling_names()[static_cast<int>(coupling)],
           .imbalance = imbalance ? std::optional<Number>(*imbalance) : std::nullopt};
 }

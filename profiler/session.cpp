@@ -20,7 +20,9 @@ Session::Session(Job& ranks, Audience audience, const std::string& command,
 Session::~Session() { job.on_last_words(nullptr); }
 
 void Session::begin(const std::filesystem::path& base) {
-  results::Environment environment{{}, "none", job.size};
+  results::Environment environment;
+  environment.backend = "none";
+  environment.ranks = job.size;
   if (device) {
     for (const std::string& own : {device->info().caveat, device->info().placement_doubt}) {
       if (const std::string text = first_text(job, own); !text.empty()) warn(text);

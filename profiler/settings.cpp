@@ -73,7 +73,7 @@ std::vector<std::string> backends_with(const std::string& key) {
   return names;
 }
 
-Json describe(const Settings& settings, const std::string& backend) {
+Json describe_settings(const Settings& settings, const std::string& backend) {
   Json described = Json::object();
   for (const Knob* knob : knobs_of(backend)) described[knob->key] = knob->value_in(settings);
   return described;

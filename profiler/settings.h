@@ -14,7 +14,7 @@ std::vector<const Knob*> knobs_of(const std::string& backend);
 std::vector<std::string> backends_with(const std::string& key);
 
 /// The settings that apply to `backend`. Null leaves the choice to the library.
-Json describe(const Settings& settings, const std::string& backend);
+Json describe_settings(const Settings& settings, const std::string& backend);
 
 /// Only those whose knobs are so, such as `&Knob::of_communicator`.
 Settings settings_where(bool Knob::*trait, Settings settings);

@@ -34,11 +34,11 @@ BandwidthCase bandwidth_case(const collectives::Collective& collective,
           .root = collective.rooted ? Count(message.root) : Count(),
           .group_size = message.ranks,
           .in_place = message.in_place,
+          .traffic = own_traffic ? std::optional(message.traffic->label()) : std::nullopt,
           .time_s = time_s,
           .algbw_GBps = algbw,
           .busbw_GBps = algbw * collective.bus_factor(message.ranks),
-          .wrong = wrong,
-          .traffic = own_traffic ? std::optional(message.traffic->label()) : std::nullopt};
+          .wrong = wrong};
 }
 
 BandwidthTotals totals_of(const Launch& launch) {

@@ -39,6 +39,7 @@ struct BandwidthCase {
   Text op;
   Count root, group_size;
   bool in_place = false;
+  std::optional<std::string> traffic;  ///< of an all_to_all_v, where it is not nccl-tests' default
   Seconds time_s;
   Rate algbw_GBps, busbw_GBps;
   Count wrong;                           ///< not known where the result was not checked
@@ -47,10 +48,9 @@ struct BandwidthCase {
   std::optional<Seconds> cpu_time_s;     ///< to issue a call, with -C
   std::optional<std::string> timestamp;  ///< local time, with -S
   std::optional<IterationTimes> iteration_s;
-  std::optional<std::string> traffic;  ///< of an all_to_all_v, where it is not nccl-tests' default
   std::optional<std::vector<RankTraffic>> by_rank;  ///< with NCCL_TESTS_ALLTOALLV_PRINT_SUMMARY
-  OVERLAP_KEYS(collective, dtype, bytes, count, op, root, group_size, in_place, time_s, algbw_GBps,
-               busbw_GBps, wrong, max_error, cycle, cpu_time_s, timestamp, iteration_s, traffic,
+  OVERLAP_KEYS(collective, dtype, bytes, count, op, root, group_size, in_place, traffic, time_s,
+               algbw_GBps, busbw_GBps, wrong, max_error, cycle, cpu_time_s, timestamp, iteration_s,
                by_rank)
 };
 

@@ -7,14 +7,21 @@
 #include "support/json.h"
 
 /// Makes a struct a record: a JSON object whose keys are these members' names. `encode` and `read`
-/// convert it. A std::optional that is empty is left out.
+/// convert it. A std::optional that is empty is left out. A std::tie of the members would take
+/// seconds to compile in every file that merely includes a record.
 #define OVERLAP_KEYS(...)                                      \
   static const std::vector<std::string>& keys() {              \
     static const auto all = overlap::split_keys(#__VA_ARGS__); \
     return all;                                                \
   }                                                            \
-  auto members() { return std::tie(__VA_ARGS__); }             \
-  auto members() const { return std::tie(__VA_ARGS__); }
+  template <class Use>                                         \
+  void with_members(Use use_all) {                             \
+    use_all(__VA_ARGS__);                                      \
+  }                                                            \
+  template <class Use>                                         \
+  void with_members(Use use_all) const {                       \
+    use_all(__VA_ARGS__);                                      \
+  }
 
 /// An enum that JSON holds by its members' names. A name that it lacks reads as its member
 /// `unknown` or `other`. Without either, reading throws: no word is taken for another.
@@ -66,7 +73,7 @@ constexpr Unit unit_of(Figure<unit> /*figure*/) {
 template <class T, class F>
 void for_each_member(T& record, F f) {
   auto key = T::keys().begin();
-  std::apply([&](auto&... member) { (f(*key++, member), ...); }, record.members());
+  record.with_members([&](auto&... member) { (f(*key++, member), ...); });
 }
 
 template <class T>

@@ -48,11 +48,17 @@ class CpuDevice final : public backends::Device {
   std::int64_t used_bytes() override { return resident_bytes(); }
 
   backends::Memory allocate(std::int64_t bytes) override {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // A huge page must be aligned, so a large buffer that is not gets small pages at its ends.
+    constexpr std::int64_t huge_page = 2 * kMiB;
+    const std::int64_t slack = bytes >= huge_page ? huge_page : 0, mapped = bytes + slack;
+    void* memory =
+        mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
       throw run_failure("out of memory: cannot reserve {}", format_bytes(bytes));
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { munmap(start, bytes); }};
+    std::byte* start = static_cast<std::byte*>(memory);
+    if (slack > 0) start += -reinterpret_cast<std::uintptr_t>(memory) % huge_page;
+    madvise(start, bytes, MADV_HUGEPAGE);
+    return {start, [memory, mapped](std::byte* /*start*/) { munmap(memory, mapped); }};
   }
 
   void transfer(void* to, const void* from, std::int64_t bytes) override {

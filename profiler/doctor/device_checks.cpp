@@ -132,8 +132,8 @@ Check check_fused_attention(Rig& rig) {
   const std::string& library = rig.device.info().fused_attention;
   if (library.empty()) return {name, Check::Status::skip, "this back end has none"};
   for (const bool joined : {true, false}) {
-    const FusedVerdict& verdict = judge_fused_attention(rig, joined ? DType::fp16 : DType::bf16,
-                                                        {2, 72, 4, joined ? 4 : 2, 64, 32}, joined);
+    const FusedVerdict verdict = judge_fused_attention(rig, joined ? DType::fp16 : DType::bf16,
+                                                       {2, 72, 4, joined ? 4 : 2, 64, 32}, joined);
     if (verdict.refusal.empty()) continue;
     return {
         name, verdict.wrong ? Check::Status::fail : Check::Status::skip,

@@ -137,7 +137,7 @@ std::vector<TriedSettings> search_settings(Session& session, const TuneTask& tas
     session.note_wrong(wrong[i]);
   }
   results::TuneCase& baseline = cases[0].result;
-  baseline.default_settings = describe({}, device.info().backend);
+  baseline.default_settings = describe_settings({}, device.info().backend);
   baseline.candidates = std::max(listed.all.size(), cases.size());
   baseline.conditions = trials.conditions();
   std::ranges::stable_sort(cases, {}, [](const TriedSettings& tried) {

@@ -173,7 +173,8 @@ Report one_case(const RunCase& f, const Diagnosis& found, const BandwidthUnit& u
                   !f.coupled()                         ? "beside"
                   : f.pattern == "all-gather-gemm"     ? "before"
                   : f.pattern == "gemm-reduce-scatter" ? "after"
-                                                       : "before and after",
+                  : f.pattern == "all-to-all-gemm"     ? "before and after"
+                                                       : "with",
                   gemm_words(f)),
       {chart},
       f.coupled() ? coupled_table(f, unit) : three_way_table(f, unit),

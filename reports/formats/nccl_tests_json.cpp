@@ -30,6 +30,7 @@ Json config_of(const results::Launch& launch) {
               {"blocking_collectives", truth(sweep.blocking > 0)},
               {"blocking_mode", encode(sweep.blocking)},
               {"local_register", encode(sweep.registered)},
+              {"cta_policy", encode(sweep.cta_policy.value_or(0))},
               {"per_iter_timing", truth(sweep.skipped_iterations.has_value())},
               {"per_iter_skip", encode(sweep.skipped_iterations.value_or(0))},
               {"parallel_init", truth(false)}};

@@ -11,7 +11,6 @@
 namespace overlap::reports {
 namespace {
 
-using results::Finding;
 using results::Health;
 using results::HostHealth;
 using results::LinkHealth;
@@ -21,7 +20,7 @@ using Shade = HeatMap::Shade;
 constexpr std::size_t kMostHeatMaps = 4;
 constexpr std::size_t kBriefRows = 12;
 
-std::string verdict_text(const Finding& entry) {
+std::string verdict_text(const results::Finding& entry) {
   return name_of(entry.verdict) + (entry.is_new == false ? ", as before" : "") +
          (entry.suspects ? ", or its partner" : "");
 }

@@ -10,7 +10,6 @@
 namespace overlap::reports {
 namespace {
 
-using results::Finding;
 using results::Health;
 using results::Oddity;
 using results::State;
@@ -56,7 +55,7 @@ struct Named {
 
 void add_faults(std::vector<Line>& lines, const Health& health, bool known_before,
                 const BandwidthUnit& unit) {
-  const auto figure = [&](const Finding& entry) {
+  const auto figure = [&](const results::Finding& entry) {
     if (entry.busbw_GBps < health.least_busbw_GBps)
       return unit.format(entry.busbw_GBps) + " " + unit.name;
     return entry.change.known() ? show(entry.change) : "";
@@ -120,7 +119,7 @@ void add_advice(std::vector<Line>& lines, const Health& health) {
   }
   if (suspects.empty()) return;
   const std::string names = some_of({suspects.begin(), suspects.end()}, kMostNamed);
-  if (std::ranges::count(health.hosts, State::ok, &Finding::verdict) == 0 &&
+  if (std::ranges::count(health.hosts, State::ok, &results::Finding::verdict) == 0 &&
       health.hosts.size() > 2) {
     lines.emplace_back("WHICH",
                        "No host does well, so look first at what they share: the settings, the "

@@ -225,7 +225,8 @@ std::string case_failure(const Json& result) {
 
 std::vector<std::string> describe_cases(const std::vector<Json>& all) {
   std::set<std::string> shown{"collective", "bytes",      "model",   "budget_bytes",
-                              "variant",    "group_size", "pattern", kSetupKey};
+                              "variant",    "group_size", "pattern", kSetupKey,
+                              "gemm_dtype", "imbalance",  "traffic"};
   const auto labels_where = [&](bool null_differs) {
     std::map<std::string, const Json*> first_values;
     for (const Json& identity : all) {

@@ -42,11 +42,13 @@ class SetupReader {
       if (sweep->graph > 0) setup["-G"] = show(sweep->graph);
       if (sweep->blocking > 0) setup["-z"] = show(sweep->blocking);
       if (sweep->registered > 0) setup["-R"] = show(sweep->registered);
+      if (sweep->cta_policy.value_or(0) > 0) setup["-x"] = show(*sweep->cta_policy);
     }
     if (launch.command == "tune" || launch.cases->empty()) return setup;
     for (const auto& [name, value] : field(launch.cases->front(), "settings").items()) {
       // A release that lacks a knob ran at its default.
-      if (!value.is_null() && value != "off" && value != "none") setup[name] = text_of(value);
+      if (!value.is_null() && value != "off" && value != "none" && value != "default")
+        setup[name] = text_of(value);
     }
     return setup;
   }

@@ -48,7 +48,8 @@ std::optional<NcclTestsColumns> NcclTestsColumns::from_header(const Words& words
     }
   }
   Words& figures = columns.figures_;
-  while (!figures.empty() && figures.back() != "busbw" && !is_check_column(figures.back())) {
+  while (!figures.empty() && figures.back() != "busbw" && !is_check_column(figures.back()) &&
+         !figures.back().starts_with("i_")) {
     figures.pop_back();
   }
   for (const char* needed : {"algbw", "busbw"}) {
@@ -118,6 +119,14 @@ bool NcclTestsColumns::read_value(const std::string& column, std::string word,
     const bool unbounded = word == "inf" || word.ends_with("nan");
     if ((starred || unbounded) && !half.wrong) half.wrong = 1;
     return number || unbounded || !half.checked;
+  }
+  if (number && (column == "i_min" || column == "i_max" || column == "i_p99")) {
+    if (!half.each) half.each = std::make_shared<IterationTimes>();
+    IterationTimes& each = *half.each;
+    (column == "i_min"   ? each.min
+     : column == "i_max" ? each.max
+                         : each.p99) = number->value * seconds_;
+    return true;
   }
   if (column != "time" && column != "algbw" && column != "busbw") return is_value(word);
   if (!number) return false;

@@ -73,7 +73,8 @@ class Evidence {
     const auto row = std::ranges::max_element(run_.rows, {}, &NcclTestsRun::Row::bytes);
     if (!factor || row == run_.rows.end()) return 0;
     const auto dtype = logged_dtype(row->type);
-    if (collective.sharded && dtype && row->count > 0 && !run_.oldest_layout) {
+    if (collective.sharded && !collective.uneven && dtype && row->count > 0 &&
+        !run_.oldest_layout) {
       const auto size =
           static_cast<int>(std::min<std::int64_t>(row->bytes / size_of(*dtype) / row->count, most));
       return size > 0 && fits(collective, size) ? size : -1;
@@ -112,7 +113,7 @@ class Evidence {
       const bool has_op = !row.op.empty() && row.op != "none";
       if (has_op != collective.reduces && collective.name != "sendrecv") return "the redop column";
       const auto dtype = logged_dtype(row.type);
-      if (dtype && row.bytes > 0 && group_size != 1 && !run_.oldest_layout &&
+      if (dtype && row.bytes > 0 && group_size != 1 && !collective.uneven && !run_.oldest_layout &&
           (row.count * size_of(*dtype) != row.bytes) != collective.sharded) {
         return "the count column";
       }
@@ -153,7 +154,9 @@ const Collective* identify(const NcclTestsRun& run, const Evidence& evidence,
   std::vector<std::string> possible;
   for (const std::string& name : collectives::registry().names()) {
     const Collective& collective = collectives::find(name);
-    if (!collective.nccl_tests_name.empty() && evidence.against(collective) == nullptr)
+    // Every version that has alltoallv_perf names its program.
+    if (!collective.nccl_tests_name.empty() && !collective.uneven &&
+        evidence.against(collective) == nullptr)
       possible.push_back(name);
   }
   const bool certain = possible.size() == 1 && (evidence.group_size > 0 || evidence.factor);
@@ -282,6 +285,7 @@ Json nccl_tests_document(NcclTestsRun run, std::string_view source, GivenCollect
       add_rates(result, row.bytes, half, factor);
       if (half.wrong) result.wrong = std::llround(std::min(*half.wrong, 1e18));
       if (half.max_error) result.max_error = *half.max_error;
+      if (half.each) result.iteration_s = *half.each;
       cases.push_back(encode(result));
     }
   }

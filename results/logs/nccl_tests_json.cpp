@@ -53,6 +53,13 @@ std::optional<std::int64_t> count_in(const Json& object, std::string_view key) {
   return value >= -1 && value <= kMaxSize ? value : std::nullopt;
 }
 
+std::shared_ptr<IterationTimes> json_iteration_times(const Json& each) {
+  const auto seconds = [&](const char* key) { return number_at(each, key).value_or(NAN) * 1e-6; };
+  return std::make_shared<IterationTimes>(
+      IterationTimes{seconds("min_us"), seconds("p50_us"), seconds("p95_us"), seconds("p99_us"),
+                     seconds("max_us"), seconds("avg_us"), seconds("stdev_us")});
+}
+
 std::optional<NcclTestsRun::Row> json_row(const Json& result) {
   const auto bytes = count_in(result, "size");
   const std::int64_t root = count_in(result, "root").value_or(-1);
@@ -77,6 +84,8 @@ std::optional<NcclTestsRun::Row> json_row(const Json& result) {
                           checked,
                           checked ? wrong : std::nullopt});
     if (time_us) row.halves.back().time_s = {*time_us * 1e-6, 1e-12};
+    const Json& each = field(result, in_place ? "in_place_per_iter" : "out_of_place_per_iter");
+    if (each.is_object()) row.halves.back().each = json_iteration_times(each);
   }
   return row;
 }
@@ -110,6 +119,7 @@ void read_json_setup(const Json& output, NcclTestsRun& run) {
   if (field(config, "blocking_collectives") == "true")
     run.sweep["blocking"] = count_in(config, "blocking_mode").value_or(1);
   if (const auto mode = count_in(config, "local_register")) run.sweep["registered"] = *mode;
+  if (const auto policy = count_in(config, "cta_policy")) run.sweep["cta_policy"] = *policy;
   for (const Json& device : field(config, "devices")) {
     run.devices.push_back({{"rank", run.devices.size()},
                            {"group", count_in(device, "group").value_or(0)},

@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "support/json.h"
+#include "results/bandwidth_case.h"
 
 /// nccl-tests' and rccl-tests' output. docs/report.md lists the layouts.
 namespace overlap::results {
@@ -25,6 +26,7 @@ struct NcclTestsRun {
     Printed algbw, busbw;
     bool checked = false;
     std::optional<double> wrong, max_error;
+    std::shared_ptr<IterationTimes> each;  ///< as much as -I 1 printed
   };
   struct Row {
     std::int64_t bytes = 0;

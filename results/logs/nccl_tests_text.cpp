@@ -111,6 +111,8 @@ class LogReader {
       run_.sweep["blocking"] = after_phrase(words, "excludes barrier") ? 3 : barrier ? 1 : 2;
     } else if (const auto mode = whole_number(word_after(words, "# Buffers registered: -R"))) {
       run_.sweep["registered"] = *mode;
+    } else if (const auto policy = whole_number(word_after(words, "# CTA policy: -x"))) {
+      run_.sweep["cta_policy"] = *policy;
     } else if (after_phrase(words, "# Using devices")) {
       enter(Stage::devices);
     } else if (after_phrase(words, "Rank") && after_phrase(words, "device") &&

@@ -333,3 +333,14 @@ def test_where_cudnn_cannot_compile_its_first_reason_is_given():
 def test_fp8_without_its_scales_is_wrong_data():
     flags = ("run", *CUDA, *TINY, "--gemm-dtype", "fp8")
     assert "wrong data" in messages(overlap(*flags, env=standins("ignored_scales"), status=3))[-1]
+
+
+@pytest.mark.parametrize("ordered", [0, 1])
+def test_a_hang_beside_several_communicators_names_nccls_launch_order(ordered):
+    layout = ("--ranks", 4, "--tp", 2, "--parallel", "ddp", "--comm-overlap", "all")
+    env = standins("hang@1:3", NCCL_LAUNCH_ORDER_IMPLICIT=ordered)
+    done = overlap(
+        "step", "--backend", "cuda", *layout, *SHORT_STEP, "--timeout", 8, env=env, status=3
+    )
+    assert "timed out" in messages(done)[-1]
+    assert ("NCCL_LAUNCH_ORDER_IMPLICIT=1" in messages(done)[-1]) == (not ordered)
