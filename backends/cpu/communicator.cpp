@@ -41,6 +41,8 @@ class MpiCommunicator final : public backends::Communicator {
     if (call.primitive == Primitive::reduce_scatter && wait_ != Wait::blocking)
       incoming_.resize(4 * kMiB);
     if (call.splits.uneven()) requests_.reserve(2 * (group_.size + call.count / limit_));
+    // Only adaptive waiting asks whether compute is running.
+    if (!call.concurrent && wait_ != Wait::adaptive) return [this, transfer] { run(transfer); };
     if (!call.concurrent) {
       return [this, transfer] {
         const Shared::Pause not_computing(shared_);

@@ -40,8 +40,7 @@ MPI_Op mpi_op(DType dtype, ReduceOp op) {
   return std::array{MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[index];
 }
 
-void check_mpi(int status) {
-  if (status == MPI_SUCCESS) return;
+void throw_mpi_failure(int status) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);

@@ -11,7 +11,10 @@ MPI_Datatype mpi_type(DType dtype);
 /// For an average, the sum.
 MPI_Op mpi_op(DType dtype, ReduceOp op);
 
-/// Throws where an MPI call failed.
-void check_mpi(int status);
+[[noreturn]] void throw_mpi_failure(int status);
+
+inline void check_mpi(int status) {
+  if (status != MPI_SUCCESS) throw_mpi_failure(status);
+}
 
 }  // namespace overlap::cpu

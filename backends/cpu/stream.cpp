@@ -63,6 +63,7 @@ void SpanRecorder::add(backends::Activity activity) {
 
 CpuStream::CpuStream(Shared& shared, const backends::StreamOptions& options)
     : shared_(shared),
+      alone_(options.alone),
       computes_(options.side == Side::compute),
       threads_(computes_ ? shared.threads : 1),
       worker_(
@@ -81,6 +82,11 @@ backends::Prepared CpuStream::prepare(const backends::LocalCall& call) {
 }
 
 void CpuStream::launch(const backends::Prepared& work, backends::Tag tag) {
+  // A small collective takes half a microsecond, so `bandwidth` would measure the bookkeeping.
+  if (alone_ && tag.id == 0) {
+    work();
+    return shared_.job.note_progress();
+  }
   const bool traced = tag.id != 0 && shared_.recorder.on();
   worker_.push({.work = &work, .tag = traced ? tag.id : 0, .queued_ns = traced ? now_ns() : 0});
 }

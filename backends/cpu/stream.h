@@ -94,6 +94,7 @@ class CpuStream final : public backends::Stream {
   void perform(const Task& task);
 
   Shared& shared_;
+  const bool alone_;
   const bool computes_;
   const int threads_;
   std::vector<float> workspace_;
