@@ -29,7 +29,7 @@ Json Knob::value_in(const Settings& settings) const {
   if (settings.changed.contains(key))
     return choices.empty() ? Json(settings.number(key)) : Json(settings.text(key));
   if (choices.empty()) return usual == 0 ? Json() : Json(usual);
-  return choices[0] == "auto" ? Json() : Json(choices[0]);
+  return choices[0] == "auto" || choices[0] == "default" ? Json() : Json(choices[0]);
 }
 
 }  // namespace overlap::backends

@@ -35,6 +35,8 @@ struct Tuned {
   bool uneven = false;  ///< an all_to_all_v
   bool loopback = false;
   bool spans_hosts = false;
+  DType dtype = DType::bf16;
+  ReduceOp reduction = ReduceOp::sum;
   Settings settings;
 
   Tuned with(Settings others) const {
@@ -55,7 +57,8 @@ struct KernelsSeen {
 struct Knob {
   std::string key;
   std::string help;
-  /// The first is the default, where "auto" leaves the choice to a library. None for a number.
+  /// The first is the default, where "auto" or "default" leaves the choice to a library. None for a
+  /// number.
   std::vector<std::string> choices;
   std::int64_t most = 0;          ///< for a number
   int usual = 0;                  ///< a number's default; 0 leaves the choice to a library

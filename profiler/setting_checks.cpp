@@ -14,7 +14,9 @@ using backends::KernelsSeen;
 
 bool is_call(const Tuned& call, const Op& op) {
   const op::Communicate* own = op.communication();
-  return own != nullptr && own->primitive == call.primitive && own->splits.uneven() == call.uneven;
+  return own != nullptr && own->primitive == call.primitive &&
+         own->splits.uneven() == call.uneven && own->dtype() == call.dtype &&
+         own->reduction == call.reduction;
 }
 
 std::string as_given(const Knob& knob, const Settings& settings) {
@@ -67,13 +69,14 @@ void warn_of_contradictions(Session& session, const std::vector<Tuned>& calls,
   }
 }
 
-KernelsSeen kernels_in(const traces::Timeline& timeline, const Program& program,
+KernelsSeen kernels_in(const Trace& trace, const Program& program,
                        const std::function<bool(const Op&)>& wanted) {
+  const traces::Timeline& timeline = trace.timeline;
   KernelsSeen seen;
   for (const traces::Span& span : timeline.spans) {
-    if (span.kind != traces::SpanKind::communication ||
-        !wanted(program.ops[(span.external_id - 1) % program.ops.size()]))
-      continue;
+    if (span.kind != traces::SpanKind::communication) continue;
+    const std::size_t op = (span.external_id - 1) % program.ops.size();
+    if (!trace.ops_with_kernels.contains(op) || !wanted(program.ops[op])) continue;
     seen.names.insert(timeline.names[span.name]);
     const std::vector<std::int64_t>& grid = timeline.detail_of(span).grid;
     if (!grid.empty())
@@ -104,6 +107,8 @@ std::vector<Tuned> calls_of(Session& session, const Program& program, const Grou
                      .uneven = call->splits.uneven(),
                      .loopback = session.job.size == 1,
                      .spans_hosts = spans_hosts,
+                     .dtype = call->dtype(),
+                     .reduction = call->reduction,
                      .settings = settings});
   }
   return calls;
@@ -140,9 +145,9 @@ Nullable<results::Observed> observe(Session& session, const Executable& executab
     return {};
   }
   warn_of_contradictions(session, calls, [&](const Tuned& call) {
-    return kernels_in(trace.timeline, program, [&](const Op& op) { return is_call(call, op); });
+    return kernels_in(trace, program, [&](const Op& op) { return is_call(call, op); });
   });
-  const KernelsSeen own = kernels_in(trace.timeline, program, [](const Op&) { return true; });
+  const KernelsSeen own = kernels_in(trace, program, [](const Op&) { return true; });
   const double ctas = max_over_ranks(session.job, own.most_ctas);
   std::set<std::string> names;
   for (const std::string& text : session.job.gather(compact_json(own.names)))

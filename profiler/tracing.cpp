@@ -31,6 +31,7 @@ Trace record_trace(Executable& executable, int iterations, Repeats repeats) {
   std::vector<traces::OpSlice> slices;
   for (backends::Activity& activity : recording.activities) {
     const auto [iteration, index] = std::lldiv(activity.tag - 1, stride);
+    if (!activity.is_copy) trace.ops_with_kernels.insert(index);
     slices.push_back({&ops[index], activity.tag, static_cast<int>(iteration),
                       std::move(activity.name), activity.is_copy,
                       activity.start_ns + clock.shift_ns, activity.end_ns + clock.shift_ns,

@@ -13,7 +13,8 @@ struct Trace {
   traces::Timeline timeline;  ///< on the job's common clock
   /// By iteration, then by op: from its first kernel's start to its last one's end, on that clock.
   std::vector<std::vector<std::pair<std::int64_t, std::int64_t>>> op_spans;
-  std::vector<Timing> timings;  ///< of the same iterations, by events
+  std::set<std::size_t> ops_with_kernels;  ///< the others ran only copies
+  std::vector<Timing> timings;             ///< of the same iterations, by events
   // The same on every rank.
   std::string source;
   std::string caveat;

@@ -40,7 +40,7 @@ Cause coupled_cause(const RunCase& f) {
              : Cause::slowed_pieces;
 }
 
-Remedy remedy_for(Cause cause, const Environment& job) {
+Remedy remedy_for(Cause cause, const Environment& job, const Nullable<Observed>& observed) {
   if (cause == Cause::one_piece || cause == Cause::first_and_last_piece) return Remedy::more_chunks;
   if (cause == Cause::small_pieces) return Remedy::fewer_chunks;
   if (cause == Cause::noise) return Remedy::less_noise;
@@ -48,6 +48,7 @@ Remedy remedy_for(Cause cause, const Environment& job) {
   if (cause == Cause::little_compute || cause == Cause::compute_covered) return Remedy::less_data;
   if (cause == Cause::one_queue) return Remedy::more_queues;
   if (ran_on_cpu(job)) return Remedy::spare_core;
+  if (observed && observed->ctas == 0) return Remedy::less_memory_traffic;
   if (cause != Cause::slower_compute && cause != Cause::slowed_pieces) return Remedy::priority;
   return job.backend == "xpu" ? Remedy::copy_engines : Remedy::fewer_sms;
 }
@@ -59,8 +60,9 @@ void diagnose_runs(const Launch& launch, Json& cases) {
     const Cause cause = read<OverlapSubject>(result).coupled()
                             ? coupled_cause(read<RunCase>(result))
                             : cause_of(figures, outcome);
-    put(result, Diagnosis{outcome, cause, remedy_for(cause, launch.job()),
-                          read<Traced>(result).timeline_overlap > figures.hidden_share + 0.15});
+    put(result,
+        Diagnosis{outcome, cause, remedy_for(cause, launch.job(), read<Traced>(result).observed),
+                  read<Traced>(result).timeline_overlap > figures.hidden_share + 0.15});
   }
 }
 

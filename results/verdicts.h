@@ -13,7 +13,7 @@ OVERLAP_ENUM(Cause, noise, little_compute, all_hidden, compute_covered, one_queu
              slowed_pieces)
 
 OVERLAP_ENUM(Remedy, less_noise, nothing, less_data, more_queues, spare_core, fewer_sms, priority,
-             copy_engines, more_chunks, fewer_chunks)
+             copy_engines, more_chunks, fewer_chunks, less_memory_traffic)
 
 /// Of a case of `run`.
 struct Diagnosis {

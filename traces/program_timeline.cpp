@@ -155,6 +155,13 @@ void add_slices(Timeline& timeline, const Program& program, std::vector<OpSlice>
                    [](auto& a, auto& b) { return a.start_ns < b.start_ns; });
   std::map<std::int64_t, int> kernels_of;
   for (const OpSlice& slice : slices) kernels_of[slice.id] += slice.is_copy ? 0 : 1;
+  // A collective that ran only copies was on the copy engines, and those copies are its kernels.
+  const std::map<std::int64_t, int> real_kernels = kernels_of;
+  for (OpSlice& slice : slices) {
+    if (slice.op->communication() == nullptr || real_kernels.at(slice.id) > 0) continue;
+    slice.is_copy = false;
+    ++kernels_of[slice.id];
+  }
 
   std::map<int, Span> iterations;
   std::map<std::int64_t, Span> host_ops;

@@ -74,6 +74,7 @@ void describe(Plan& plan, const backends::GemmCall& call, std::int32_t sm_target
   if (call.a_scale != nullptr) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.b_scale);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.a_scale);
+    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});  // as in trainers' forward passes
   }
   plan.first = make_layout(call.b, call.dtype, call.k, call.n, call.batch);
   plan.second = make_layout(call.a, call.dtype, call.m, call.k, call.batch);

@@ -63,20 +63,23 @@ void lower_op(Lowerer& out, const op::Check& op) {
 }
 
 void lower_op(Lowerer& out, const op::CheckLinear& op) {
+  // In fp8, Hopper's tensor cores cut the running sum to 14 bits after every 32 terms. The kernel
+  // allows 4 times this figure.
+  const double of_sum = op.w.dtype == DType::fp8 ? op.k / 32.0 * 0x1p-13 / 4 : 0;
+  const double epsilon = epsilon_of(op.y.dtype) * std::sqrt(op.terms) + of_sum;
   with_operand_type(op.w.dtype, [&]<class Weight>(Weight) {
     using T =
         std::conditional_t<std::is_same_v<Weight, kernels::Float8>, kernels::BFloat16, Weight>;
-    out.kernel(op.m,
-               kernels::CountWrongInLinear<T, Weight>{{},
-                                                      out.at<T>(op.x),
-                                                      out.at<Weight>(op.w),
-                                                      out.at<T>(op.y),
-                                                      op.n,
-                                                      op.k,
-                                                      op.scale,
-                                                      epsilon_of(op.y.dtype) * std::sqrt(op.terms),
-                                                      out.addresses.wrong,
-                                                      static_cast<float>(1 / op.x_scale)});
+    out.kernel(op.m, kernels::CountWrongInLinear<T, Weight>{{},
+                                                            out.at<T>(op.x),
+                                                            out.at<Weight>(op.w),
+                                                            out.at<T>(op.y),
+                                                            op.n,
+                                                            op.k,
+                                                            op.scale,
+                                                            epsilon,
+                                                            out.addresses.wrong,
+                                                            static_cast<float>(1 / op.x_scale)});
   });
 }
 

@@ -129,7 +129,10 @@ std::string remedy_words(const RunCase& f, Remedy remedy) {
              "CCL_SYCL_COPY_ENGINE=1, and `overlap compare` the two.";
     case Remedy::fewer_sms:
       return "NCCL takes SMs and memory bandwidth from the GEMMs. Try --nccl-max-ctas; `overlap "
-             "tune` searches such settings.";
+             "tune` searches such settings, and the copy engines where NCCL can use them.";
+    case Remedy::less_memory_traffic:
+      return "The copy engines take no SM, so the two sides share only the GPU's memory bandwidth "
+             "and power. Only less data would hide the rest.";
     case Remedy::more_chunks:
       return fmt::format("{} `overlap tune --pattern {}` finds the best number.",
                          f.in_one_piece ? "More --chunks hide more, and make the GEMMs smaller."

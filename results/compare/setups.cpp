@@ -47,8 +47,7 @@ class SetupReader {
     if (launch.command == "tune" || launch.cases->empty()) return setup;
     for (const auto& [name, value] : field(launch.cases->front(), "settings").items()) {
       // A release that lacks a knob ran at its default.
-      if (!value.is_null() && value != "off" && value != "none" && value != "default")
-        setup[name] = text_of(value);
+      if (!value.is_null() && value != "off" && value != "none") setup[name] = text_of(value);
     }
     return setup;
   }

@@ -1,6 +1,7 @@
 """No result names a setting of NCCL's that did not hold. These run on the stand-ins."""
 
 import json
+from pathlib import Path
 
 import pytest
 from harness import TINY, messages, overlap, results, saved_results, standin_log, standins
@@ -9,6 +10,7 @@ CUDA = ("--ranks", 2, "--backend", "cuda")
 RUN = ("run", *CUDA, *TINY)
 WINDOWS = ("--register-buffers", "symmetric")
 ZERO = (*WINDOWS, "--nccl-cta-policy", "zero")
+EFFICIENT = ("-c", "all_gather", "--register-buffers", "local", "--nccl-cta-policy", "efficiency")
 MODEL = ("--layers", 2, "--d-model", 32, "--heads", 4, "--vocab", 64, "--seq-len", 8)
 STEP = ("step", "--backend", "cuda", *MODEL, "--batch-size", 1, "--steps", 1, "--rounds", 1)
 SWEEP = (*CUDA, "-b", "1K", "-e", "1K", "-n", 2)
@@ -43,6 +45,18 @@ def test_the_copy_engines_run_no_kernel():
     assert {case["wrong"] for case in document["cases"]} == {0}
     assert document["warnings"] == []
     assert "the copy engines moved the data" in done.stdout
+    assert "fewer_sms" not in {case["to_change"] for case in document["cases"]}
+    traces = Path(document["directory"], document["cases"][1]["traces"][0]).parent
+    assert all(case["comm_ns"] > 0 for case in results("analyze", traces)["cases"])
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [EFFICIENT, (*WINDOWS, "--dtype", "fp64", "--nccl-algo", "ring")],
+    ids=["policy", "fp64"],
+)
+def test_settings_that_do_go_together_run_without_a_warning(flags):
+    assert results(*RUN, *flags, env=standins())["warnings"] == []
 
 
 def test_the_kernels_that_ran_are_named_with_their_ctas():
@@ -102,6 +116,10 @@ def test_events_in_place_of_cupti_observe_nothing():
         (("-c", "gather", *ZERO), {"NCCL_CTA_POLICY": 0}, "NCCL_CTA_POLICY is set"),
         (("--nccl-max-ctas", 4), {"NCCL_MIN_P2P_NCHANNELS": 8}, "NCCL_MIN_P2P_NCHANNELS is set"),
         (("--nccl-max-ctas", 4), {"NCCL_SYM_CTAS": 16}, "NCCL_SYM_CTAS is set"),
+        (EFFICIENT, {"NCCL_ALGO": "Ring"}, "NCCL_ALGO is set"),
+        (EFFICIENT, {"fault": "a100"}, "efficiency needs an NVSwitch"),
+        (("-c", "gather", "--register-buffers"), {"STANDIN_NCCL": 22902}, "only in a graph"),
+        (("-c", "gather", *WINDOWS, "--nccl-max-ctas", 8), {"NCCL_CTA_POLICY": 2}, "uses no CTAs"),
         (("--nccl-algo", "NVLS"), {"fault": "a100"}, "compute capability 9.0"),
         (("--gemm-dtype", "fp8"), {"fault": "a100"}, "compute capability 8.9"),
         (("--gemm-dtype", "fp8", "--d-model", 40), {}, "a multiple of 16"),

@@ -277,9 +277,9 @@ def test_the_gpu_suite_passes_a_rehearsal_on_one_gpu_and_counts_its_targets(bund
 def test_on_several_gpus_the_suite_times_a_collective_and_earns_each_pass(bundle):
     # Every command succeeds, but no window is real, and the trace says so.
     env = {**standins("no_peer_access", STANDIN_GPUS=2), "PYTHON": "false"}
-    done = execute(bundle / "tests" / "gpu", env=env, timeout=600)
+    done = execute(bundle / "tests" / "gpu", env=env, timeout=600, status=1)
     steps = steps_of(done)
-    assert steps["window"] == steps["copy-engines"] == "skip"
+    assert {name for name in steps if steps[name] == "FAIL"} == {"window", "copy-engines"}
     assert steps["collective"] == steps["bandwidth-graph"] == steps["tune"] == "pass"
     assert "HIDDEN" in done.stdout
 

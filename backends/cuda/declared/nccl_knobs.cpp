@@ -38,7 +38,9 @@ bool gathers_or_scatters_all(const Tuned& call) {
 }
 
 bool has_symmetric_kernel(const Tuned& call) {
-  return call.primitive == Primitive::all_reduce || gathers_or_scatters_all(call);
+  if (call.primitive == Primitive::all_gather) return true;
+  return (call.primitive == Primitive::all_reduce || call.primitive == Primitive::reduce_scatter) &&
+         call.dtype <= DType::fp32 && call.reduction == ReduceOp::sum;
 }
 
 bool has_copy_engine_form(const Tuned& call) {
@@ -48,26 +50,54 @@ bool has_copy_engine_form(const Tuned& call) {
 
 bool in_windows(const Tuned& call) { return call.settings.text("register_buffers") == "symmetric"; }
 
+/// The policy that NCCL will follow, where the variable comes before the flag.
+std::string policy_of(const Tuned& call) {
+  const std::string set = lowercase(trim(variable("NCCL_CTA_POLICY")));
+  if (set.empty()) return call.settings.text("nccl_cta_policy");
+  return set == "2" ? "zero" : set == "1" ? "efficiency" : set;
+}
+
 bool on_copy_engines(const Tuned& call) {
-  return call.settings.text("nccl_cta_policy") == "zero" && in_windows(call) &&
-         has_copy_engine_form(call);
+  return policy_of(call) == "zero" && in_windows(call) && has_copy_engine_form(call);
+}
+
+bool ran_symmetric_kernel(const KernelsSeen& seen) {
+  return std::ranges::any_of(seen.names, [](auto& name) { return name.starts_with("ncclSym"); });
+}
+
+std::string obstacle_to_nvls(const std::string& flag, const DeviceInfo& device) {
+  if (trim(variable("NCCL_NVLS_ENABLE")) == "0") return overridden_by("NCCL_NVLS_ENABLE", flag);
+  if (device.compute_capability >= 90) return {};
+  return fmt::format("{} needs an NVSwitch and compute capability 9.0, and this GPU has {:.1f}.",
+                     flag, device.compute_capability / 10.0);
 }
 
 /// Whether the efficiency policy picks NVLS, which is all that it does. A graph registers buffers.
 bool policy_picks_algorithm(const Tuned& call) {
   const bool registered =
       call.settings.text("register_buffers") == "local" || call.settings.text("cuda_graph") == "on";
-  return call.settings.text("nccl_cta_policy") == "efficiency" && registered && !in_windows(call) &&
+  return policy_of(call) == "efficiency" && registered && !in_windows(call) &&
          gathers_or_scatters_all(call);
 }
 
 std::string why_no_algorithm(const Tuned& call) {
   if (uses_sends(call.primitive))
     return "NCCL makes it of sends and receives, which have no algorithm or protocol";
-  if (in_windows(call) && has_symmetric_kernel(call))
+  if (in_windows(call) && has_symmetric_kernel(call) && !call.spans_hosts)
     return "with --register-buffers symmetric, NCCL runs it before any algorithm is chosen";
   if (policy_picks_algorithm(call)) return "--nccl-cta-policy efficiency makes NCCL's own choice";
   return {};
+}
+
+/// Across hosts, only the trace tells whether windows took the place of the algorithm.
+auto bypassed(const char* flag) {
+  return [flag](const Tuned& call, const std::optional<KernelsSeen>& seen) -> std::string {
+    if (!seen || !has_symmetric_kernel(call) ||
+        !(seen->names.empty() || ran_symmetric_kernel(*seen)))
+      return {};
+    return fmt::format("{} ran in symmetric windows, where NCCL does not follow {}.",
+                       call.collective(), flag);
+  };
 }
 
 /// Unscoped, the variable would bind every collective of the user's job.
@@ -102,19 +132,26 @@ Knob registration() {
   const auto obstacle = [](const std::string& value, const DeviceInfo& device) {
     return needs_nccl("--register-buffers " + value, value == "local" ? 19 : 27, device);
   };
+  const auto without_effect = [](const Tuned& call) -> std::string {
+    const bool rooted = call.primitive == Primitive::gather || call.primitive == Primitive::scatter;
+    if (!rooted || nccl_minor(call.device) < 29 || on_copy_engines(call) ||
+        call.settings.text("cuda_graph") == "on")
+      return {};
+    return "from 2.29, NCCL uses its registered buffers only in a graph or on the copy engines";
+  };
   // Where NCCL cannot make a window, it registers the memory locally and reports success.
   const auto contradiction = [](const Tuned& call,
                                 const std::optional<KernelsSeen>& seen) -> std::string {
     if (!in_windows(call)) return {};
-    const char* needs = "NCCL needs NVLink between all ranks, or from 2.30 a network with GIN";
+    const std::string needs =
+        std::string("NCCL needs NVLink between all ranks") +
+        (gathers_or_scatters_all(call) ? ", or from 2.30 a network with GIN" : "");
     if (!seen && call.spans_hosts)
       return fmt::format(
           "the ranks are on several hosts, so --register-buffers symmetric may only have "
           "registered locally. For windows, {}.",
           needs);
-    const auto symmetric = [](const std::string& name) { return name.starts_with("ncclSym"); };
-    if (!seen || !has_symmetric_kernel(call) || seen->names.empty() ||
-        std::ranges::any_of(seen->names, symmetric))
+    if (!seen || !has_symmetric_kernel(call) || seen->names.empty() || ran_symmetric_kernel(*seen))
       return {};
     return fmt::format(
         "no symmetric kernel ran for {}, so its times are those of local registration and not of "
@@ -128,6 +165,7 @@ Knob registration() {
           .worth_trying = tried,
           .advice = advice,
           .obstacle = obstacle,
+          .without_effect = without_effect,
           .contradiction = contradiction};
 }
 
@@ -145,7 +183,13 @@ Knob cta_policy() {
     if (!set.empty() && set != value && set != policy_number(value))
       return overridden_by("NCCL_CTA_POLICY", flag);
     const std::string old = needs_nccl(flag, value == "zero" ? 28 : 27, device);
-    if (!old.empty() || value != "zero") return old;
+    if (!old.empty()) return old;
+    if (value == "efficiency") {
+      for (const char* name : {"NCCL_ALGO", "NCCL_PROTO"}) {
+        if (is_set(name)) return overridden_by(name, flag);
+      }
+      return obstacle_to_nvls(flag, device);
+    }
     const std::string& driver = device.versions.at("cuda_driver");
     const Values parts = split(driver, '.');
     if (std::pair(std::stoi(parts.at(0)), std::stoi(parts.at(1))) >= std::pair(12, 5))
@@ -170,6 +214,9 @@ Knob cta_policy() {
         "later.",
         call.collective(), printable(*seen->names.begin()), plural(seen->most_ctas, "CTA"));
   };
+  const auto pinned = [](const Tuned&) -> std::string {
+    return is_set("NCCL_CTA_POLICY") ? "NCCL_CTA_POLICY is set." : "";
+  };
   return {.key = "nccl_cta_policy",
           .help = "How NCCL spends CTAs, where zero uses the copy engines",
           .choices = {"default", "efficiency", "zero"},
@@ -178,7 +225,8 @@ Knob cta_policy() {
           .advice = advice,
           .obstacle = obstacle,
           .without_effect = without_effect,
-          .contradiction = contradiction};
+          .contradiction = contradiction,
+          .pinned = pinned};
 }
 
 Knob algorithm() {
@@ -189,13 +237,7 @@ Knob algorithm() {
     return Values{"", "Ring", "Tree", call.spans_hosts ? "NVLSTree" : "NVLS"};
   };
   const auto obstacle = [](const std::string& value, const DeviceInfo& device) -> std::string {
-    if (!value.starts_with("NVLS")) return {};
-    if (trim(variable("NCCL_NVLS_ENABLE")) == "0")
-      return overridden_by("NCCL_NVLS_ENABLE", "--nccl-algo " + value);
-    if (device.compute_capability >= 90) return {};
-    return fmt::format(
-        "--nccl-algo {} needs an NVSwitch and compute capability 9.0, and this GPU has {:.1f}.",
-        value, device.compute_capability / 10.0);
+    return value.starts_with("NVLS") ? obstacle_to_nvls("--nccl-algo " + value, device) : "";
   };
   return {.key = "nccl_algo",
           .help = "NCCL's algorithm",
@@ -205,7 +247,8 @@ Knob algorithm() {
           .worth_trying = tried,
           .advice = scoped_advice("NCCL_ALGO"),
           .obstacle = obstacle,
-          .without_effect = why_no_algorithm};
+          .without_effect = why_no_algorithm,
+          .contradiction = bypassed("--nccl-algo")};
 }
 
 Knob protocol() {
@@ -220,7 +263,8 @@ Knob protocol() {
           .of_communicator = true,
           .worth_trying = tried,
           .advice = scoped_advice("NCCL_PROTO"),
-          .without_effect = why_no_algorithm};
+          .without_effect = why_no_algorithm,
+          .contradiction = bypassed("--nccl-proto")};
 }
 
 Knob max_ctas() {
@@ -246,6 +290,10 @@ Knob max_ctas() {
   const auto contradiction = [](const Tuned& call,
                                 const std::optional<KernelsSeen>& seen) -> std::string {
     const int limit = call.settings.number("nccl_max_ctas");
+    // From 2.29, a large all-gather in windows takes Blackwell's copy engines unasked.
+    if (seen && seen->names.empty() && !on_copy_engines(call))
+      return fmt::format("{} ran no kernel, so --nccl-max-ctas {} changed nothing.",
+                         call.collective(), limit);
     if (!seen || seen->most_ctas <= limit) return {};
     const bool rounded = uses_sends(call.primitive) && seen->most_ctas < 2 * limit;
     return fmt::format("{} ran on {} CTAs, so --nccl-max-ctas {} did not hold. {}.",
