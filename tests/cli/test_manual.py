@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import OVERLAP, PLUGINS, ROOT, TINY, overlap, within
+from harness import OVERLAP, PLUGINS, ROOT, TINY, overlap, standins, within
 from launches import FIXTURES, five, table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -84,7 +84,9 @@ def test_a_command_of_the_manual_runs(line, launched):
         words += [*SMALL[words[0]], "--backend", "cpu"]
         if words[0] in ("run", "tune") and not {"--pattern", "--comms-numel"} & set(words):
             words += ["--comms-numel", 6000]
-    if "--pairs" in words:
+    if any(word.startswith("--nccl-") for word in words):
+        done = overlap(*words, "--backend", "cuda", "--ranks", 2, env=standins(), status=None)
+    elif "--pairs" in words:
         done = within("hosts", 2, "-n", 2, OVERLAP, *words, env={"MBIT": 20}, status=None)
     else:
         ranks = ("mpirun", "-n", 4 if "--pp" in words else 2) if launched else ()
