@@ -2,7 +2,7 @@
 
 usage: fit_ops.py [--write]
 
-It needs numpy and scipy. The formulas are those of planner/cost_model.cpp and planner/links.cpp.
+It needs numpy and scipy. The formulas are those of op_costs.cpp and links.cpp in planner/costs.
 Each error is over rows that the fit did not see: five folds, of whole shapes or sizes.
 """
 

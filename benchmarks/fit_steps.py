@@ -5,7 +5,7 @@ usage: fit_steps.py [--write]
 It needs numpy and scipy. Every step is predicted by the program itself, which also says how much
 each number moves it. To judge, each model (a depth and a width) is predicted in turn with numbers
 and an interval that come from the other models alone. `--write` fits again first, and saves the
-result in planner/.
+result in planner/, with the reference predictions that the tests hold the program to.
 """
 
 import csv
@@ -33,6 +33,7 @@ TRAINERS = ("megatron", "pytorch")
 PATHS = {gpu: ROOT / "planner" / "hardware" / f"{gpu}.json" for gpu in GPUS} | {
     trainer: ROOT / "planner" / "trainer" / f"{trainer}.json" for trainer in TRAINERS
 }
+REFERENCES = ROOT / "tests" / "fixtures" / "reference_predictions.json"
 NOISE = 0.05  # errors beyond this weigh less and less
 ROUNDS = 4
 
@@ -186,6 +187,16 @@ def judge(rows: list[Row], cases: list[Document]) -> None:
     report("runs that are said not to fit", sum(not case["fits"] for case in cases), most=0)
 
 
+def write_references() -> None:
+    """With the files just written, which the build may not have copied yet."""
+    references = json.loads(REFERENCES.read_text())
+    for flags in references:
+        words = flags.split() + ["--trainer", "megatron"] * ("--trainer" not in flags)
+        case = measure("estimate", *(PATHS.get(word, word) for word in words))["cases"][0]
+        references[flags] = {key: case[key] for key in ("step_s", "exposed_s", "peak_bytes")}
+    REFERENCES.write_text(json.dumps(references, indent=2) + "\n")
+
+
 def main() -> None:
     with open(MEASUREMENTS / "steps.csv", newline="") as table:
         rows = list(csv.DictReader(table))
@@ -213,6 +224,7 @@ def main() -> None:
     if "--write" in sys.argv:
         for name, data in with_checked(files, cases, unseen).items():
             write_data(PATHS[name], data)
+        write_references()
 
 
 if __name__ == "__main__":

@@ -104,13 +104,22 @@ def speed() -> None:
             "--global-batch",
             1024,
         ),
+        "plan for deepseek-v3 on 2,048": (
+            *("plan", "--model", "deepseek-v3", "--world-size", 2048),
+            *("--global-batch", 15360, "--seq-len", 4096),
+        ),
     }
     for name, job in jobs.items():
         seconds = []
         with tempfile.NamedTemporaryFile("r") as peak:
             for _ in range(ROUNDS):
                 start = time.perf_counter()
-                measure(*job, *gpus, prefix=("time", "--format", "%M", "--output", peak.name))
+                measure(
+                    job[0],
+                    *gpus,
+                    *job[1:],
+                    prefix=("time", "--format", "%M", "--output", peak.name),
+                )
                 seconds.append(time.perf_counter() - start)
             mebibytes = int(peak.read()) / 1024
         report(f"{name}: seconds", estimate(seconds), most=10 if job[0] == "plan" else 1)

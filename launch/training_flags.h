@@ -2,7 +2,7 @@
 
 #include "launch/layout_flags.h"
 #include "launch/shared_flags.h"
-#include "planner/layout_search.h"
+#include "planner/layouts/layout_search.h"
 #include "profiler/predict/prediction.h"
 
 namespace overlap::launch {

@@ -4,6 +4,7 @@
 
 #include "profiler/executable.h"
 
+/// Times single ops on this device, for a calibration or for `--mode benchmark`.
 namespace overlap::profiler {
 
 /// Notices other work on a CPU while ops are timed, from probes between the timings.

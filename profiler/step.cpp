@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "planner/checkpoint_planner.h"
+#include "planner/checkpoints/checkpoint_planner.h"
 #include "profiler/conditions.h"
 #include "profiler/fused_attention.h"
 #include "profiler/step_rounds.h"

@@ -81,19 +81,19 @@ class Passes {
     };
     for (std::size_t chunk = stages_.index(); chunk + 1 < starts.size(); chunk += stages_.size())
       schedules_[chunk] = chunk_schedule(training, stage_at(chunk), stage_at(chunk + 1));
-    for (const Turn& turn : turns_) {
-      const Move* move = std::get_if<Move>(&turn);
+    for (const ScheduleEntry& turn : turns_) {
+      const PipelineAction* move = std::get_if<PipelineAction>(&turn);
       if (move == nullptr) continue;
       for (const Action& action : actions_of(*move)) units_.push_back(unit_of(action.stage));
     }
   }
 
   void add_all() {
-    for (const Turn& turn : turns_) std::visit([&](const auto& own) { add(own); }, turn);
+    for (const ScheduleEntry& turn : turns_) std::visit([&](const auto& own) { add(own); }, turn);
   }
 
  private:
-  const Schedule& actions_of(const Move& move) const {
+  const Schedule& actions_of(const PipelineAction& move) const {
     return schedules_.at(move.chunk)[move.backward];
   }
   int unit_of(int stage) const {
@@ -106,7 +106,7 @@ class Passes {
     return stage == 0 || unit_of(stage) != unit_of(stage - 1);
   }
 
-  void add(const Move& move) {
+  void add(const PipelineAction& move) {
     const Schedule& actions = actions_of(move);
     std::vector<View>& inputs = inputs_[move.micro_batch];
     inputs.resize(training_.stages() + 1);
@@ -127,7 +127,7 @@ class Passes {
     flowing_[move] = move.backward ? flowing : inputs[actions.back().stage + 1];
   }
 
-  void add(const Handoff& handoff) {
+  void add(const SendRecv& handoff) {
     op::Communicate call{.primitive = op::Primitive::sendrecv, .handoff = true};
     if (const auto& move = handoff.sent) {
       call.from = flowing_.at(*move);
@@ -148,12 +148,12 @@ class Passes {
   Transformer& model_;
   Weights& weights_;
   Channel stages_;
-  std::vector<Turn> turns_;
+  PipelineSchedule turns_;
   std::map<std::size_t, std::array<Schedule, 2>> schedules_;  // by chunk
   std::vector<int> units_;                                    // of every Action, in order
   std::ptrdiff_t done_ = 0;
   std::map<std::int64_t, std::vector<View>> inputs_;  // by micro-batch and stage of the chain
-  std::map<Move, View> flowing_;                      // what a Move takes, and then what it gives
+  std::map<PipelineAction, View> flowing_;  // what a PipelineAction takes, and then what it gives
 };
 
 }  // namespace

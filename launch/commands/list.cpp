@@ -2,7 +2,7 @@
 #include "backends/plugins.h"
 #include "collectives/collective.h"
 #include "launch/command.h"
-#include "planner/hardware.h"
+#include "planner/costs/hardware.h"
 #include "results/document.h"
 #include "workloads/models/parameters.h"
 

@@ -12,13 +12,13 @@ BudgetSweep::BudgetSweep(Prediction& prediction, workloads::Training training,
       training_(std::move(training)),
       options_(options) {
   workloads::require_plannable(training_.layout);
-  const planner::Basis basis = prediction.checkpoint_basis(training_);
+  const planner::CostInputs inputs = prediction.checkpoint_inputs(training_);
   const std::int64_t start_ns = now_ns();
-  planner_.emplace(make_planner(training_, basis));
+  planner_.emplace(make_planner(training_, inputs));
   for (const std::int64_t budget : budgets())
     rows_.push_back({budget, planner_->best(budget), planner_->periodic(budget)});
   session_.update(
-      encode(results::CheckpointLaunch{seconds_since(start_ns), prediction.assumptions(basis)}));
+      encode(results::CheckpointLaunch{seconds_since(start_ns), prediction.assumptions(inputs)}));
   std::int64_t largest = 0;
   for (const Row& row : rows_) largest = std::max(largest, row.best ? row.best->peak_bytes : 0);
   if (!options.plan_only) {

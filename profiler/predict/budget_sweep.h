@@ -2,6 +2,7 @@
 
 #include "profiler/predict/prediction.h"
 
+/// The `checkpoint` command: a plan for each memory budget, predicted and, where it can be, run.
 namespace overlap::profiler {
 
 struct BudgetOptions {

@@ -6,13 +6,13 @@ namespace overlap::profiler {
 namespace {
 
 results::Validation validate(Prediction& prediction, const workloads::Training& training,
-                             planner::StepModel& model, const results::StepCase& predicted,
+                             const planner::StepModel& model, const results::StepCase& predicted,
                              StepOptions options) {
   Session& session = prediction.session;
   const Mode other = prediction.target.mode == Mode::benchmark ? Mode::cost_model : Mode::benchmark;
   std::int64_t start_ns = now_ns();
-  model.use(prediction.basis(training, model.programs(), other).machine());
-  const double other_s = model.step_s();
+  const planner::CostInputs inputs = prediction.cost_inputs(training, model.programs(), other);
+  const double other_s = planner::Simulator(model.graph(), inputs.cost_model()).step_s();
   std::vector<results::ModeError> modes{{predicted.mode, predicted.step_s, predicted.took_s},
                                         {name_of(other), other_s, seconds_since(start_ns)}};
   start_ns = now_ns();
@@ -30,20 +30,19 @@ results::Validation validate(Prediction& prediction, const workloads::Training& 
 results::StepCase estimate(Prediction& prediction, const workloads::Training& training,
                            const StepOptions* validation) {
   const std::int64_t start_ns = now_ns();
-  planner::StepModel model(training, prediction.software(training));
-  const planner::Basis basis = prediction.basis(training, model.programs(), prediction.target.mode);
-  results::StepCase result = planner::forecast(model, basis, describe(training), /*details=*/true);
-  prediction.label(result, basis);
+  const planner::StepModel model(training, prediction.software(training));
+  const planner::CostInputs inputs =
+      prediction.cost_inputs(training, model.programs(), prediction.target.mode);
+  results::StepCase result = planner::forecast(model, inputs, describe(training), /*details=*/true);
+  prediction.label(result, inputs);
   result.plan = plan_of(training);
-  if (model.abridged()) {
+  if (const std::int64_t traced = model.traced_micro_batches(); traced < training.accumulate) {
     result.assumptions.push_back(fmt::format(
-        "the trace and the list of calls show {}{}; the other figures are of the whole step",
-        training.accumulate > planner::kKindsOfMicroBatch ? "three micro-batches of rank 0"
-                                                          : "rank 0",
-        training.layout.pp > 1 ? " by itself, with its layers in one chunk" : ""));
+        "the trace and the list of calls show rank 0's first {} micro-batches and its last; the "
+        "other figures are of the whole step",
+        traced - 1));
   }
-  const traces::Timeline timeline = planner::predicted_timeline(
-      model.programs()[0], model.play()[0], basis.hardware.summary, training.ranks);
+  const traces::Timeline timeline = planner::predicted_timeline(model, inputs, training.ranks);
   result.took_s = seconds_since(start_ns);
   if (validation != nullptr)
     result.validation = validate(prediction, training, model, result, *validation);

@@ -2,6 +2,7 @@
 
 #include "profiler/predict/prediction.h"
 
+/// The `estimate` command: predicts one step.
 namespace overlap::profiler {
 
 /// Predicts a step, and writes its trace. With `validation` it also runs the step that way, and

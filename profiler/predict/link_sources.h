@@ -1,7 +1,7 @@
 #pragma once
 
-#include "planner/links.h"
-#include "planner/own_gemms.h"
+#include "planner/costs/links.h"
+#include "planner/costs/measured_gemms.h"
 #include "profiler/overlap.h"
 
 /// What a planner's Links and GEMM rates learn from. Every rank gets the same.

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "planner/layout_search.h"
+#include "planner/layouts/layout_search.h"
 #include "profiler/predict/prediction.h"
 
+/// The `plan` command: searches layouts, and gives each the flags that run it.
 namespace overlap::profiler {
 
 /// The user's own words for all that is not the layout.

@@ -1,6 +1,6 @@
 #include "profiler/predict/prediction.h"
 
-#include "planner/data_files.h"
+#include "planner/costs/data_files.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -203,8 +203,8 @@ planner::OpCost Prediction::benchmark(Rig& rig, std::span<const Program> program
   return [all = std::make_shared<OpTimes>(times)](const Op& op) { return all->at(op.signature()); };
 }
 
-planner::Basis Prediction::basis(const workloads::Training& training,
-                                 std::span<const Program> programs, Mode how) {
+planner::CostInputs Prediction::cost_inputs(const workloads::Training& training,
+                                            std::span<const Program> programs, Mode how) {
   planner::OpCost timed;
   const bool communicates = training.layout.communicates();
   if (target.is_local()) {
@@ -216,7 +216,7 @@ planner::Basis Prediction::basis(const workloads::Training& training,
     if (own_links && hardware_.links.empty())
       hardware_.links = measure_links(session, rig, programs);
   }
-  planner::Basis settled{
+  planner::CostInputs settled{
       hardware_,
       software(training),
       training.dtype,
@@ -231,7 +231,7 @@ planner::Basis Prediction::basis(const workloads::Training& training,
   return settled;
 }
 
-std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) const {
+std::vector<std::string> Prediction::assumptions(const planner::CostInputs& inputs) const {
   std::vector<std::string> all = hardware_.assumptions;
   if (target.is_local()) {
     all.emplace_back(target.mode == Mode::benchmark
@@ -242,7 +242,7 @@ std::vector<std::string> Prediction::assumptions(const planner::Basis& basis) co
     all.push_back(
         fmt::format("under its power limit, the device sustains {} of a short burst's rate",
                     format_share(hardware_.sustained_share)));
-  for (std::string& line : basis.machine().links.assumptions()) all.push_back(std::move(line));
+  for (std::string& line : inputs.cost_model().links.assumptions()) all.push_back(std::move(line));
   const planner::Trainer& trainer = software_.trainer;
   if (trainer.name == "ideal") {
     all.emplace_back("no data loading, gradient clipping, logging, Python overhead or slow rank");
@@ -264,10 +264,10 @@ results::PredictedFor Prediction::predicted_for() const {
           target.network_gbps.empty() ? NAN : hardware_.network_gbps};
 }
 
-void Prediction::label(results::StepCase& step, const planner::Basis& basis) const {
+void Prediction::label(results::StepCase& step, const planner::CostInputs& inputs) const {
   static_cast<results::PredictedFor&>(step) = predicted_for();
   step.settings = other_inputs;
-  step.assumptions = assumptions(basis);
+  step.assumptions = assumptions(inputs);
   if ((step.parallel == "fsdp" || step.parallel == "hsdp") && step.accumulate > 1)
     step.assumptions.emplace_back(
         "FSDP gathers the weights and reduces the gradients for every micro-batch; a trainer that "
@@ -300,15 +300,15 @@ void Prediction::save_profile(const std::string& path, DType dtype) {
                              printable(shell_word(path))));
 }
 
-planner::Basis Prediction::checkpoint_basis(const workloads::Training& training) {
-  return basis(training,
-               target.is_local() ? workloads::stage_programs(training) : std::vector<Program>(),
-               target.mode);
+planner::CostInputs Prediction::checkpoint_inputs(const workloads::Training& training) {
+  return cost_inputs(
+      training, target.is_local() ? workloads::stage_programs(training) : std::vector<Program>(),
+      target.mode);
 }
 
 planner::CheckpointPlanner make_planner(const workloads::Training& training,
-                                        const planner::Basis& basis) {
-  const auto build = [training, software = basis.software](const Schedule& schedule) {
+                                        const planner::CostInputs& inputs) {
+  const auto build = [training, software = inputs.software](const Schedule& schedule) {
     workloads::Training scheduled = training;
     scheduled.schedule = schedule;
     scheduled.rank = 0;  // recomputation repeats collectives, so all ranks must find one plan
@@ -316,13 +316,13 @@ planner::CheckpointPlanner make_planner(const workloads::Training& training,
     adapt(program, training, software);
     return program;
   };
-  return {build, basis.machine()};
+  return {build, inputs.cost_model()};
 }
 
 void Prediction::fit_to_budget(workloads::Training& training) {
   if (!training.budget_bytes) return;
   const std::int64_t budget_bytes = *training.budget_bytes;
-  planner::CheckpointPlanner planner = make_planner(training, checkpoint_basis(training));
+  planner::CheckpointPlanner planner = make_planner(training, checkpoint_inputs(training));
   const planner::Plan* plan = planner.best(budget_bytes);
   if (plan == nullptr) {
     throw AgreedError(

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "planner/checkpoint_planner.h"
-#include "planner/forecast.h"
+#include "planner/checkpoints/checkpoint_planner.h"
+#include "planner/simulation/forecast.h"
 #include "profiler/cache.h"
 #include "profiler/op_times.h"
 #include "profiler/predict/link_sources.h"
 #include "profiler/step.h"
 
+/// Gathers what the planner needs: it reads profiles and links, and calibrates the local device.
 namespace overlap::profiler {
 
 enum class Mode { cost_model, benchmark };
@@ -32,8 +33,8 @@ struct Target {
   bool is_local() const;
 };
 
-/// The way from a Target to a planner's Basis: profiles are read, and what has to be measured is
-/// measured or taken from the cache.
+/// The way from a Target to a planner's CostInputs: profiles are read, and what has to be measured
+/// is measured or taken from the cache.
 class Prediction {
  public:
   /// Reads the profile and the links, and settles the job's size. Nothing is measured yet.
@@ -47,17 +48,17 @@ class Prediction {
   }
 
   planner::Software software(const workloads::Training& training) const;
-  /// For the Bases that follow: the sweep's nth rate, where there is one.
+  /// For the CostInputs that follow: the sweep's nth rate, where there is one.
   void use_network(std::size_t index);
   /// What has to be timed here is taken from `programs`. Warns of assumptions that are cautions.
-  planner::Basis basis(const workloads::Training& training, std::span<const Program> programs,
-                       Mode how);
-  /// Of the last Basis.
+  planner::CostInputs cost_inputs(const workloads::Training& training,
+                                  std::span<const Program> programs, Mode how);
+  /// Of the last CostInputs.
   const planner::Hardware& hardware() const { return hardware_; }
-  std::vector<std::string> assumptions(const planner::Basis& basis) const;
+  std::vector<std::string> assumptions(const planner::CostInputs& inputs) const;
   results::PredictedFor predicted_for() const;
   /// Adds what the Target says of a predicted case.
-  void label(results::StepCase& step, const planner::Basis& basis) const;
+  void label(results::StepCase& step, const planner::CostInputs& inputs) const;
 
   /// Refuses a file that `save_profile` could not or should not replace.
   void require_replaceable(const std::string& path);
@@ -65,7 +66,7 @@ class Prediction {
   void save_profile(const std::string& path, DType dtype);
 
   /// For any checkpoints of this step.
-  planner::Basis checkpoint_basis(const workloads::Training& training);
+  planner::CostInputs checkpoint_inputs(const workloads::Training& training);
   /// Where `training` has a budget, gives it the fastest schedule within that, or refuses with the
   /// least that would do.
   void fit_to_budget(workloads::Training& training);
@@ -90,6 +91,6 @@ class Prediction {
 };
 
 planner::CheckpointPlanner make_planner(const workloads::Training& training,
-                                        const planner::Basis& basis);
+                                        const planner::CostInputs& inputs);
 
 }  // namespace overlap::profiler

@@ -83,7 +83,7 @@ std::array<Section, 2> layout_sections(const results::Launch& launch,
            {"batch", "sequences in a micro-batch, times micro-batches; sp is sequence parallelism"},
            {"searched",
             fmt::format(
-                "{} layouts roughly, and {} of them in full; results.json has each one's flags",
+                "{} layouts were screened and {} simulated; results.json has each one's flags",
                 show(search.layouts_searched), show(search.layouts_simulated))}}},
       steps.size() > kFirstRows ? rest : Section()};
 }

@@ -21,8 +21,9 @@ std::vector<Line> prediction_lines(const results::StepCase& step) {
   }
   if (!step.sensitivities.empty()) {
     const results::Sensitivity& most = step.sensitivities[0];
-    lines.emplace_back("LEANS ON", fmt::format("{}: a tenth worse adds {}", most.text,
-                                               format_share(most.change, 1)));
+    lines.emplace_back("SENSITIVE TO",
+                       fmt::format("{}: if that is 10% worse, the step takes {} longer", most.text,
+                                   format_share(most.change, 1)));
   }
   if (!step.unchecked.empty())
     lines.emplace_back("NOT CHECKED", "against a published step, so the interval is wider: " +
@@ -43,7 +44,7 @@ Section breakdown_section(const results::StepCase& step) {
 }
 
 Section sensitivities_section(const results::StepCase& step) {
-  Table table{{left("if this were a tenth worse"), left("key"), right("step")}};
+  Table table{{left("if this were 10% worse"), left("key"), right("step")}};
   for (const results::Sensitivity& one : step.sensitivities) {
     if (one.change >= 0.0005)
       table.rows.push_back({one.text, one.key, format_change(one.change, 1)});

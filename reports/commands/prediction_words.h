@@ -6,7 +6,7 @@
 /// What the Reports of `estimate` and `plan` say of a predicted step.
 namespace overlap::reports {
 
-/// The step with its interval, its rates, and what it leans on.
+/// The step with its interval, its rates, and what it is most sensitive to.
 std::vector<Line> prediction_lines(const results::StepCase& step);
 
 Section breakdown_section(const results::StepCase& step);

@@ -1,9 +1,10 @@
+import itertools
 import json
 from pathlib import Path
 
 import pytest
 from harness import ROOT, messages, overlap, results, saved_results, shared, trace_events
-from launches import save, sweep
+from launches import FIXTURES, save, sweep
 from test_step import SMALL
 
 LLAMA = (
@@ -126,10 +127,43 @@ def test_a_saved_network_stays_until_another_is_given():
     assert estimate(*job, "--links", faster)["step_s"] < slow / 2
 
 
-def test_each_micro_batch_adds_as_much_on_both_sides_of_the_longest_whole_step():
-    job = ("--world-size", 64, "--tp", 8, "--pp", 8, "--sequence-parallel")
-    one, two, three = (estimate(*job, "--accumulate", n)["step_s"] for n in (1, 2, 3))
-    assert three - two == pytest.approx(two - one, abs=0.05 * three)
+@pytest.mark.parametrize(
+    ("job", "counts"),
+    [
+        ("--world-size 64 --tp 8 --pp 8 --sequence-parallel", (1, 2, 3)),
+        ("--layers 8 --world-size 64 --tp 8 --parallel zero1 --network-gbps 100", (15, 16, 17)),
+        (
+            "--layers 8 --world-size 32 --pp 4 --parallel fsdp --network-gbps 50 --gpus-per-node 4",
+            (7, 8, 9, 10),
+        ),
+    ],
+)
+def test_each_micro_batch_adds_as_much(job, counts):
+    steps = [estimate(*job.split(), "--accumulate", n)["step_s"] for n in counts]
+    added = [after - before for before, after in itertools.pairwise(steps)]
+    assert 0 < min(added) == pytest.approx(max(added), rel=0.1)
+
+
+def test_a_job_whose_host_is_its_limit_is_no_faster_on_a_slow_network():
+    job = ("--world-size", 64, "--tp", 8, "--parallel", "zero1")
+    cases = results(*LLAMA, *job, "--accumulate", 64, "--network-gbps", "10,25,50,100,400")["cases"]
+    steps = [case["step_s"] for case in cases]
+    assert steps == sorted(steps, reverse=True)
+    assert all(case["exposed_s"] >= 0 and 0 <= case["hidden_share"] <= 1 for case in cases)
+    job += ("--layers", 8, "--network-gbps", 100, "--accumulate")
+    assert estimate(*job, 8)["step_s"] < estimate(*job, 9)["step_s"]
+
+
+REFERENCES = json.loads((FIXTURES / "reference_predictions.json").read_text())
+
+
+@pytest.mark.parametrize("flags", REFERENCES)
+def test_a_reference_prediction_has_not_moved(flags):
+    """A change that moves these says why, and runs `benchmarks/fit_steps.py --write`."""
+    (case,) = results("estimate", *flags.split())["cases"]
+    assert {key: case[key] for key in REFERENCES[flags]} == pytest.approx(
+        REFERENCES[flags], rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,13 @@ def test_no_layout_by_hand_is_faster():
         assert not case["fits"] or case["step_s"] >= best["step_s"]
 
 
+def test_the_best_layout_is_no_slower_on_a_faster_network():
+    job = ("plan", "--model", "llama-3-8b", "--hardware", "h100", "--world-size", 64, "--tp", 8)
+    job += ("--pp", 1, "--cp", 1, "--seq-len", 4096, "--global-batch", 512, "--batch-size", 1)
+    slow, fast = (results(*job, "--network-gbps", rate)["cases"][0] for rate in (50, 400))
+    assert fast["step_s"] <= slow["step_s"]
+
+
 def test_flags_pin_a_choice_and_uneven_chunks_are_spelt_out_for_megatron():
     layout = ("--layers", 7, "--tp", 2, "--pp", 2, "--virtual-stages", 2, "--parallel", "zero1")
     cases = results(*PLAN, *PINNED, *layout)["cases"]

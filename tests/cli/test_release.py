@@ -1,8 +1,9 @@
-"""What the first release wrote and accepted still works."""
+"""What earlier releases wrote and accepted still works."""
 
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from harness import SANITIZED, execute, overlap, results
@@ -10,6 +11,8 @@ from launches import FIXTURES
 
 RELEASE = FIXTURES / "release-0.1"
 COMMANDS = json.loads((RELEASE / "commands.json").read_text())
+SECOND = FIXTURES / "release-0.2"
+SECOND_COMMANDS = json.loads((SECOND / "commands.json").read_text())
 # Which keys these have depends on the machine, or on what was measured.
 VARYING = re.compile(r"environment\.(settings|versions)\.|slowest_rank\.|speedup_interval")
 
@@ -48,6 +51,45 @@ def test_its_hardware_profile_gives_the_same_step():
     (now,) = results(*COMMANDS["estimate"].split())["cases"]
     for key in ("step_s", "exposed_s", "peak_bytes", "parameters", "matmul_flops"):
         assert now[key] == pytest.approx(then[key], rel=1e-9)
+
+
+def leaves(value, above=()):
+    if isinstance(value, dict | list):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        return {leaf for key, member in members for leaf in leaves(member, (*above, key))}
+    return {(above, value)}
+
+
+@pytest.mark.parametrize("command", SECOND_COMMANDS)
+def test_the_second_releases_results_open_whole(command):
+    stored = SECOND / "results" / f"{command}.json"
+    opened = results("report", stored, "--html", "report.html")["cases"]
+    assert leaves(json.loads(stored.read_text())["cases"]) - leaves(opened) == set()
+    assert "does not know" not in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("command", ["estimate", "plan", "checkpoint"])
+def test_the_second_releases_profile_and_trainer_predict_what_they_did(command):
+    shutil.copytree(SECOND, ".", dirs_exist_ok=True)
+    then = json.loads(Path(f"results/{command}.json").read_text())
+    now = results(*SECOND_COMMANDS[command].split())
+    assert key_paths(then) - key_paths(now) == set()
+    time = "predicted_s" if command == "checkpoint" else "step_s"
+    for old, new in zip(then["cases"], now["cases"], strict=True):
+        assert new["peak_bytes"] == pytest.approx(old["peak_bytes"], rel=0.01)
+        # Its simulator let a pipeline's host run ahead of transfers that block.
+        assert new[time] == pytest.approx(old[time], rel=0.1 if old["mesh"]["pp"] > 1 else 0.02)
+    if command == "checkpoint":
+        return  # it did not record its trainer, so it is no baseline for this one
+    compared = results("compare", f"results/{command}.json", now["directory"], status=None)
+    assert None not in [case["change"] for case in compared["cases"]]
+
+
+def test_the_second_releases_profile_is_saved_again_whole():
+    profile = SECOND / "hardware.json"
+    overlap("estimate", "--hardware", profile, "--layers", 1, "--save-profile", "again.json")
+    again = json.loads(Path("again.json").read_text())
+    assert leaves(json.loads(profile.read_text())) - leaves(again) == set()
 
 
 @pytest.mark.skipif(SANITIZED, reason="it is built without the sanitizers")

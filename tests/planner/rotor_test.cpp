@@ -1,4 +1,4 @@
-#include "planner/rotor.h"
+#include "planner/checkpoints/rotor.h"
 
 #include <catch2/catch.hpp>
 #include <random>
@@ -7,23 +7,23 @@ using namespace overlap;
 
 namespace {
 
-planner::Chain random_chain(std::mt19937& random, int stages, int scale) {
-  planner::Chain chain(stages);
+planner::Chain random_chain(std::mt19937& random, int sublayers, int scale) {
+  planner::Chain chain(sublayers);
   const auto up_to = [&](int most) { return static_cast<std::int64_t>(random() % (most * scale)); };
-  for (int i = 0; i < stages; ++i) {
-    planner::Stage& stage = chain[i];
-    stage.forward_s = 1 + random() % 9;
-    stage.backward_s = 1 + random() % 9;
-    stage.output = i + 1 < stages ? 1 + up_to(4) : 0;
-    stage.kept = stage.output + up_to(9);
-    stage.forward_peak = stage.output + up_to(4);
-    stage.record_peak = std::max(stage.kept, stage.forward_peak) + up_to(3);
-    stage.backward_peak = stage.kept + stage.output + up_to(3);
+  for (int i = 0; i < sublayers; ++i) {
+    planner::Sublayer& sublayer = chain[i];
+    sublayer.forward_s = 1 + random() % 9;
+    sublayer.backward_s = 1 + random() % 9;
+    sublayer.output = i + 1 < sublayers ? 1 + up_to(4) : 0;
+    sublayer.kept = sublayer.output + up_to(9);
+    sublayer.forward_peak = sublayer.output + up_to(4);
+    sublayer.record_peak = std::max(sublayer.kept, sublayer.forward_peak) + up_to(3);
+    sublayer.backward_peak = sublayer.kept + sublayer.output + up_to(3);
   }
   return chain;
 }
 
-/// Every schedule for stages first..last that holds each checkpoint until its backward.
+/// Every schedule for sublayers first..last that holds each checkpoint until its backward.
 std::vector<Schedule> every_schedule(int first, int last) {
   if (first > last) return {{}};
   std::vector<Schedule> all;
@@ -51,10 +51,10 @@ std::vector<Schedule> every_schedule(int first, int last) {
 TEST_CASE("for every budget, the solver is as fast as brute force") {
   std::mt19937 random(8);
   for (int trial = 0; trial < 60; ++trial) {
-    const int stages = 1 + trial % 6;
-    const planner::Chain chain = random_chain(random, stages, 1);
+    const int sublayers = 1 + trial % 6;
+    const planner::Chain chain = random_chain(random, sublayers, 1);
     std::vector<planner::Replay> all;
-    for (const Schedule& schedule : every_schedule(0, stages - 1))
+    for (const Schedule& schedule : every_schedule(0, sublayers - 1))
       all.push_back(planner::replay(chain, schedule));
     const planner::Rotor rotor(chain, 80, 1);
     for (int budget = 0; budget <= 80; ++budget) {
@@ -81,7 +81,7 @@ TEST_CASE("rounding to slots never lets a plan pass its budget") {
   }
 }
 
-TEST_CASE("a periodic plan recomputes each stage at most once") {
+TEST_CASE("a periodic plan recomputes each sublayer at most once") {
   const planner::Chain chain(9, {1, 0, 1, 3, 1, 3, 4});
   for (const Schedule& schedule : planner::periodic_schedules(9))
     CHECK(planner::replay(chain, schedule).seconds < 18);

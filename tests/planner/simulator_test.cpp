@@ -1,6 +1,10 @@
-#include "planner/simulator.h"
+#include "planner/simulation/simulator.h"
 
 #include <catch2/catch.hpp>
+
+#include <random>
+
+#include "program/order.h"
 
 using namespace overlap;
 
@@ -11,14 +15,19 @@ planner::Hardware plain_hardware() {
           .dtypes = {{DType::fp32, {.gemm_tflops = 10}}},
           .node_busbw_GBps = 1,
           .network_gbps = 1,
-          .compute_slowdown = 2,
-          .comm_slowdown = 4};
+          .compute_slowdown = 1.25,
+          .comm_slowdown = 2};
 }
 
 op::Communicate all_reduce_of(View view) { return {op::Primitive::all_reduce, view, view}; }
 
 planner::LinkMeasurement measured_on(int ranks, int hosts, double bytes, double time_s) {
   return {"all_reduce", "cuda", ranks, hosts, bytes, time_s};
+}
+
+double seconds_of(const Program& program, const planner::CostModel& costs,
+                  const planner::Scenario& scenario = {}) {
+  return planner::Simulator(planner::task_graph(program), costs).step_s(scenario);
 }
 
 }  // namespace
@@ -32,51 +41,67 @@ TEST_CASE("streams wait for each other, and slow each other only while both run"
   builder.side = Side::compute;
   builder.add(op::Fill{builder.buffer("other", DType::fp32, 1), {}});
   builder.add(op::Fill{gradient, {}});
-  const planner::Simulation s = planner::simulate(
-      builder.finish(), {[](const Op&) { return 1.0; }, {plain_hardware(), 2, 8}});
-  CHECK(s.compute_s == Approx(3));
-  CHECK(s.comm_s == Approx(1));
-  // The middle op takes 2 s, in which half of the collective is done.
-  CHECK(s.both_s == Approx(1 + 2 + 0.5 + 1));
+  const Program program = builder.finish();
+  const planner::CostModel costs{[](const Op&) { return 1.0; }, {plain_hardware(), 2, 8}};
+  CHECK(seconds_of(program, costs, {.axes = {}}) == Approx(3));
+  CHECK(seconds_of(program, costs, {.computes = false}) == Approx(1));
+  // The middle op takes 1.25 s, in which 0.625 of the collective is done.
+  CHECK(seconds_of(program, costs) == Approx(1 + 1.25 + 0.375 + 1));
 }
 
-TEST_CASE("a pipeline's stages wait for each other's sends") {
-  std::vector<Program> stages;
-  for (int rank = 0; rank < 3; ++rank) {
+TEST_CASE("two streams take as long as if both were slowed, moment by moment, while both run") {
+  std::mt19937 random(7);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  for (int trial = 0; trial < 200; ++trial) {
     ProgramBuilder builder;
-    builder.program().rank = rank;
-    builder.stream = kMainStream;
-    const int group = builder.add_group({"pp", {0, 1, 2}});
-    const View x = builder.buffer("x", DType::fp32, 125'000'000);  // half a second on the link
-    builder.side = Side::comm;
-    if (rank > 0)
-      builder.add(op::Communicate{
-          .primitive = op::Primitive::sendrecv, .to = x, .group = group, .receive_from = rank - 1});
-    builder.side = Side::compute;
-    builder.add(op::Fill{x, {}});
-    builder.side = Side::comm;
-    if (rank < 2)
-      builder.add(op::Communicate{
-          .primitive = op::Primitive::sendrecv, .from = x, .group = group, .send_to = rank + 1});
-    stages.push_back(builder.finish());
+    std::vector<View> buffers(5);
+    for (View& view : buffers)
+      view = builder.buffer("x", DType::uint8, (1 + random() % 9) * 100'000'000);
+    std::array<std::vector<int>, 2> ops;  // by stream
+    std::vector<double> left_s;
+    for (int i = 0; i < 20; ++i) {
+      const View view = buffers[random() % buffers.size()];
+      const bool computes = random() % 2 == 0;
+      builder.side = computes ? Side::compute : Side::comm;
+      computes ? builder.add(op::Fill{view, {}}) : builder.add(all_reduce_of(view));
+      ops[computes ? 0 : 1].push_back(i);
+      left_s.push_back(computes ? 0.5 : view.bytes() / 1e9);
+    }
+    const Program program = builder.finish();
+    const Waits waits = Order(program).waits();
+    double now_s = 0;
+    while (!ops[0].empty() || !ops[1].empty()) {
+      const auto runs = [&](int stream) {
+        return !ops[stream].empty() &&
+               std::ranges::all_of(waits[ops[stream][0]], [&](int op) { return left_s[op] == 0; });
+      };
+      const std::array speeds{runs(0) ? (runs(1) ? 1 / 1.25 : 1) : 0,
+                              runs(1) ? (runs(0) ? 0.5 : 1) : 0};
+      double passed_s = INFINITY;
+      for (const int s : {0, 1}) {
+        if (speeds[s] > 0) passed_s = std::min(passed_s, left_s[ops[s][0]] / speeds[s]);
+      }
+      now_s += passed_s;
+      for (const int s : {0, 1}) {
+        if (speeds[s] == 0 || (left_s[ops[s][0]] -= passed_s * speeds[s]) > 1e-12) continue;
+        left_s[ops[s][0]] = 0;
+        ops[s].erase(ops[s].begin());
+      }
+    }
+    CHECK(seconds_of(program, {[](const Op&) { return 0.5; }, {plain_hardware(), 2, 8}}) ==
+          Approx(now_s));
   }
-  const auto played =
-      planner::simulate(stages, {[](const Op&) { return 1.0; }, {plain_hardware(), 3, 8}});
-  CHECK(played[0].both_s == Approx(1.5));
-  CHECK(played[2].both_s == Approx(3 * 1 + 2 * 0.5));
-  CHECK(played[2].compute_s == Approx(1));
 }
 
 TEST_CASE("short ops take as long as it takes to issue them") {
   ProgramBuilder builder;
   for (int i = 0; i < 11; ++i) builder.add(op::Fill{builder.buffer("x", DType::fp32, 1), {}});
-  CHECK(planner::simulate(builder.finish(),
-                          {[](const Op&) { return 0.001; }, {plain_hardware(), 1, 1}, 0.1})
-            .both_s == Approx(1.001));
+  CHECK(seconds_of(builder.finish(),
+                   {[](const Op&) { return 0.001; }, {plain_hardware(), 1, 1}, 0.1}) ==
+        Approx(1.001));
 }
 
 TEST_CASE("an op is bound by its arithmetic or by its traffic") {
-  const planner::OpCost cost = planner::cost_model(plain_hardware(), DType::fp32);
+  const planner::OpCost cost = planner::op_costs(plain_hardware(), DType::fp32);
   const View square{0, DType::fp32, 0, 1'000'000};
   CHECK(cost({op::Gemm{square, square, square, {}, 1000, 1000, 1000}}) == Approx(2e9 / 10e12));
   CHECK(cost({op::Copy{square, square}}) == Approx(8e6 / 1000e9));
@@ -98,7 +123,7 @@ TEST_CASE("calibration recovers the costs that made its observations") {
     seen.push_back({op, truth(op)});
   planner::Hardware hardware;
   planner::calibrate(hardware, DType::fp32, seen);
-  CHECK(planner::cost_model(hardware, DType::fp32)(gemm(3000, 700, 90)) ==
+  CHECK(planner::op_costs(hardware, DType::fp32)(gemm(3000, 700, 90)) ==
         Approx(truth(gemm(3000, 700, 90))).epsilon(0.01));
 }
 
@@ -166,16 +191,25 @@ TEST_CASE("calls share the network with each other, and not with those within a 
     }
     planner::Hardware hardware = plain_hardware();
     hardware.network_gbps = 8 / 0.9;
-    return planner::simulate(builder.finish(), {{}, {hardware, 24, 8}}).both_s;
+    return seconds_of(builder.finish(), {{}, {hardware, 24, 8}}, {.computes = false});
   };
   CHECK(both_s({0, 1}) == Approx(1));
   CHECK(both_s({0, 16}) == Approx(2));
 }
 
-TEST_CASE("beside NCCL a GEMM loses its SMs, and a copy its bandwidth") {
-  const planner::OpCost slowdown =
-      planner::slowdown_model({.sms = 100, .nccl_sms = 20, .memory_slowdown = 1.5});
-  const View square{0, DType::fp32, 0, 1'000'000};
-  CHECK(slowdown({op::Gemm{square, square, square, {}, 1000, 1000, 1000}}) == Approx(1.25));
-  CHECK(slowdown({op::Copy{square, square}}) == Approx(1.5));
+TEST_CASE("a call delays compute by the SMs and bandwidth that it takes, and less on a slow link") {
+  const auto share_at = [](double network_GBps) {
+    const planner::Links links({.sms = 100,
+                                .node_busbw_GBps = 100,
+                                .network_gbps = network_GBps * 8 / 0.9,
+                                .nccl_sms = 20,
+                                .memory_slowdown = 1.5},
+                               2, 1);
+    const op::Communicate call = all_reduce_of({0, DType::uint8, 0, 1'000'000'000});
+    return links.delay_to_compute_s(links, call) / links.seconds(call);
+  };
+  const double whole = 1 - 1 / (0.8 * 1.25 + 0.2 * 1.5);
+  CHECK(share_at(100) == Approx(whole));
+  CHECK(share_at(50) == Approx(whole / 2));
+  CHECK(share_at(1) == Approx(whole / 4));
 }

@@ -1,7 +1,7 @@
 #include <numeric>
 #include <random>
 
-#include "planner/rotor.h"
+#include "planner/checkpoints/rotor.h"
 #include "tests/training/bench.h"
 #include "tests/workloads/random_layouts.h"
 

@@ -96,22 +96,23 @@ class Rehearsal {
 
 /// The end of a pipeline whose passes take 1 and 2, and whose handoffs are free but block.
 std::int64_t blocking_end(const Pipeline& pipeline) {
-  std::vector<std::vector<Turn>> turns;
+  std::vector<PipelineSchedule> turns;
   turns.reserve(pipeline.stages);
   for (int stage = 0; stage < pipeline.stages; ++stage)
     turns.push_back(pipeline_schedule(pipeline, stage));
-  std::map<Move, std::int64_t> offered, wanted;  // by the Move that takes the data
+  std::map<PipelineAction, std::int64_t> offered,
+      wanted;  // by the PipelineAction that takes the data
   std::vector<std::int64_t> now(pipeline.stages);
   std::vector<std::size_t> next(pipeline.stages);
   for (int sweep = 0; sweep < 1000; ++sweep) {
     for (int stage = 0; stage < pipeline.stages; ++stage) {
       for (; next[stage] < turns[stage].size(); ++next[stage]) {
-        const Turn& turn = turns[stage][next[stage]];
-        if (const Move* move = std::get_if<Move>(&turn)) {
+        const ScheduleEntry& turn = turns[stage][next[stage]];
+        if (const PipelineAction* move = std::get_if<PipelineAction>(&turn)) {
           now[stage] += move->backward ? 2 : 1;
           continue;
         }
-        const auto& [sent, received] = std::get<Handoff>(turn);
+        const auto& [sent, received] = std::get<SendRecv>(turn);
         if (sent) offered[sent->next()] = now[stage];
         if (received) wanted[*received] = now[stage];
         if ((sent && !wanted.contains(sent->next())) || (received && !offered.contains(*received)))

@@ -5,6 +5,8 @@
 #include <variant>
 #include <vector>
 
+/// Pipeline schedules, as data. `step` builds its Programs from one, and the planner its task
+/// graph, so a new schedule is a new function here.
 namespace overlap::workloads {
 
 /// Stage `s` holds the model's chunks `s`, `s + stages`, and so on.
@@ -15,27 +17,29 @@ struct Pipeline {
 };
 
 /// One pass of one micro-batch through one chunk.
-struct Move {
+struct PipelineAction {
   std::int64_t micro_batch = 0;
   int chunk = 0;  ///< among the whole model's
   bool backward = false;
-  auto operator<=>(const Move&) const = default;
+  auto operator<=>(const PipelineAction&) const = default;
 
   /// The one that takes its result, and the one whose result it takes.
-  Move next() const { return {micro_batch, chunk + (backward ? -1 : 1), backward}; }
-  Move previous() const { return {micro_batch, chunk - (backward ? -1 : 1), backward}; }
+  PipelineAction next() const { return {micro_batch, chunk + (backward ? -1 : 1), backward}; }
+  PipelineAction previous() const { return {micro_batch, chunk - (backward ? -1 : 1), backward}; }
 };
 
-/// One call, which sends the result of one Move and receives the input of another.
-struct Handoff {
-  std::optional<Move> sent, received;
+/// One call, which sends the result of one PipelineAction and receives the input of another.
+struct SendRecv {
+  std::optional<PipelineAction> sent, received;
+  bool operator==(const SendRecv&) const = default;
 };
 
-using Turn = std::variant<Move, Handoff>;
+using ScheduleEntry = std::variant<PipelineAction, SendRecv>;
+using PipelineSchedule = std::vector<ScheduleEntry>;
 
 /// What a stage does, in order: 1F1B, interleaved as in Megatron where it has several chunks. The
-/// stages cannot deadlock, even where every Handoff waits for its partners.
-std::vector<Turn> pipeline_schedule(const Pipeline& pipeline, int stage);
+/// stages cannot deadlock, even where every SendRecv waits for its partners.
+PipelineSchedule pipeline_schedule(const Pipeline& pipeline, int stage);
 
 /// The first layer of each of the model's chunks, and then `layers`. Chunks differ by at most one
 /// layer, and so do stages; those that also hold the embedding and the head take fewer.

@@ -1,0 +1,251 @@
+#include "planner/costs/op_costs.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "support/error.h"
+#include "support/units.h"
+
+namespace overlap::planner {
+namespace {
+
+/// The work that an op really does, which for attention is not the count that is reported.
+struct Effort {
+  std::string kind;  ///< ops of one kind share a calibrated cost
+  double flops = 0;
+  double bytes = 0;
+  bool attends = false;
+};
+
+constexpr std::int64_t kFusedBlock = 128;
+
+template <class Kind, class... Kinds>
+constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
+template <class Kind>
+constexpr bool kAttends = kIsOneOf<Kind, op::Attention, op::AttentionBackward>;
+
+/// Causal attention skips the keys beyond each block of queries, and its backward multiplies five
+/// times where forward does twice. The bytes are those of scores that pass through memory.
+Effort attention_effort(const op::AttentionShape& shape, bool backward, bool fused) {
+  const std::int64_t block = fused ? kFusedBlock : shape.block;
+  double pairs = 0;
+  for (std::int64_t first = 0; first < shape.query_count(); first += block) {
+    const std::int64_t end = std::min(first + block, shape.query_count());
+    pairs += static_cast<double>(end - first) * (shape.first_query + end);
+  }
+  pairs *= static_cast<double>(shape.batch) * shape.heads;
+  return {.flops = 2 * pairs *
+                   (shape.head_dim * (backward ? 3 : 1) + shape.value_size() * (backward ? 2 : 1)),
+          .bytes = fused ? 0 : pairs * (backward ? 32 : 12),
+          .attends = true};
+}
+
+/// As this project runs it.
+Effort effort_of(const Op& op) {
+  Effort effort{op.name(), op.flops(), static_cast<double>(op.bytes())};
+  const auto refine = [&]<class Kind>(const Kind& work) {
+    if constexpr (std::is_same_v<Kind, op::Gemm>) {
+      effort.kind += work.transpose_a ? " TN" : work.transpose_b ? " NT" : " NN";
+    } else if constexpr (kAttends<Kind>) {
+      const Effort own =
+          attention_effort(work.shape, std::is_same_v<Kind, op::AttentionBackward>, false);
+      effort = {effort.kind + (work.dropout.probability > 0 ? " with dropout" : ""), own.flops,
+                effort.bytes + own.bytes, true};
+    } else if constexpr (requires { work.up; }) {
+      if (work.up) effort.kind += " gated";
+    }
+  };
+  std::visit(refine, op.work);
+  return effort;
+}
+
+/// A GEMM runs as tiles, one to an SM at a time, and a last wave that is partly empty takes as long
+/// as a full one. The library picks the tile that wastes least.
+double wave_penalty(const op::Gemm& gemm, int sms) {
+  double least = INFINITY;
+  for (const auto& [rows, columns] : {std::pair{128, 256}, {256, 128}, {128, 128}}) {
+    const std::int64_t tiles = ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns);
+    // With fewer tiles than SMs, it splits k among them.
+    const std::int64_t splits =
+        std::clamp<std::int64_t>(std::min(sms / tiles, gemm.k / 1024), 1, 16);
+    least = std::min(least, static_cast<double>(round_up(tiles * splits, sms)) / splits * rows *
+                                columns / gemm.m / gemm.n);
+  }
+  return least;
+}
+
+/// benchmarks/fit_ops.py fits the same formulas.
+class Costs {
+ public:
+  Costs(const Hardware& hardware, DType dtype, const Software& software)
+      : rates_(hardware.rates(dtype)),
+        fp8_(software.fp8 ? std::optional(hardware.fp8_rates()) : std::nullopt),
+        software_(software),
+        sms_(hardware.sms),
+        sustained_(hardware.sustained_share),
+        s_per_byte_(1e-9 / hardware.memory_GBps),
+        stragglers_(1 + software.trainer.straggling * std::log2(software.nodes)) {}
+
+  double operator()(const Op& op) const {
+    return stragglers_ * std::visit(
+                             [&](const auto& work) {
+                               return seconds(op, work) + casts_s(op, work) + routing_s(op, work);
+                             },
+                             op.work);
+  }
+
+ private:
+  template <class Kind>
+  double seconds(const Op& op, const Kind& work) const {
+    const Trainer& trainer = software_.trainer;
+    if constexpr (std::is_same_v<Kind, op::Gemm>) {
+      // Trainers keep the head in 16 bits.
+      if (fp8_ && !op.module.ends_with(software_.head))
+        return gemm(op, work, *fp8_, (work.a.bytes() + work.b.bytes()) / 2);
+      const auto known = calibrated(op);
+      return known ? *known : gemm(op, work, rates_, 0);
+    } else if constexpr (kAttends<Kind>) {
+      constexpr bool backward = std::is_same_v<Kind, op::AttentionBackward>;
+      if (software_.unfused_attention) return unfused(op, work.shape, work.dropout, backward);
+      const double flops = attention_effort(work.shape, backward, true).flops;
+      const auto known = calibrated(op);
+      return (known ? *known : fused(op, work.shape, backward)) +
+             trainer.attention_s_per_pflop * flops / 1e15;
+    } else {
+      const auto known = calibrated(op);
+      const double passes =
+          op.pass == Pass::optimizer ? trainer.optimizer_passes : trainer.memory_passes;
+      return passes * (known ? *known : rates_.gemm_fixed_s + op.bytes() * s_per_byte_);
+    }
+  }
+
+  /// What feeds an fp8 GEMM is cast once, where it is made.
+  template <class Kind>
+  double casts_s(const Op& op, const Kind& /*work*/) const {
+    constexpr bool feeds =
+        kAttends<Kind> || kIsOneOf<Kind, op::Norm, op::NormBackward, op::Activate,
+                                   op::ActivateBackward, op::Dispatch>;
+    if (!feeds || !fp8_) return 0;
+    double bytes = 0;
+    for (const Access& access : op.accesses())
+      bytes += access.writes && !access.scratch ? access.view.bytes() : 0;
+    return software_.trainer.cast_passes * bytes * s_per_byte_;
+  }
+
+  /// It goes with the router's GEMM, which a pass has once apart from the weights' gradient.
+  template <class Kind>
+  double routing_s(const Op& op, const Kind& work) const {
+    if constexpr (std::is_same_v<Kind, op::Gemm>) {
+      if (!work.transpose_a && op.module.ends_with(".gate")) return software_.trainer.routing_s;
+    }
+    return 0;
+  }
+
+  std::optional<double> calibrated(const Op& op) const {
+    if (rates_.ops.empty()) return {};
+    const Effort effort = effort_of(op);
+    const auto fitted = rates_.ops.find(effort.kind);
+    if (fitted == rates_.ops.end()) return {};
+    const LinearCost& cost = fitted->second;
+    return cost.fixed_s + cost.s_per_flop * effort.flops / sustained_ +
+           cost.s_per_byte * effort.bytes;
+  }
+
+  double math_s(double flops, double tflops) const { return flops / 1e12 / tflops / sustained_; }
+
+  /// A group's GEMMs go one by one.
+  double gemm(const Op& op, const op::Gemm& work, const Rates& rates,
+              std::int64_t saved_bytes) const {
+    const double memory_s = (op.bytes() - saved_bytes) * s_per_byte_;
+    const double flops = work.flops() * (sms_ > 0 ? wave_penalty(work, sms_) : 1);
+    return work.groups * rates.gemm_fixed_s +
+           std::max(math_s(flops, rates.gemm_tflops) + rates.gemm_exposed_traffic * memory_s,
+                    memory_s);
+  }
+
+  double fused(const Op& op, const op::AttentionShape& shape, bool backward) const {
+    double flops = attention_effort(shape, backward, true).flops;
+    // The last blocks leave SMs idle: about half of the longest block on each.
+    if (rates_.attention_fixed_s > 0 && !backward)
+      flops += 4.0 * sms_ * (kFusedBlock / 2.0) * (shape.first_query + shape.query_count()) *
+               shape.head_dim;
+    flops *= 1 + rates_.attention_softmax_share * std::max(0.0, 128.0 / shape.head_dim - 1);
+    const double memory_s = op.bytes() * s_per_byte_;
+    const double tflops =
+        rates_.attention_tflops * (backward ? rates_.attention_backward_share : 1);
+    return rates_.attention_fixed_s +
+           std::max(math_s(flops, tflops) + rates_.attention_exposed_traffic * memory_s, memory_s);
+  }
+
+  /// Batched GEMMs over the whole square. Forward writes the scores, reads them, writes the weights
+  /// and reads those; backward takes seven such passes, and dropout two and a half more each way.
+  double unfused(const Op& op, const op::AttentionShape& shape, const op::Dropout& dropout,
+                 bool backward) const {
+    const double scores = shape.flops() / 2 / (shape.head_dim + shape.value_size());
+    const double passes = (backward ? 7 : 4) + (dropout.probability > 0 ? 2.5 : 0);
+    const double score_bytes = scores * size_of(op.accesses()[0].view.dtype) * passes;
+    return math_s(op.flops(), rates_.gemm_tflops) +
+           (op.bytes() + software_.trainer.score_passes * score_bytes) * s_per_byte_;
+  }
+
+  Rates rates_;
+  std::optional<Rates> fp8_;
+  Software software_;
+  int sms_;
+  double sustained_, s_per_byte_, stragglers_;
+};
+
+using Terms = std::array<double, 3>;
+
+/// Least squares by coordinate descent, which also keeps the terms positive.
+/// Long ops weigh more, since they are most of a step.
+LinearCost fit(const std::vector<std::pair<Terms, double>>& points) {
+  std::array<Terms, 3> normal{};
+  Terms target{};
+  for (const auto& [terms, seconds] : points) {
+    const double weight = std::pow(seconds, -1.5);
+    for (int i = 0; i < 3; ++i) {
+      target[i] += weight * terms[i] * seconds;
+      for (int j = 0; j < 3; ++j) normal[i][j] += weight * terms[i] * terms[j];
+    }
+  }
+  Terms cost{};
+  for (int sweep = 0; sweep < 20'000; ++sweep) {
+    for (const int i : {1, 2, 0}) {
+      if (normal[i][i] == 0) continue;
+      const double explained =
+          normal[i][0] * cost[0] + normal[i][1] * cost[1] + normal[i][2] * cost[2];
+      cost[i] = std::max(0.0, cost[i] + (target[i] - explained) / normal[i][i]);
+    }
+  }
+  return {cost[0], cost[1], cost[2]};
+}
+
+}  // namespace
+
+OpCost op_costs(const Hardware& hardware, DType dtype, const Software& software) {
+  return Costs(hardware, dtype, software);
+}
+
+void calibrate(Hardware& hardware, DType dtype, const std::vector<Observation>& observations) {
+  std::map<std::string, std::vector<std::pair<Terms, double>>> by_kind;
+  Terms amounts{};  // of GEMMs, attention and the rest
+  Terms seconds{};
+  for (const Observation& seen : observations) {
+    const Effort effort = effort_of(seen.op);
+    const double time_s = std::max(seen.seconds, 1e-8);
+    by_kind[effort.kind].push_back({{1, effort.flops, effort.bytes}, time_s});
+    const int sort = effort.attends ? 1 : effort.flops > 0 ? 0 : 2;
+    amounts[sort] += sort == 2 ? effort.bytes : effort.flops;
+    seconds[sort] += time_s;
+  }
+  Rates& rates = hardware.dtypes[dtype];
+  rates.gemm_tflops = amounts[0] / seconds[0] / 1e12;
+  rates.attention_tflops = amounts[1] / seconds[1] / 1e12;
+  hardware.memory_GBps = amounts[2] / seconds[2] / 1e9;
+  rates.ops.clear();
+  for (const auto& [kind, points] : by_kind) rates.ops[kind] = fit(points);
+}
+
+}  // namespace overlap::planner

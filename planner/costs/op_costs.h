@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+
+#include "planner/costs/hardware.h"
+#include "planner/costs/trainer.h"
+
+/// How long an op takes on its device, from a profile's rates or from a calibration.
+namespace overlap::planner {
+
+/// The seconds that a local op takes by itself.
+using OpCost = std::function<double(const Op&)>;
+
+/// An op's time from its arithmetic and its traffic, or its kind's calibrated cost where the
+/// profile has one.
+OpCost op_costs(const Hardware& hardware, DType dtype, const Software& software = {});
+
+struct Observation {
+  Op op;
+  double seconds = 0;
+};
+
+/// Fits a cost to each kind of op, by least squares on the relative error with no negative term,
+/// and sets the roofline's rates from the same observations.
+void calibrate(Hardware& hardware, DType dtype, const std::vector<Observation>& observations);
+
+}  // namespace overlap::planner

@@ -1,0 +1,208 @@
+#include "planner/simulation/step_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "planner/simulation/stage_memory.h"
+
+namespace overlap::planner {
+namespace {
+
+/// The first, one in the middle, and the last.
+constexpr std::int64_t kSampledMicroBatches = 3;
+/// A step of up to so many layers times micro-batches is short enough to be held op by op.
+constexpr std::int64_t kShortStep = 64;
+
+/// Stages of one kind do the same work.
+struct StageKind {
+  bool first, last;
+  std::vector<int> chunks;  ///< by layer, as is the next
+  std::vector<bool> has_experts;
+  bool operator==(const StageKind&) const = default;
+};
+
+}  // namespace
+
+StepModel::StepModel(const workloads::Training& training, const Software& software)
+    : training_(training) {
+  workloads::require_modelled(training);
+  sample_stages(software);
+  graph_ = task_graph(training_, samples_, sample_of_stage_);
+  for (std::size_t i = 0; i < samples_.size(); ++i) {
+    counts_.repeats.push_back(repeats_of_ops(i));
+    counts_.stages.push_back(static_cast<int>(std::ranges::count(sample_of_stage_, i)));
+  }
+  find_memory(software);
+}
+
+/// A stage has as many layers whether or not they are interleaved. So the samples are not, and
+/// their model's layers are put in the order in which the stages hold them.
+void StepModel::sample_stages(const Software& software) {
+  const workloads::Pipeline pipeline = training_.pipeline();
+  const std::vector<std::int64_t> starts = chunk_starts(pipeline, training_.model.layers);
+  workloads::Training sampled = training_;
+  sampled.layout.virtual_stages = 1;
+  sampled.model.experts.dense_layers.clear();
+  std::vector<StageKind> kinds;
+  std::vector<std::int64_t> first_layers;  // by stage
+  sampled_layers_.resize(training_.model.layers);
+  std::vector<int> sampled_stages;
+  for (int stage = 0, placed = 0; stage < pipeline.stages; ++stage) {
+    StageKind kind{stage == 0, stage + 1 == pipeline.stages};
+    std::vector<std::int64_t> layers;
+    first_layers.push_back(placed);
+    for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {
+      const int among_all = chunk * pipeline.stages + stage;
+      for (auto layer = starts[among_all]; layer < starts[among_all + 1]; ++layer, ++placed) {
+        layers.push_back(layer);
+        kind.chunks.push_back(chunk);
+        kind.has_experts.push_back(training_.model.has_experts(layer));
+        if (!kind.has_experts.back()) sampled.model.experts.dense_layers.push_back(placed);
+      }
+    }
+    const std::size_t sample = std::ranges::find(kinds, kind) - kinds.begin();
+    if (sample == kinds.size()) {
+      kinds.push_back(std::move(kind));
+      sampled_stages.push_back(stage);
+    }
+    sample_of_stage_.push_back(sample);
+    for (std::int64_t i = 0; i < std::ssize(layers); ++i)
+      sampled_layers_[layers[i]] = first_layers[sampled_stages[sample]] + i;
+  }
+  programs_.reserve(kinds.size());  // the samples point into it
+  for (std::size_t i = 0; i < kinds.size(); ++i)
+    add_sample(sampled, sampled_stages[i], kinds[i].chunks, software);
+}
+
+void StepModel::add_sample(workloads::Training sampled, int stage,
+                           const std::vector<int>& chunk_of_layer, const Software& software) {
+  // What FSDP gathers depends on the passes before and after, so its sample gets past the warm-up.
+  const bool needs_warm_up = training_.shards() > 1 && training_.layout.virtual_stages == 1;
+  const int warm_up = needs_warm_up ? training_.layout.pp - 1 - stage : 0;
+  sampled.accumulate = std::min(training_.accumulate, warm_up + kSampledMicroBatches);
+  sampled.rank = training_.mesh().group(workloads::Axis::pp, 0)[stage];
+  Program& program = programs_.emplace_back(workloads::training_step(sampled));
+  adapt(program, sampled, software);
+  StageSample& sample = samples_.emplace_back(StageSample{&program, stage, sampled.accumulate});
+  const std::int64_t first_layer = chunk_starts(sampled.pipeline(), sampled.model.layers)[stage];
+  for (int sublayer = 0; sublayer < sampled.stages(); ++sublayer) {
+    sample.chunk_of.push_back(chunk_of_layer[std::clamp<std::int64_t>(
+        sampled.layer_of(sublayer) - first_layer, 0, std::ssize(chunk_of_layer) - 1)]);
+  }
+}
+
+/// A later stage of one kind has no more in flight than the first, which is its sample.
+void StepModel::find_memory(const Software& software) {
+  const auto consider = [&](MemoryPlan plan) {
+    if (plan.arena_bytes > counts_.memory.arena_bytes) counts_.memory = std::move(plan);
+  };
+  // How `step` packs its buffers shows only in its whole Programs.
+  if (software.is_plain() && training_.model.layers * training_.accumulate <= kShortStep) {
+    for (const Program& stage : workloads::stage_programs(training_)) consider(plan_memory(stage));
+  } else {
+    for (const StageSample& sample : samples_)
+      consider(stage_memory(sample, training_, software.is_plain()));
+  }
+}
+
+std::vector<double> StepModel::repeats_of_ops(std::size_t sample) const {
+  const auto& [program, stage, micro_batches, chunk_of] = samples_[sample];
+  const std::vector<Task>& tasks = graph_.lists[sample].tasks;
+  std::vector<double> runs(tasks.size() + 1);
+  double sends = 0, transfers = 0;
+  for (const TaskGraph::Node& node : graph_.nodes) {
+    if (node.stage != stage) continue;
+    ++runs[node.first_task];
+    --runs[node.end_task];
+    if (node.transfer < 0) continue;
+    ++transfers;
+    sends += graph_.transfers[node.transfer].op.communication()->from ? 1 : 0;
+  }
+  std::partial_sum(runs.begin(), runs.end(), runs.begin());
+  std::vector<double> repeats(program->ops.size());
+  for (std::size_t i = 0; i < tasks.size(); ++i)
+    std::fill(&repeats[tasks[i].first_op], repeats.data() + tasks[i].end_op, runs[i]);
+  // All transfers are of one size. The last that sends stands for all that do, and likewise the
+  // rest.
+  double receives = transfers - sends;
+  for (std::size_t i = repeats.size(); i-- > 0;) {
+    const op::Communicate* call = program->ops[i].communication();
+    if (call != nullptr && call->handoff)
+      repeats[i] = std::exchange(call->from ? sends : receives, 0);
+  }
+  return repeats;
+}
+
+std::int64_t StepModel::traced_micro_batches() const {
+  return std::min(training_.accumulate,
+                  std::max(kSampledMicroBatches, kShortStep / training_.model.layers));
+}
+
+std::pair<Program, results::OpSpans> StepModel::trace(const Simulator& simulator) const {
+  const auto is_traced = [first = traced_micro_batches() - 1,
+                          last = training_.accumulate - 1](int micro_batch) {
+    return micro_batch < first || micro_batch == last;
+  };
+  const Program& sample = programs_[0];
+  Program traced{sample.rank, sample.streams, sample.groups, sample.buffers};
+  results::OpSpans spans(1);
+  for (const auto& [op, start_s, end_s] : simulator.timeline({}, is_traced)) {
+    traced.ops.push_back(*op);
+    spans[0].emplace_back(std::llround(start_s * 1e9), std::llround(end_s * 1e9));
+  }
+  return {std::move(traced), std::move(spans)};
+}
+
+results::StepCase StepModel::counted(const Simulator& simulator, const results::Trained& trained,
+                                     std::int64_t workspace_bytes, bool details) const {
+  const double step_s = simulator.step_s();
+  std::vector<results::OpSpans> lengths(samples_.size(), results::OpSpans(1));
+  for (std::size_t i = 0; i < samples_.size(); ++i) {
+    for (const OpTime& time : simulator.op_times(i))
+      lengths[i][0].emplace_back(0, std::llround(time.seconds * 1e9));
+  }
+  results::Abridged counts = counts_;
+  counts.details = details;
+  results::StepCase result =
+      results::step_case(trained, programs_, lengths, step_s, workspace_bytes, &counts);
+  if (!details) return result;
+  if (training_.layout.pp > 1) result.modules = for_all_layers(result.modules);
+  const auto [traced, spans] = trace(simulator);
+  result.buckets = results::collective_calls(traced, spans);
+  return result;
+}
+
+/// Each layer takes the times of the one that stands for it, and its parents change by as much.
+std::vector<results::ModuleTime> StepModel::for_all_layers(
+    const std::vector<results::ModuleTime>& sampled) const {
+  const workloads::ModuleNames& names = training_.model.modules();
+  const auto block = [&](std::int64_t layer) { return names.root + "." + names.block(layer); };
+  const auto is_within = [](const std::string& name, const std::string& parent) {
+    return name.starts_with(parent) && (name.size() == parent.size() || name[parent.size()] == '.');
+  };
+  const std::string blocks = names.root + "." + names.blocks;
+  const auto list = std::ranges::find(sampled, blocks, &results::ModuleTime::name);
+  if (list == sampled.end()) return sampled;
+  std::vector<results::ModuleTime> all(sampled.begin(), list + 1);
+  const std::size_t before = all.size();
+  double forward_s = -list->forward_s, backward_s = -list->backward_s;
+  for (std::int64_t layer = 0; layer < std::ssize(sampled_layers_); ++layer) {
+    const std::string from = block(sampled_layers_[layer]);
+    auto module = std::ranges::find(list, sampled.end(), from, &results::ModuleTime::name);
+    forward_s += module->forward_s;
+    backward_s += module->backward_s;
+    for (; module != sampled.end() && is_within(module->name, from); ++module)
+      all.push_back(
+          {block(layer) + module->name.substr(from.size()), module->forward_s, module->backward_s});
+  }
+  for (results::ModuleTime& module : std::span(all).first(before)) {
+    if (is_within(blocks, module.name))
+      module = {module.name, module.forward_s + forward_s, module.backward_s + backward_s};
+  }
+  std::copy_if(list, sampled.end(), std::back_inserter(all),
+               [&](auto& module) { return !is_within(module.name, blocks); });
+  return all;
+}
+
+}  // namespace overlap::planner
