@@ -284,7 +284,8 @@ class Searcher {
                  .layouts_searched = candidates.all.size(),
                  .memory_bytes = inputs_.hardware.memory_bytes}};
     SearchOrder order(candidates.all, room_bytes_);
-    double ops = 0, best_s = INFINITY;
+    // Screening counts too, for up to half of the work.
+    double ops = std::min<double>(candidates.all.size(), kMostOps) / 2, best_s = INFINITY;
     std::int64_t simulated = 0;
     const auto consider = [&](const Candidate& candidate) {
       const Training training = training_of(candidate, ranks);
