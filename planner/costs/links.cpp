@@ -407,8 +407,8 @@ double Links::measured_seconds(const op::Communicate& call) const {
   if (!curve.speaks_for(bus_bytes)) {
     throw bad_input(
         "--links holds only messages up to {}, whose time is mostly latency, which says nothing of "
-        "the {} that this job sends at once. Measure that size: overlap bandwidth {} -b 1M -e {}M "
-        "-f 2",
+        "the {} that this job sends at once. Measure that size: `overlap bandwidth {} -b 1M -e {}M "
+        "-f 2`",
         format_bytes(std::round(curve.samples.rbegin()->first /
                                 collectives::of(measured).bus_factor(curve.shape.ranks))),
         format_bytes(call.bytes()), collectives::of(call.primitive).name,

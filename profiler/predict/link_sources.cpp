@@ -60,6 +60,7 @@ OwnResults load_own_results(Session& session, const std::vector<std::string>& pa
       for (const std::string& warning : launch.warnings)
         session.warn(printable(launch.file() + ": " + warning));
     }
+    for (const std::string& warning : loaded.warnings) session.warn(warning);
     for (const std::string& notice : loaded.notices) session.notice(notice);
     const auto failed = std::ranges::count(launches, false, &results::Launch::complete);
     if (failed > 0)

@@ -9,7 +9,7 @@ import pytest
 from harness import OVERLAP, PLUGINS, ROOT, TINY, overlap, standins, within
 from launches import FIXTURES, five, table
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(
     r"^ *((?:mpirun|srun|torchrun) .* )?(?:build/bin/)?overlap ([a-z]+\b.*)$", re.M
 )
@@ -99,7 +99,7 @@ def test_a_command_of_the_manual_runs(line, launched):
 
 def test_every_page_is_listed_and_every_link_leads_somewhere():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
