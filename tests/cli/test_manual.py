@@ -9,7 +9,8 @@ import pytest
 from harness import OVERLAP, PLUGINS, ROOT, TINY, overlap, standins, within
 from launches import FIXTURES, five, table
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES += sorted((ROOT / "docs").glob("*.md"))
 COMMAND = re.compile(
     r"^ *((?:mpirun|srun|torchrun) .* )?(?:build/bin/)?overlap ([a-z]+\b.*)$", re.M
 )
