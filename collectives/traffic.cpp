@@ -20,7 +20,7 @@ std::vector<std::int64_t> matrix_row(const std::string& line, int number, double
   for (std::string word; words >> word;) {
     char* end = nullptr;
     const long double bytes = std::strtod(word.c_str(), &end);
-    if (end != word.c_str() + word.size() || !(bytes >= 0 && bytes * scale <= kMaxSize / 65536)) {
+    if (end != word.c_str() + word.size() || !(bytes >= 0 && bytes * scale <= 0x1p34)) {
       throw bad_input(
           "value {} of line {} is not a number of bytes between 0 and 2^34. Only spaces or tabs "
           "may stand between the values",

@@ -31,8 +31,9 @@ std::vector<std::string> inputs_of(const std::vector<std::string>& restated = {}
   std::erase_if(keys,
                 [&](const std::string& key) { return std::ranges::count(restated, key) > 0; });
   // Labels follow this order, and lead with what was sent.
-  std::ranges::stable_partition(
-      keys, [](const std::string& key) { return key == "collective" || key == "bytes"; });
+  std::stable_partition(keys.begin(), keys.end(), [](const std::string& key) {
+    return key == "collective" || key == "bytes";
+  });
   return keys;
 }
 

@@ -85,7 +85,7 @@ def test_a_command_of_the_manual_runs(line, launched):
         words += [*SMALL[words[0]], "--backend", "cpu"]
         if words[0] in ("run", "tune") and not {"--pattern", "--comms-numel"} & set(words):
             words += ["--comms-numel", 6000]
-    if any(word.startswith("--nccl-") for word in words):
+    if "--nccl-" in line:
         done = overlap(*words, "--backend", "cuda", "--ranks", 2, env=standins(), status=None)
     elif "--pairs" in words:
         done = within("hosts", 2, "-n", 2, OVERLAP, *words, env={"MBIT": 20}, status=None)
