@@ -84,7 +84,7 @@ def test_32_ranks_give_32_traces():
 
 def test_list_shows_the_collectives_and_back_ends():
     cases = results("list")["cases"]
-    assert len([case for case in cases if case["kind"] == "collective"]) == 11
+    assert len([case for case in cases if case["kind"] == "collective"]) == 12
     assert {case["name"] for case in cases if case["kind"] == "backend"} == {"cpu", "cuda", "xpu"}
 
 
