@@ -86,7 +86,7 @@ Thirds thirds_of(const std::string& collective, bool root) {
 }  // namespace
 
 TEST_CASE("every collective passes on all of a count beyond 2^31, and no more") {
-  MpiJob job{Launcher::detect(), 120};
+  MpiJob job{Launcher::detect(), 280};
   const auto device = backends::open_device(job, variable("TEST_BACKEND"), {});
   const auto stream = device->make_stream({.alone = true});
   const FoldedMemory memory(96 * kGiB);
