@@ -186,16 +186,26 @@ def sustained_share(profile: Document) -> float:
     return rounded(gemm_seconds(profile, terms, rows).sum() / seconds.sum())
 
 
-def grouped_gemm_error(profile: Document) -> float:
-    """Nothing is fitted to these. A group's GEMMs are taken one by one, at the sustained rate."""
-    rows = table("train_grouped_gemm_b200", dtype="bf16", stage="fwd")
+def grouped_gemm_traffic(profile: Document) -> float:
+    """The share of its traffic that a grouped GEMM adds to its sustained arithmetic."""
+    rows = table("train_grouped_gemm_b200", dtype="bf16")
     rates = profile["dtypes"]["bf16"]
-    terms = [rates[key] for key in ("gemm_tflops", "gemm_fixed_s", "gemm_exposed_traffic")]
-    terms[0] *= sustained_share(profile)
-    one = {"m": rows["M"], "n": rows["N"], "k": rows["K"]}
-    seconds = 2 * rows["M"] * rows["N"] * rows["K"] / 1e12 / rows["peak_tflops"]
-    errors = gemm_seconds(profile, terms, one) / (seconds / rows["share_of_peak"]) - 1
-    return 100 * float(np.median(np.abs(errors)))
+    tflops = rates["gemm_tflops"] * sustained_share(profile)
+    tokens, outputs, inputs = rows["M"], rows["N"], rows["K"]
+    flops = 2 * rows["ng"] * tokens * outputs * inputs
+    rows["time_us"] = flops / 1e6 / rows["peak_tflops"] / rows["share_of_peak"]
+    of_weights = rows["stage"] == "bwd_grad_w"
+    # A weight's gradient is read and written, in 16 or 32 bits. Tiles have 128 rows of tokens.
+    passes = np.where(of_weights, np.where(rows["main_grad_dtype"] == "fp32", 4, 2), 1)
+    elements = rows["ng"] * (tokens * (outputs + inputs) + passes * outputs * inputs)
+    padding = np.where(of_weights, 1, np.ceil(tokens / 128) * 128 / tokens)
+
+    def seconds(terms: Array, _: Columns) -> Array:
+        memory_s = memory_seconds(profile, elements)
+        math_s = flops * padding / 1e12 / tflops
+        return rates["gemm_fixed_s"] + np.maximum(math_s + terms[0] * memory_s, memory_s)
+
+    return fit("b200 grouped GEMM", seconds, rows, [1], tokens)[0]
 
 
 def memory_slowdown() -> float:
@@ -203,6 +213,16 @@ def memory_slowdown() -> float:
     rows = table("slowdown_echo")
     kept = (rows["overlapped_share"] > 0.5) & (rows["dram_pct"] > rows["compute_pct"])
     return rounded(rows["with_nccl_ns"][kept].sum() / rows["alone_ns"][kept].sum())
+
+
+def follow_b200(profile: Document, b200: Document) -> None:
+    """For a GPU with no published ops: the B200's shares of its peak."""
+    for dtype, rates in profile["dtypes"].items():
+        theirs = b200["dtypes"][dtype]
+        faster = rates["peak_tflops"] / theirs["peak_tflops"]
+        rates |= theirs | {key: rounded(theirs[key] * faster) for key in theirs if "tflops" in key}
+    for key in ("node_collectives", "memory_slowdown"):
+        profile[key] = b200[key]
 
 
 def main() -> None:
@@ -221,10 +241,16 @@ def main() -> None:
     report(
         "b200: share of a burst's rate that training sustains", sustained_share(profiles["b200"])
     )
-    report("b200 grouped GEMM: median % error", grouped_gemm_error(profiles["b200"]))
+    traffic = grouped_gemm_traffic(profiles["b200"])
+    report("  the share of its traffic that it does not hide", traffic)
+    for name in ("b300", "gb200", "gb300"):
+        follow_b200(profiles[name], profiles["b200"])
     if "--write" in sys.argv:
         for name, profile in profiles.items():
             write_data(PROFILES / f"{name}.json", profile)
+        for path in (ROOT / "planner" / "trainer").glob("*.json"):
+            if "grouped_gemm_traffic" in (trainer := json.loads(path.read_text())):
+                write_data(path, trainer | {"grouped_gemm_traffic": traffic})
 
 
 if __name__ == "__main__":

@@ -3,38 +3,36 @@
 usage: fit_steps.py [--write]
 
 It needs numpy and scipy. Every step is predicted by the program itself, which also says how much
-each number moves it. To judge, each model (a depth and a width) is predicted in turn with numbers
-and an interval that come from the other models alone. `--write` fits again first, and saves the
-result in planner/, with the reference predictions that the tests hold the program to.
+each number moves it. To judge, each source is predicted in turn with numbers and intervals that
+come from the other sources alone. `--write` fits again first, and saves the result in planner/,
+with the reference predictions that the tests hold the program to.
 """
 
-import csv
 import json
 import math
 import sys
-import tempfile
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import MEASUREMENTS, ROOT, Document, measure, report
-from fit_ops import rounded, sustained_share, write_data
+from common import ROOT, Document, measure
+from fit_ops import rounded, write_data
+from held_out import Outcome, after_one_step, checked, judge, shares_within
+from published_steps import Files, Row, predict, published_rows
 from scipy.optimize import least_squares
 
 Array = Any
-Row = dict[str, str]
-Files = dict[str, Document]
 
-FACTS = ("source", "name", "step_s", "peak_gib")
-GPUS = ("a100-40", "a100-80", "h100", "h200", "b200")
-TRAINERS = ("megatron", "pytorch")
+BLACKWELL = ("b200", "b300", "gb200", "gb300")
+GPUS = ("a100-40", "a100-80", "h100", "h200", *BLACKWELL)
+TRAINERS = ("megatron", "pytorch", "compiled")
 PATHS = {gpu: ROOT / "planner" / "hardware" / f"{gpu}.json" for gpu in GPUS} | {
     trainer: ROOT / "planner" / "trainer" / f"{trainer}.json" for trainer in TRAINERS
 }
 REFERENCES = ROOT / "tests" / "fixtures" / "reference_predictions.json"
 NOISE = 0.05  # errors beyond this weigh less and less
+SOURCE_SPREAD = 0.05  # how much a whole cluster and its software differ from the usual
 ROUNDS = 4
 
 
@@ -46,145 +44,114 @@ class Unknown:
     files: tuple[str, ...]
     guess: float
     doubt: float = 0.7  # the deviation of its logarithm
+    like: int | None = None  # where set, `guess` is a factor on the unknown in that place
 
 
-def unknowns(files: Files) -> list[Unknown]:
-    return [
-        Unknown("sustained_share", ("a100-40", "a100-80"), 0.9, 0.1),
-        Unknown("sustained_share", ("h100", "h200"), 0.85, 0.1),
-        Unknown("sustained_share", ("b200",), sustained_share(files["b200"]), 0.1),
-        Unknown("nccl_sms", GPUS, 16, 0.3),
-        Unknown("module_s", ("megatron",), 2e-4),
-        Unknown("module_s", ("pytorch",), 1e-4),
-        Unknown("memory_passes", ("megatron",), 1.5),
-        Unknown("memory_passes", ("pytorch",), 2),
-        Unknown("optimizer_passes", TRAINERS, 2),
-        Unknown("score_passes", TRAINERS, 1.5),
-        Unknown("cast_passes", TRAINERS, 2),
-        Unknown("attention_s_per_pflop", ("pytorch",), 2),
-        Unknown("routing_s", TRAINERS, 5e-4),
-        Unknown("straggling", TRAINERS, 0.01),
-    ]
+UNKNOWNS = [
+    Unknown("sustained_share", ("a100-40", "a100-80"), 0.9, 0.1),
+    Unknown("sustained_share", ("h100", "h200"), 0.85, 0.1),
+    Unknown("sustained_share", ("b200",), 0.9, 0.15, like=1),
+    # These have more power for each FLOP/s of their peak.
+    Unknown("sustained_share", ("b300",), 1.05, 0.1, like=2),
+    Unknown("sustained_share", ("gb200",), 1.05, 0.1, like=2),
+    Unknown("sustained_share", ("gb300",), 1.1, 0.1, like=2),
+    Unknown("nccl_sms", GPUS, 16, 0.3),
+    Unknown("module_s", ("megatron",), 1.5e-4),
+    Unknown("module_s", ("pytorch",), 1e-4),
+    Unknown("module_s", ("compiled",), 5e-5),
+    Unknown("memory_passes", ("megatron",), 1.5, 0.4),
+    Unknown("memory_passes", ("pytorch",), 2, 0.4),
+    Unknown("memory_passes", ("compiled",), 1.5, 0.4),
+    Unknown("optimizer_passes", TRAINERS, 2),
+    Unknown("score_passes", TRAINERS, 1.5),
+    Unknown("cast_passes", TRAINERS, 2),
+    Unknown("attention_s_per_pflop", ("pytorch",), 2),
+    Unknown("attention_s_per_pflop", ("compiled",), 1.5),
+    Unknown("routing_s", TRAINERS, 5e-4),
+    Unknown("routing_host_s", TRAINERS, 2e-3),
+    Unknown("straggling", TRAINERS, 0.01),
+    Unknown("network_share", TRAINERS, 0.8, 0.25),
+]
 
 
-def model_of(row: Row) -> tuple[str, str]:
-    return row["layers"], row["d-model"]
+def slope(row: Row, case: Document, unknown: Unknown) -> float:
+    if row["hardware"] not in unknown.files and row["trainer"] not in unknown.files:
+        return 0
+    key = "network_gbps" if unknown.key == "network_share" else unknown.key
+    moved = [one for one in case["sensitivities"] if one["key"] == key]
+    return sum(math.log1p(one["change"]) / math.log(one["factor"]) for one in moved)
 
 
-def predict(rows: list[Row], files: Files) -> list[Document]:
-    cases = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, data in files.items():
-            Path(scratch, name).write_text(json.dumps(data))
-        for row in rows:
-            words = []
-            for column, value in row.items():
-                if column in ("hardware", "trainer"):
-                    words += [f"--{column}", f"{scratch}/{value}"]
-                elif column not in FACTS and value not in ("", "off"):
-                    words += [f"--{column}"] if value == "on" else [f"--{column}", value]
-            cases.append(measure("estimate", *words, "--depth", 0)["cases"][0])
-    return cases
-
-
-@dataclass
 class Linearised:
-    """The logarithms of predicted over measured, as a linear function of the unknowns'."""
+    """The logarithms of predicted over measured, near the unknowns' present values."""
 
-    wanted: list[Unknown]
-    at: Array
-    errors: Array
-    slopes: Array
-    weights: Array
+    def __init__(self, rows: list[Row], cases: list[Document], files: Files) -> None:
+        both = list(zip(rows, cases, strict=True))
+        self.at = np.log([files[unknown.files[0]][unknown.key] for unknown in UNKNOWNS])
+        self.errors = np.log([case["step_s"] / float(row["step_s"]) for row, case in both])
+        self.slopes = np.array([[slope(*pair, unknown) for unknown in UNKNOWNS] for pair in both])
+        self.sources = np.array([row["source"] for row in rows])
+        # A source's rows of one model on one GPU are near copies, so many count as three.
+        kinds = [(r["source"], r["hardware"], r["trainer"], c["parameters"]) for r, c in both]
+        copies = Counter(kinds)
+        self.weights = np.sqrt([min(1, 3 / copies[kind]) for kind in kinds])
 
     def errors_at(self, logs: Array) -> Array:
-        return self.errors + self.slopes @ (logs - self.at)
+        # A step is a sum of times, each of which grows with a cost or falls with a rate.
+        signs = np.array([-1 if unknown.key.endswith("_share") else 1 for unknown in UNKNOWNS])
+        growth = (self.slopes * signs) @ np.expm1(signs * (logs - self.at))
+        return self.errors + np.log(np.maximum(1 + growth, 0.1))
 
-    def best(self, kept: Array) -> Array:
-        guesses = np.log([unknown.guess for unknown in self.wanted])
-        doubts = np.array([unknown.doubt for unknown in self.wanted])
+    def best(self, without: tuple[str, ...] = ()) -> Array:
+        """Each source has an offset, which is fitted and thrown away. So its level counts
+        once however many rows it has, and the numbers follow what differs between its rows."""
+        kept = ~np.isin(self.sources, without)
+        names, source_of = np.unique(self.sources, return_inverse=True)
+        count = len(UNKNOWNS)
+        doubts = np.array([unknown.doubt for unknown in UNKNOWNS])
+        guesses = np.log([unknown.guess for unknown in UNKNOWNS])
 
-        def residuals(logs: Array) -> Array:
-            scaled = self.errors_at(logs) / NOISE
+        def residuals(both: Array) -> Array:
+            logs, offsets = both[:count], both[count:]
+            scaled = (self.errors_at(logs) + offsets[source_of]) / NOISE
             robust = np.sign(scaled) * np.sqrt(2 * (np.hypot(1, scaled) - 1))
-            return np.concatenate([(robust * self.weights)[kept], (logs - guesses) / doubts])
+            bases = [0 if unknown.like is None else logs[unknown.like] for unknown in UNKNOWNS]
+            priors = (logs - bases - guesses) / doubts
+            return np.concatenate([(robust * self.weights)[kept], priors, offsets / SOURCE_SPREAD])
 
-        # No software makes fewer passes over memory than the Program.
-        least = np.array([0 if one.key.endswith("_passes") else -np.inf for one in self.wanted])
-        return least_squares(residuals, np.maximum(self.at, least), bounds=(least, np.inf)).x
-
-
-def linearise(rows: list[Row], cases: list[Document], files: Files) -> Linearised:
-    def slope(row: Row, case: Document, unknown: Unknown) -> float:
-        if row["hardware"] not in unknown.files and row["trainer"] not in unknown.files:
-            return 0
-        moved = [one for one in case["sensitivities"] if one["key"] == unknown.key]
-        return sum(math.log1p(one["change"]) / math.log(one["factor"]) for one in moved)
-
-    wanted = unknowns(files)
-    both = list(zip(rows, cases, strict=True))
-    # A source's rows of one model are near copies, so many count as little more than five.
-    copies = Counter((row["source"], model_of(row)) for row in rows)
-    return Linearised(
-        wanted,
-        np.log([files[unknown.files[0]][unknown.key] for unknown in wanted]),
-        np.log([case["step_s"] / float(row["step_s"]) for row, case in both]),
-        np.array([[slope(row, case, unknown) for unknown in wanted] for row, case in both]),
-        np.array([min(1, 5 / copies[row["source"], model_of(row)]) ** 0.5 for row in rows]),
-    )
+        # No software makes fewer passes over memory than the Program, or beats a benchmark's rate.
+        keys = [unknown.key for unknown in UNKNOWNS] + [""] * len(names)
+        least = np.array([0 if key.endswith("_passes") else -np.inf for key in keys])
+        most = np.array([0 if key.endswith("_share") else np.inf for key in keys])
+        start = np.clip(np.append(self.at, np.zeros(len(names))), least + 0.01, most - 0.01)
+        return least_squares(residuals, start, bounds=(least, most)).x[:count]
 
 
-def with_values(files: Files, wanted: list[Unknown], logs: Array) -> Files:
+def with_values(files: Files, logs: Array) -> Files:
     changed = {name: dict(data) for name, data in files.items()}
-    for unknown, log in zip(wanted, logs, strict=True):
+    for unknown, log in zip(UNKNOWNS, logs, strict=True):
         for name in unknown.files:
             changed[name][unknown.key] = rounded(math.exp(log))
     return changed
 
 
-def with_checked(files: Files, cases: list[Document], errors: Array) -> Files:
-    """Adds the interval that holds the middle 95% of the errors, and what the cases span."""
-    interval = [rounded(end) for end in np.quantile(np.exp(-errors), [0.025, 0.975])]
-    changed = dict(files)
-    for trainer in TRAINERS:
-        own = [case["traits"] for case in cases if case["trainer"] == trainer]
-        sizes: dict[str, list[float]] = defaultdict(list)
-        for size in (size for traits in own for size in traits["sizes"]):
-            sizes[size["name"]].append(size["value"])
-        checked = {
-            "measured_over_predicted": interval,
-            "ranges": {name: [min(seen), max(seen)] for name, seen in sizes.items()},
-            "features": sorted({feature for traits in own for feature in traits["features"]}),
-        }
-        changed[trainer] = files[trainer] | {"checked": checked}
-    return changed
+def with_checked(files: Files, outcomes: list[Outcome], **more: float) -> Files:
+    return files | {
+        trainer: files[trainer] | {"checked": checked(outcomes, trainer) | more}
+        for trainer in TRAINERS
+    }
 
 
-def judge(rows: list[Row], cases: list[Document]) -> None:
-    measured = np.array([float(row["step_s"]) for row in rows])
-    predicted = np.array([case["step_s"] for case in cases])
-    low, high = np.array([case["step_interval_s"] for case in cases]).T
-    errors = 100 * (predicted / measured - 1)
-    covered = 100 * ((low <= measured) & (measured <= high))
-    for source in sorted({row["source"] for row in rows}):
-        own = np.array([row["source"] == source for row in rows])
-        bias, worst = np.median(errors[own]), max(errors[own], key=abs)
-        about = f"{own.sum()} runs, bias {bias:+.1f}%, worst {worst:+.0f}%"
-        about += f", {covered[own].mean():.0f}% covered"
-        report(f"{source} ({about}): median % error", np.median(abs(errors[own])), most=12)
-    report("all: median % error", np.median(abs(errors)), most=7)
-    report("% bias", np.median(errors), -3, 3)
-    report("% of runs within the interval", covered.mean(), least=90)
-    report("its median % width, either way", np.median(50 * (high - low) / predicted), most=25)
-    memory = [
-        100 * abs(case["peak_bytes"] / 2**30 / float(row["peak_gib"]) - 1)
-        for row, case in zip(rows, cases, strict=True)
-        if row["peak_gib"]
+def unseen_by(line: Linearised, rows: list[Row], cases: list[Document], left: str) -> list[Outcome]:
+    """The other sources' errors, each by a fit that has seen neither it nor `left`."""
+    errors = {
+        source: line.errors_at(line.best((left, source))) for source in set(line.sources) - {left}
+    }
+    return [
+        Outcome(row, case, errors[row["source"]][i])
+        for i, (row, case) in enumerate(zip(rows, cases, strict=True))
+        if row["source"] != left
     ]
-    report("peak memory: median % error", np.median(memory), most=5)
-    fullest = max(case["needed_bytes"] / case["memory_bytes"] for case in cases)
-    report("% of its memory that the fullest run needs", 100 * fullest)
-    report("runs that are said not to fit", sum(not case["fits"] for case in cases), most=0)
 
 
 def write_references() -> None:
@@ -198,31 +165,32 @@ def write_references() -> None:
 
 
 def main() -> None:
-    with open(MEASUREMENTS / "steps.csv", newline="") as table:
-        rows = list(csv.DictReader(table))
+    everything = published_rows()
+    rows = [row for row in everything if row["step_s"] != "oom"]
     files = {name: json.loads(path.read_text()) for name, path in PATHS.items()}
-    everything = np.full(len(rows), True)
     for _ in range(ROUNDS):
         cases = predict(rows, files)
-        line = linearise(rows, cases, files)
-        best = line.best(everything)
-        if "--write" not in sys.argv or np.abs(line.errors_at(best) - line.errors).max() < 0.005:
+        line = Linearised(rows, cases, files)
+        best = line.best()
+        if "--write" not in sys.argv or np.abs(line.errors_at(best) - line.errors).max() < 0.02:
             break
-        files = with_values(files, line.wanted, best)
+        files = with_values(files, best)
 
-    models = [model_of(row) for row in rows]
-    folds = {model: np.array([other != model for other in models]) for model in set(models)}
-    without = {model: line.best(kept) for model, kept in folds.items()}
-    unseen = np.array([line.errors_at(without[model])[i] for i, model in enumerate(models)])
-    held_out: dict[int, Document] = {}
-    for model, kept in folds.items():
-        others = [case for case, keep in zip(cases, kept, strict=True) if keep]
-        own = with_checked(with_values(files, line.wanted, without[model]), others, unseen[kept])
-        places = np.flatnonzero(~kept)
-        held_out |= zip(places, predict([rows[i] for i in places], own), strict=True)
-    judge(rows, [held_out[i] for i in range(len(rows))])
+    outcomes: list[Outcome] = []
+    calibrated: list[Outcome] = []
+    for source in sorted(set(line.sources)):
+        others = unseen_by(line, rows, cases, source)
+        own_files = with_checked(with_values(files, line.best((source,))), others)
+        own_rows = [row for row in everything if row["source"] == source]
+        own = list(map(Outcome.of, own_rows, predict(own_rows, own_files)))
+        outcomes += own
+        calibrated += after_one_step(own, own_files)
+    judge(outcomes, calibrated)
     if "--write" in sys.argv:
-        for name, data in with_checked(files, cases, unseen).items():
+        # The label is the lowest coverage of any of the intervals, rounded down.
+        coverage = math.floor(100 * min(shares_within(outcomes, calibrated))) / 100
+        ran = [outcome for outcome in outcomes if outcome.ran]
+        for name, data in with_checked(files, ran, coverage=coverage).items():
             write_data(PATHS[name], data)
         write_references()
 

@@ -107,8 +107,9 @@ bool takes_whole(ExecutionContext& context, const Op& op) {
     if constexpr (requires { work.log_sums; }) {
       if (!work.log_sums || context.device.info().fused_attention.empty()) return false;
       const std::string refusal =
-          work.dropout.probability > 0
-              ? "its dropout masks would depend on the layout"
+          work.dropout.probability > 0 ? "its dropout masks would depend on the layout"
+          : work.shape.window > 0
+              ? "they are not yet given a sliding window"
               : judge_fused_attention(context, work.q.dtype, work.shape, !work.k).refusal;
       if (refusal.empty()) return true;
       context.job.warnings.push_back(

@@ -134,14 +134,15 @@ struct AttentionShape {
   /// Where `queries` is set, only so many of each sequence attend, from `first_query` on. The keys
   /// and values are still those of the whole sequence.
   std::int64_t first_query = 0, queries = 0;
+  std::int64_t window = 0;  ///< where set, a query sees only so many keys, its own among them
 
   std::int64_t value_size() const { return value_dim > 0 ? value_dim : head_dim; }
   std::int64_t query_count() const { return queries > 0 ? queries : seq_len; }
   /// Those that the last query sees.
   std::int64_t key_count() const { return first_query + query_count(); }
-  /// Of a query and a key that it sees, over all sequences and heads.
-  double pairs() const {
-    return 1.0 * batch * heads * query_count() * (first_query + (query_count() + 1) / 2.0);
+  /// The first key that the query at this position sees.
+  std::int64_t first_key(std::int64_t query) const {
+    return window > 0 ? std::max<std::int64_t>(query + 1 - window, 0) : 0;
   }
   /// Elements in one block of scores.
   std::int64_t score_count() const {
@@ -153,9 +154,10 @@ struct AttentionShape {
         query_count() * (head_dim + 4) + key_count() * (head_dim + value_size()) / 2;
     return (batch * heads * each / 128 + 512) * 128;
   }
-  /// Over the full square, as PyTorch's counter has it.
+  /// Over the full square, as PyTorch's counter has it, or a whole window for every query.
   double flops() const {
-    return 2.0 * batch * heads * query_count() * seq_len * (head_dim + value_size());
+    const std::int64_t keys = window > 0 ? window : seq_len;
+    return 2.0 * batch * heads * query_count() * keys * (head_dim + value_size());
   }
 };
 

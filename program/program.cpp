@@ -55,8 +55,8 @@ std::string Op::signature() const {
     if constexpr (std::is_same_v<Kind, op::Gemm>)
       return fmt::format(" {} {} {} {}", op.k, op.transpose_a, op.transpose_b, op.groups);
     if constexpr (requires { op.shape; })
-      return fmt::format(" {} {} {} {} {}", op.shape.seq_len, op.shape.heads, op.shape.head_dim,
-                         op.shape.block, op.shape.first_query);
+      return fmt::format(" {} {} {} {} {} {}", op.shape.seq_len, op.shape.heads, op.shape.head_dim,
+                         op.shape.block, op.shape.first_query, op.shape.window);
     if constexpr (std::is_same_v<Kind, op::Rearrange>) return fmt::format(" {}", op.bytes());
     if constexpr (requires { op.kind; }) return fmt::format(" {}", static_cast<int>(op.kind));
     if constexpr (requires { op.formula; }) return fmt::format(" {}", static_cast<int>(op.formula));
@@ -122,6 +122,7 @@ Op ProgramBuilder::placed(Work work) const {
   Op op{std::move(work), side, pass, module, sublayer};
   op.stream = stream.value_or(op.stream);
   op.behind = behind;
+  op.schedule_entry = schedule_entry;
   const op::Communicate* call = op.communication();
   if (op.stream >= std::ssize(program_.streams) ||
       (call && call->group >= std::ssize(program_.groups)))

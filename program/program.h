@@ -51,6 +51,7 @@ struct Op {
   int stream = side == Side::compute ? kMainStream : kCommStream;
   /// A stream whose earlier ops it waits for, though it needs none of their data.
   std::optional<int> behind;
+  int schedule_entry = -1;  ///< the entry of its rank's pipeline schedule that it belongs to
 
   std::string name() const;
   /// Without the views that are not set.
@@ -103,6 +104,7 @@ class ProgramBuilder {
   Pass pass = Pass::forward;
   std::string module;
   int sublayer = -1;
+  int schedule_entry = -1;
 
   int add_stream(NamedStream named);
   int add_group(ProcessGroup group);

@@ -44,22 +44,40 @@ struct PredictedFor {
   OVERLAP_KEYS(mode, hardware, trainer, attention, network_gbps)
 };
 
+/// `borderline` is within the error of the predicted memory, on either side of the device's.
+OVERLAP_ENUM(MemoryVerdict, fits, borderline, does_not_fit, unknown)
+
 struct Forecast {
   Range<Seconds> step_interval_s;
+  Share step_interval_coverage;  ///< of runs from sources that the fit had not seen
+  Share difference_error;   ///< how far the difference between two layouts of one job may be off
+  Seconds measured_step_s;  ///< of the step that the prediction is calibrated to
   Share mfu;
   Bytes needed_bytes;  ///< `peak_bytes`, the context, NCCL's buffers and the allocator's waste
+  Range<Bytes> needed_interval_bytes;
+  std::optional<MemoryVerdict> memory_verdict;
   std::vector<StepPart> breakdown;
   std::vector<Sensitivity> sensitivities;  ///< the largest first
   std::optional<Traits> traits;
   std::vector<std::string> unchecked;  ///< the traits that widen the interval
-  OVERLAP_KEYS(step_interval_s, mfu, needed_bytes, breakdown, sensitivities, traits, unchecked)
+  OVERLAP_KEYS(step_interval_s, step_interval_coverage, difference_error, measured_step_s, mfu,
+               needed_bytes, needed_interval_bytes, memory_verdict, breakdown, sensitivities,
+               traits, unchecked)
+};
+
+/// What it takes to train on so many tokens, with no restarts and no time for saving.
+struct TrainingCost {
+  Count tokens;
+  Number days, gpu_hours, gpu_hour_price, cost;
+  OVERLAP_KEYS(tokens, days, gpu_hours, gpu_hour_price, cost)
 };
 
 /// How to ask one trainer for a layout. Where it cannot do that, there are no flags.
 struct TrainerFlags {
   std::vector<std::string> flags;
   std::vector<std::string> notes;
-  OVERLAP_KEYS(flags, notes)
+  std::vector<std::string> config;  ///< lines of Python, for a trainer that is set up in code
+  OVERLAP_KEYS(flags, notes, config)
 };
 
 /// What a case of `plan` has beyond one of `estimate`.

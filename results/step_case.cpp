@@ -104,8 +104,10 @@ std::vector<GroupTime> traffic_by_axis(std::span<const Program> stages, int rank
 
 void rank_steps(Json& document, bool (*as_fast)(const StepCase& step, const StepCase& best)) {
   const auto steps = Launch(document).cases_as<StepCase>();
-  const auto best = std::ranges::min_element(
-      steps, {}, [](const StepCase& step) { return step.step_s.or_else(INFINITY); });
+  const auto best = std::ranges::min_element(steps, {}, [](const StepCase& step) {
+    return std::pair(step.memory_verdict.value_or(MemoryVerdict::fits),
+                     step.step_s.or_else(INFINITY));
+  });
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const bool fastest = &steps[i] == &*best;
     put(cases_of(document)[i], Standing{fastest, !fastest && as_fast(steps[i], *best)});
@@ -114,9 +116,10 @@ void rank_steps(Json& document, bool (*as_fast)(const StepCase& step, const Step
 
 CaseKind step_kind(CaseKind::Origin origin) {
   using S = StepCase;
-  // `layout` says the first five in words. The model's name and `settings` fix the others.
+  // `layout` says the first eight in words. The model's name and `settings` fix the others.
   CaseKind kind{typeid(S), origin,
-                inputs_of<StepConfig>(keys_of(&S::mesh, &S::virtual_stages, &S::sequence_parallel,
+                inputs_of<StepConfig>(keys_of(&S::mesh, &S::etp, &S::virtual_stages, &S::schedule,
+                                              &S::stage_layers, &S::sequence_parallel,
                                               &S::recompute, &S::comm_overlap, &S::family,
                                               &S::kv_heads, &S::ffn, &S::routing, &S::omissions)),
                 keys_of(&S::step_s)};

@@ -28,15 +28,18 @@ struct StepConfig {
   Count kv_heads, ffn, experts, top_k;
   Text routing;
   Degrees mesh;
+  Count etp;  ///< the ranks that split one expert
   Count virtual_stages;
+  Text schedule;
+  std::vector<Count> stage_layers;  ///< of each of a pipeline's chunks, in the model's order
   bool sequence_parallel = false;
   std::string recompute, comm_overlap;
   Text layout;  ///< those in words, as far as they are not plain data parallelism's
   std::vector<std::string> omissions;  ///< what the model's config has and the step has not
   OVERLAP_KEYS(model, family, layers, d_model, heads, vocab, parameters, dtype, seq_len, batch_size,
                accumulate, dropout, optimizer, parallel, world_size, bucket_bytes, budget_bytes,
-               kv_heads, ffn, experts, top_k, routing, mesh, virtual_stages, sequence_parallel,
-               recompute, comm_overlap, layout, omissions)
+               kv_heads, ffn, experts, top_k, routing, mesh, etp, virtual_stages, schedule,
+               stage_layers, sequence_parallel, recompute, comm_overlap, layout, omissions)
 };
 
 /// Inputs that have no key of their own, where they are not the default: back-end settings, and a
@@ -125,8 +128,8 @@ struct Predicted {
 };
 
 /// Of `step` and of `estimate`.
-struct StepCase : Parts<StepConfig, OtherInputs, Timed, PredictedFor, Predicted, Forecast, ThreeWay,
-                        ByRank, Traced> {
+struct StepCase : Parts<StepConfig, OtherInputs, Timed, PredictedFor, Predicted, Forecast,
+                        TrainingCost, ThreeWay, ByRank, Traced> {
   Count matmul_flops, recomputed_flops;
   Seconds step_s;
   Number tokens_per_s, tflops;
@@ -172,7 +175,7 @@ struct Standing {
   OVERLAP_KEYS(fastest, as_fast)
 };
 
-/// Gives each of a document's steps its Standing.
+/// Gives each of a document's steps its Standing. The fastest is one that fits, if there is any.
 void rank_steps(Json& document, bool (*as_fast)(const StepCase& step, const StepCase& best));
 
 /// What the commands whose cases are training steps have in common.

@@ -78,6 +78,8 @@ Model small_mixture() {
   model.experts = {.count = 4, .top_k = 3, .ffn = 24, .shared = 1};
   model.latent = {.query_rank = 24, .key_rank = 16, .value_dim = 8};
   model.rotary_share = 0.5;
+  model.window = 11;
+  model.windowed = {true};
   return model;
 }
 

@@ -17,11 +17,6 @@ constexpr std::int64_t kUpdatePiece = 1 << 24;
 void settle(Training& training) {
   Model& model = training.model;
   const Layout& layout = training.layout;
-  require_modelled(training);
-  if (model.layers * training.accumulate > kMostBlockRuns * layout.pp) {
-    throw bad_input("--layers times --accumulate is more than the limit of {} for each stage.",
-                    kMostBlockRuns);
-  }
   model.positions = std::max(model.positions, training.seq_len);
   model.joined_qkv &= layout.tp == 1 && layout.cp == 1;
   if (!layout.communicates()) {
@@ -61,36 +56,67 @@ std::array<Schedule, 2> chunk_schedule(const Training& training, int first, int 
   return passes;
 }
 
+/// Takes the GEMMs that make weights' gradients out of the ops from `first` on. One stays where a
+/// later op changes something that it touches.
+std::vector<Op> take_weight_gradients(Program& program, std::ptrdiff_t first) {
+  std::map<int, std::vector<View>> changed_later;  // by buffer
+  const auto is_changed_later = [&](const Access& access) {
+    return std::ranges::any_of(changed_later[access.view.buffer],
+                               [&](const View& other) { return other.overlaps(access.view); });
+  };
+  std::vector<Op> kept, taken;
+  for (; std::ssize(program.ops) > first; program.ops.pop_back()) {
+    Op& op = program.ops.back();
+    const std::vector<Access> accesses = op.accesses();
+    const auto* gemm = std::get_if<op::Gemm>(&op.work);
+    const bool waits = gemm != nullptr && program.buffers[gemm->c.buffer].role == Role::gradient &&
+                       std::ranges::none_of(accesses, is_changed_later);
+    for (const Access& access : accesses) {
+      if (access.writes && !waits) changed_later[access.view.buffer].push_back(access.view);
+    }
+    (waits ? taken : kept).push_back(std::move(op));
+  }
+  std::move(kept.rbegin(), kept.rend(), std::back_inserter(program.ops));
+  std::ranges::reverse(taken);
+  return taken;
+}
+
 /// Adds the ops of a rank's pipeline schedule. The pipeline may have just one stage.
 class Passes {
  public:
-  Passes(ProgramBuilder& program, const Training& training, Transformer& model, Weights& weights)
+  Passes(ProgramBuilder& program, const Training& training, Transformer& model, Weights& weights,
+         const PipelineSchedule& entries)
       : program_(program),
         training_(training),
         model_(model),
         weights_(weights),
         stages_(GroupStream::along(program, training, Axis::pp, "pp")),
-        entries_(pipeline_schedule(training.pipeline(), stages_.index())) {
-    const std::vector<std::int64_t> starts =
-        chunk_starts(training.pipeline(), training.model.layers);
+        pipeline_(training.pipeline()),
+        entries_(entries) {
+    const std::vector<std::int64_t> starts = chunk_starts(pipeline_, training.model.layers);
     const auto sublayer_at = [&](std::size_t chunk) {
       return chunk == 0 ? 0
              : chunk + 1 == starts.size()
                  ? training.sublayers()
                  : static_cast<int>(1 + starts[chunk] * training.sublayers_per_block());
     };
-    for (std::size_t chunk = stages_.index(); chunk + 1 < starts.size(); chunk += stages_.size())
+    for (int index = 0; index < pipeline_.chunks; ++index) {
+      const int chunk = pipeline_.chunk_of(stages_.index(), index);
       schedules_[chunk] = chunk_schedule(training, sublayer_at(chunk), sublayer_at(chunk + 1));
+    }
     for (const ScheduleEntry& entry : entries_) {
       const PipelineAction* pass = std::get_if<PipelineAction>(&entry);
-      if (pass == nullptr) continue;
+      if (pass == nullptr || pass->weights) continue;
       for (const Action& action : actions_of(*pass)) units_.push_back(unit_of(action.sublayer));
     }
   }
 
   void add_all() {
-    for (const ScheduleEntry& entry : entries_)
+    for (const ScheduleEntry& entry : entries_) {
+      ++program_.schedule_entry;
       std::visit([&](const auto& own) { add(own); }, entry);
+    }
+    program_.schedule_entry = -1;
   }
 
  private:
@@ -108,6 +134,22 @@ class Passes {
   }
 
   void add(const PipelineAction& pass) {
+    Program& program = program_.program();
+    const std::pair which(pass.micro_batch, pass.chunk);
+    if (pass.weights) {
+      for (Op& op : std::exchange(put_off_[which], {}))
+        program.ops.emplace_back(std::move(op)).schedule_entry = program_.schedule_entry;
+      return;
+    }
+    const std::ptrdiff_t first = std::ssize(program.ops);
+    add_sublayers(pass);
+    if (pass.backward && pipeline_.splits_backward())
+      put_off_[which] = take_weight_gradients(program, first);
+    if (pipeline_.has(pass.next()) && pipeline_.stage_of(pass.next().chunk) == stages_.index())
+      flowing_[pass.next()] = flowing_.at(pass);
+  }
+
+  void add_sublayers(const PipelineAction& pass) {
     const Schedule& actions = actions_of(pass);
     std::vector<View>& inputs = inputs_[pass.micro_batch];
     inputs.resize(training_.sublayers() + 1);
@@ -133,11 +175,11 @@ class Passes {
     op::Communicate call{.primitive = op::Primitive::sendrecv, .between_stages = true};
     if (const auto& pass = exchange.sent) {
       call.from = flowing_.at(*pass);
-      call.send_to = pass->next().chunk % stages_.size();
+      call.send_to = pipeline_.stage_of(pass->next().chunk);
     }
     if (const auto& pass = exchange.received) {
       call.to = flowing_[*pass] = model_.boundary();
-      call.receive_from = pass->previous().chunk % stages_.size();
+      call.receive_from = pipeline_.stage_of(pass->previous().chunk);
     }
     program_.pass = (exchange.sent ? exchange.sent : exchange.received)->backward ? Pass::backward
                                                                                   : Pass::forward;
@@ -150,19 +192,21 @@ class Passes {
   Transformer& model_;
   Weights& weights_;
   GroupStream stages_;
-  PipelineSchedule entries_;
+  Pipeline pipeline_;
+  const PipelineSchedule& entries_;
   std::map<std::size_t, std::array<Schedule, 2>> schedules_;  // by chunk
   std::vector<int> units_;                                    // of every Action, in order
   std::ptrdiff_t done_ = 0;
   std::map<std::int64_t, std::vector<View>> inputs_;  // by micro-batch and sublayer
   std::map<PipelineAction, View> flowing_;  // what a PipelineAction takes, and then what it gives
+  std::map<std::pair<std::int64_t, int>, std::vector<Op>> put_off_;  // by micro-batch and chunk
 };
 
 }  // namespace
 
 int Training::shards(Axis axis) const {
   const int copies = mesh().size(axis), apart = mesh().stride(axis);
-  if (layout.parallel == Parallel::fsdp) return copies;
+  if (layout.parallel == Parallel::fsdp) return shards_only_optimizer() ? 1 : copies;
   if (layout.parallel != Parallel::hsdp || layout.node_size % apart != 0) return 1;
   return std::gcd(layout.node_size / apart, copies);
 }
@@ -210,18 +254,22 @@ void require_plannable(const Layout& layout) {
 }
 
 void require_modelled(const Training& training) {
-  const Model& model = training.model;
-  if (model.sliding_window && training.seq_len > *model.sliding_window) {
-    throw bad_input(
-        "sliding-window attention is not modelled. This model's window is {}, so keep --seq-len "
-        "within that.",
-        *model.sliding_window);
-  }
   if (training.budget_bytes) require_plannable(training.layout);
   require_workable(training);
 }
 
 Program training_step(Training training) {
+  require_modelled(training);
+  if (training.model.layers * training.accumulate > kMostBlockRuns * training.layout.pp) {
+    throw bad_input("--layers times --accumulate is more than the limit of {} for each stage.",
+                    kMostBlockRuns);
+  }
+  const int stage = training.mesh().index(Axis::pp, training.rank);
+  const PipelineSchedule entries = std::move(pipeline_schedules(training.pipeline())[stage]);
+  return training_step(std::move(training), entries);
+}
+
+Program training_step(Training training, const PipelineSchedule& entries) {
   settle(training);
   ProgramBuilder program;
   program.program().rank = training.rank;
@@ -229,7 +277,7 @@ Program training_step(Training training) {
   const GroupStream tensor_ranks = GroupStream::along(program, training, Axis::tp, "tp");
   Weights weights(program, training, tensor_ranks);
   Transformer model(program, training, weights, tensor_ranks, clock);
-  Passes(program, training, model, weights).add_all();
+  Passes(program, training, model, weights, entries).add_all();
   program.pass = Pass::backward;
   program.sublayer = -1;
   weights.reduce();

@@ -10,6 +10,13 @@
 /// Builds the Program of a whole training step, for any model and layout.
 namespace overlap::workloads {
 
+/// How the experts' all-to-alls run beside compute, where the layout overlaps everything.
+enum class DispatchOverlap {
+  halves,  ///< half of the tokens travel while the experts work on the other half
+  none,    ///< all tokens travel at once
+  paired,  ///< likewise, but beside another micro-batch's pass. It is predicted, and never run
+};
+
 /// One rank's part in a training step.
 struct Training {
   Model model;
@@ -28,11 +35,29 @@ struct Training {
   Schedule schedule;             ///< of checkpoints, without a pipeline; empty for the layout's own
   std::optional<std::int64_t> budget_bytes;  ///< that the schedule is to fit
 
-  Mesh mesh() const {
-    return {ranks / layout.tp / layout.pp / layout.cp, layout.tp, layout.cp, layout.ep, layout.pp};
-  }
-  Pipeline pipeline() const { return {layout.pp, layout.virtual_stages, accumulate}; }
+  // What other training software does differently.
+  DispatchOverlap dispatch_overlap = DispatchOverlap::halves;
+  bool gathers_once_in_pipeline = false;
 
+  Mesh mesh() const {
+    return {ranks / layout.tp / layout.pp / layout.cp,
+            layout.tp,
+            layout.cp,
+            layout.ep,
+            layout.pp,
+            layout.etp > 0 && model.experts.count > 0 ? layout.etp : layout.tp};
+  }
+  Pipeline pipeline() const {
+    return {layout.pp, layout.virtual_stages, accumulate, layout.schedule, layout.stage_layers};
+  }
+
+  /// Whether each rank has all weights and gradients through the step, and updates only a share.
+  /// FSDP does that too where backward is split, and in PyTorch's pipelines.
+  bool shards_only_optimizer() const {
+    return layout.parallel == Parallel::zero1 ||
+           (layout.parallel == Parallel::fsdp && layout.pp > 1 &&
+            (gathers_once_in_pipeline || layout.schedule != ScheduleKind::one_f_one_b));
+  }
   /// Of the ranks along `axis`, how many share one copy of the weights.
   int shards(Axis axis = Axis::replicas) const;
 
@@ -43,6 +68,13 @@ struct Training {
   /// -1 for the embedding, and `layers` for the head.
   int layer_of(int sublayer) const {
     return (sublayer + sublayers_per_block() - 1) / sublayers_per_block() - 1;
+  }
+  /// The keys that a query of this layer sees, or 0 where that is all before it.
+  std::int64_t window_of(std::int64_t layer) const {
+    return model.has_window(layer) && model.window < seq_len ? model.window : 0;
+  }
+  LayerKind kind_of(std::int64_t layer) const {
+    return {model.has_experts(layer), window_of(layer) > 0};
   }
   /// A sublayer's module.
   std::string sublayer_name(int sublayer) const;
@@ -60,6 +92,8 @@ inline std::int64_t attention_block(bool for_cpu) { return for_cpu ? 128 : 512; 
 /// unit. Gradients have the dtype of the weights; a 16-bit step also keeps fp32 "master" weights
 /// and fp32 optimizer state.
 Program training_step(Training training);
+/// The same with `entries` in place of the rank's own pipeline schedule.
+Program training_step(Training training, const PipelineSchedule& entries);
 
 /// The Program of the first rank of each stage of the pipeline.
 std::vector<Program> stage_programs(Training training);

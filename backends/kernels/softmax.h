@@ -13,20 +13,34 @@ struct CausalSoftmax : RowKernel {
   int64_t queries, first_query, leading, seq_len;
   int64_t mask_head_stride;
   Mask mask;
+  int64_t window = 0;  ///< where set, a query sees only so many keys
 
   OVERLAP_KERNEL void bind() { mask.bind(); }
   OVERLAP_KERNEL int64_t row_length() const { return leading; }
   OVERLAP_KERNEL int64_t visible(int64_t row) const { return first_query + row % queries + 1; }
+  /// The keys that lie before the row's window.
+  OVERLAP_KERNEL int64_t passed(int64_t row) const {
+    return window > 0 && visible(row) > window ? visible(row) - window : 0;
+  }
   OVERLAP_KERNEL int64_t mask_index(int64_t row) const {
-    return row / queries * mask_head_stride + (visible(row) - 1) * seq_len;
+    return row / queries * mask_head_stride + (visible(row) - 1) * seq_len + passed(row);
+  }
+  /// Clears the row of `block` on either side of what its query sees.
+  template <class Team>
+  OVERLAP_KERNEL void clear_unseen(T* block, int64_t row, const Team& team) const {
+    T* first = block + row * leading;
+    const int64_t end = visible(row);
+    team.each(passed(row), [&](int64_t j) { store(first[j], 0.0F); });
+    team.each(first_query + queries - end, [&](int64_t j) { store(first[end + j], 0.0F); });
   }
 
   /// Leaves the exponentials in `scores`, and returns what normalises them.
   template <class Team>
   OVERLAP_KERNEL Wide<T> weigh(int64_t row, const Team& team) const {
-    Wide<T>* s = scores + row * leading;
-    T* w = weights + row * leading;
-    const int64_t seen = visible(row);
+    const int64_t start = row * leading + passed(row);
+    Wide<T>* s = scores + start;
+    T* w = weights + start;
+    const int64_t seen = visible(row) - passed(row);
     const int64_t index = mask_index(row);
     const Wide<T> most = team.max(seen, [&](int64_t j) { return s[j]; });
     const Wide<T> inverse =
@@ -36,7 +50,7 @@ struct CausalSoftmax : RowKernel {
     } else {
       team.each(seen, [&](int64_t j) { store(w[j], mask.apply(s[j] * inverse, index + j)); });
     }
-    team.each(first_query + queries - seen, [&](int64_t j) { store(w[seen + j], 0.0F); });
+    clear_unseen(weights, row, team);
     return inverse;
   }
 
@@ -54,17 +68,17 @@ struct CausalSoftmaxBackward : CausalSoftmax<T> {
   template <class Team>
   OVERLAP_KERNEL void operator()(int64_t row, const Team& team) const {
     const Wide<T> inverse = this->weigh(row, team);
-    const Wide<T>* s = this->scores + row * this->leading;
-    Wide<T>* dw = d_weights + row * this->leading;
-    T* ds = d_scores + row * this->leading;
-    const int64_t seen = this->visible(row);
+    const int64_t start = row * this->leading + this->passed(row);
+    const Wide<T>* s = this->scores + start;
+    Wide<T>* dw = d_weights + start;
+    T* ds = d_scores + start;
+    const int64_t seen = this->visible(row) - this->passed(row);
     const int64_t index = this->mask_index(row);
     if (this->mask.threshold != 0)
       team.each(seen, [&](int64_t j) { dw[j] = this->mask.apply(dw[j], index + j); });
     const Wide<T> mean = inverse * team.sum(seen, [&](int64_t j) { return s[j] * dw[j]; });
     team.each(seen, [&](int64_t j) { store(ds[j], s[j] * inverse * (dw[j] - mean)); });
-    team.each(this->first_query + this->queries - seen,
-              [&](int64_t j) { store(ds[seen + j], 0.0F); });
+    this->clear_unseen(d_scores, row, team);
   }
 };
 

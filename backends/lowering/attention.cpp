@@ -19,7 +19,10 @@ struct Block {
   DType dtype;
   std::int64_t sample, member, first_query, queries;
 
-  std::int64_t keys() const { return first_query + queries; }
+  /// The first block takes all keys, even under a window, so that it writes all their gradients.
+  bool is_first() const { return member == 0 && first_query + queries == shape.key_count(); }
+  std::int64_t first_key() const { return is_first() ? 0 : shape.first_key(first_query); }
+  std::int64_t keys() const { return first_query + queries - first_key(); }
   std::int64_t group() const { return shape.heads / shape.kv_heads; }
   std::int64_t leading() const { return round_up(keys(), 8); }
   double scale() const { return 1 / std::sqrt(static_cast<double>(shape.head_dim)); }
@@ -45,8 +48,8 @@ struct Block {
   /// `own`, or where that is not set the keys or the values within `joined`.
   Matrix by_key(const View& own, const View& joined, Part part) const {
     const std::int64_t before = shape.heads + (part == Part::value ? shape.kv_heads : 0);
-    return rows_of(own ? own : joined, shape.seq_len, 0, own ? 0 : before * shape.head_dim,
-                   size(part));
+    return rows_of(own ? own : joined, shape.seq_len, first_key(),
+                   own ? 0 : before * shape.head_dim, size(part));
   }
 
   Matrix square(const View& scratch) const {
@@ -67,13 +70,12 @@ struct Block {
             queries, size(part), keys(),          shape.kv_heads, alpha(part)};
   }
 
-  /// The first block sees the most keys, so it writes them all and the rest add.
+  /// The first block writes, and the rest add.
   GemmCall to_keys(const View& scratch, Matrix by_queries, Matrix result, Part part) const {
     Matrix turned = square(scratch);
     turned.transposed = true;
-    const bool first = member == 0 && keys() == shape.key_count();
-    return {dtype,      dtype,   turned,         by_queries,  result, keys(),
-            size(part), queries, shape.kv_heads, alpha(part), !first};
+    return {dtype,      dtype,   turned,         by_queries,  result,     keys(),
+            size(part), queries, shape.kv_heads, alpha(part), !is_first()};
   }
 
   template <class T>
@@ -87,11 +89,12 @@ struct Block {
             out.at<kernels::Wide<T>>(scores),
             out.at<T>(weights),
             queries,
-            first_query,
+            first_query - first_key(),
             leading(),
             shape.seq_len,
             group() * per_head,
-            out.mask(dropout, first_head * per_head)};
+            out.mask(dropout, first_head * per_head + first_key() * (shape.seq_len + 1)),
+            shape.window};
   }
 };
 
@@ -151,7 +154,13 @@ std::optional<AttentionCall> attention_call(const Op& op, const Addresses& addre
   const auto whole = [&]<class Kind>(const Kind& work) -> std::optional<AttentionCall> {
     if constexpr (requires { work.log_sums; }) {
       if (!work.log_sums) return std::nullopt;
-      const Block all{addresses, work.shape, work.q.dtype, 0, 0, work.shape.first_query};
+      const Block all{addresses,
+                      work.shape,
+                      work.q.dtype,
+                      0,
+                      0,
+                      work.shape.first_query,
+                      work.shape.query_count()};
       AttentionCall call{.dtype = work.q.dtype,
                          .shape = work.shape,
                          .q = all.by_query(work.q, Part::key),

@@ -57,9 +57,8 @@ results::StepCase estimate(profiler::CostSources& sources, const workloads::Trai
 class Estimate final : public MeasuringCommand {
   void declare_own(Flags& flags) override {
     declare_training(flags, request_, /*any_hardware=*/true);
+    declare_prediction(flags, request_);
     flags.toggle("--validate", "Also run the step, and show both modes beside it", validate_);
-    flags.text("--save-profile", "FILE", "Write the hardware as measured, for --hardware elsewhere",
-               profile_path_);
   }
 
   void set_aside(Flags& flags) override {
@@ -70,41 +69,61 @@ class Estimate final : public MeasuringCommand {
   bool needs_device() const override { return request_.target.is_local(); }
 
   void plan(Session& session) override {
-    const auto steps = request_.resolve(session, profiler::TrainingDefaults::of_step);
-    if (validate_ && !request_.sources->can_run()) {
+    clusters_ = request_.for_each_cluster();
+    for (profiler::TrainingRequest& cluster : clusters_) plan_steps(session, cluster);
+    if (!request_.profile_path.empty())
+      clusters_.front().sources->require_replaceable(request_.profile_path);
+    if (!request_.measured_step_s) return;
+    // Of a list of rates, buckets or world sizes, the first is the one that ran.
+    profiler::CostSources& measured = *clusters_.front().sources;
+    measured.use_network(0);
+    measured.calibrate_to(*request_.measured_step_s, steps_[0].training);
+    for (profiler::TrainingRequest& cluster : clusters_) cluster.sources->calibrate_like(measured);
+  }
+
+  void plan_steps(Session& session, profiler::TrainingRequest& cluster) {
+    const auto steps = cluster.resolve(session, profiler::TrainingDefaults::of_step);
+    profiler::CostSources& sources = *cluster.sources;
+    if (validate_ && !sources.can_run()) {
       throw bad_input(
           "--validate runs the step here, so it needs --hardware local, as many ranks as "
           "--world-size, and no --trainer, fp8 or unfused attention.");
     }
-    profiler::CostSources& sources = *request_.sources;
-    if (!profile_path_.empty()) sources.require_replaceable(profile_path_);
-    for (std::size_t rate = 0; rate == 0 || rate < request_.target.network_gbps.size(); ++rate) {
+    for (std::size_t rate = 0; rate == 0 || rate < cluster.target.network_gbps.size(); ++rate) {
       sources.use_network(rate);
       for (workloads::Training training : steps) {
         sources.fit_to_budget(training);
         if (validate_) profiler::require_room(session, training);
-        steps_.emplace_back(rate, std::move(training));
+        steps_.push_back({&cluster, rate, std::move(training)});
       }
     }
   }
 
   Exit measure(Session& session) override {
-    profiler::CostSources& sources = *request_.sources;
     for (std::size_t i = 0; i < steps_.size(); ++i) {
-      const auto& [rate, training] = steps_[i];
-      sources.use_network(rate);
+      const auto& [cluster, rate, training] = steps_[i];
+      cluster->sources->use_network(rate);
       session.start_case(profiler::label_of(training), i, steps_.size());
-      session.add_case(
-          request_.encoded(estimate(sources, training, validate_ ? &request_.options : nullptr)));
+      session.add_case(cluster->encoded(
+          estimate(*cluster->sources, training, validate_ ? &request_.options : nullptr)));
     }
-    if (!profile_path_.empty()) sources.save_profile(profile_path_, steps_[0].second.dtype);
+    if (request_.profile_path.empty()) return Exit::done;
+    profiler::CostSources& first = *clusters_.front().sources;
+    if (request_.measured_step_s) first.use_network(0);
+    first.save_profile(request_.profile_path, steps_[0].training.dtype);
     return Exit::done;
   }
 
+  struct WantedStep {
+    profiler::TrainingRequest* cluster;
+    std::size_t rate;  ///< its place in --network-gbps
+    workloads::Training training;
+  };
+
   profiler::TrainingRequest request_;
   bool validate_ = false;
-  std::string profile_path_;
-  std::vector<std::pair<std::size_t, workloads::Training>> steps_;  // with the network's place
+  std::list<profiler::TrainingRequest> clusters_;
+  std::vector<WantedStep> steps_;
 };
 
 const bool kEstimate =

@@ -4,6 +4,8 @@
 #include "collectives/collective.h"
 #include "planner/costs/hardware.h"
 #include "results/document.h"
+#include "support/data_files.h"
+#include "support/text.h"
 #include "workloads/models/parameters.h"
 
 namespace overlap::launch {
@@ -31,6 +33,10 @@ class List final : public Command {
           fmt::format("{} layers of width {}; {:.0f} million parameters", model.layers,
                       model.d_model, workloads::count_parameters(model) / 1e6));
     }
+    const std::vector<std::string> family_names = shipped_names("family");
+    for (std::size_t i = 0; i < family_names.size(); ++i)
+      add("family", family_names[i],
+          "For model_type " + join(workloads::families()[i]->types, ", "));
     add("hardware", "local", "This device, as a short calibration measures it");
     for (const std::string& name : planner::hardware_names()) {
       add("hardware", name, text_at(parse_json(planner::read_hardware(name), name), "summary"));
@@ -49,7 +55,7 @@ class List final : public Command {
 };
 
 const bool kList = add_command<List>(
-    "list", 99, "Show the collectives, models, hardware and back ends", "overlap list");
+    "list", 99, "Show the collectives, models, families, hardware and back ends", "overlap list");
 
 }  // namespace
 }  // namespace overlap::launch

@@ -12,22 +12,25 @@ struct CommonFlags {
   std::vector<std::string> of_estimate, of_step;
 };
 
-/// Searches, and adds its summary to the document. Returns a case for each layout that fits.
-Json plan_layouts(profiler::CostSources& sources, const planner::LayoutSearch& search,
-                  const CommonFlags& common) {
+/// Searches. Adds a case for each layout that fits, or only for the first, and returns a summary.
+results::PlanLaunch plan_layouts(profiler::TrainingRequest& request,
+                                 const planner::LayoutSearch& search, const CommonFlags& common,
+                                 bool only_first, Json& cases) {
+  profiler::CostSources& sources = *request.sources;
   const planner::CostInputs inputs =
       sources.cost_inputs(search.training, {}, profiler::Mode::cost_model);
   sources.session.progress("searching layouts");
   const std::int64_t start_ns = now_ns();
   planner::SearchedLayouts found = planner::search_layouts(search, inputs, profiler::describe);
-  Json cases = Json::array();
+  if (only_first && !found.layouts.empty()) found.layouts.resize(1);
   for (auto& [training, step] : found.layouts) {
-    if (cases.empty()) {
+    const bool first = &step == &found.layouts[0].second;
+    if (first) {
       const planner::StepModel model(training, inputs.software);
       step = planner::forecast(model, inputs, profiler::describe(training), /*details=*/true);
     }
     sources.label(step, inputs);
-    if (cases.empty() && found.unsimulated_s < step.step_s) {
+    if (first && found.unsimulated_s < step.step_s) {
       const std::string line = fmt::format(
           "the search ended before it had ruled out every layout. None of the rest takes less "
           "than {}; pin a choice to search more of its kind",
@@ -45,11 +48,22 @@ Json plan_layouts(profiler::CostSources& sources, const planner::LayoutSearch& s
     if (training.layout.has_buckets() && training.bucket_bytes != search.training.bucket_bytes)
       planned.step_flags.insert(planned.step_flags.end(),
                                 {"--bucket-size", std::to_string(training.bucket_bytes)});
-    cases.emplace_back(encode(step)).update(encode(planned));
+    cases.emplace_back(request.encoded(std::move(step))).update(encode(planned));
   }
   found.summary.planning_s = seconds_since(start_ns);
-  sources.session.update(encode(found.summary));
-  return cases;
+  return found.summary;
+}
+
+/// Where nothing fits on any cluster, it tells of the last.
+results::PlanLaunch both_searches(const results::PlanLaunch& earlier, results::PlanLaunch last) {
+  last.layouts_searched = last.layouts_searched + earlier.layouts_searched;
+  last.layouts_simulated = last.layouts_simulated + earlier.layouts_simulated;
+  last.planning_s = last.planning_s + earlier.planning_s;
+  if (!earlier.least_bytes.known()) {
+    last.least_bytes = {};
+    last.least_world_size = {};
+  }
+  return last;
 }
 
 class Plan final : public MeasuringCommand {
@@ -57,6 +71,7 @@ class Plan final : public MeasuringCommand {
     flags.integer("--global-batch", "Sequences in a step, over all ranks (required)", global_batch_,
                   1, 1 << 24);
     declare_training(flags, request_, /*any_hardware=*/true);
+    declare_prediction(flags, request_);
     flags.watch([this](const Flag& flag, const std::string& value) { note(flag, value); });
   }
 
@@ -69,9 +84,12 @@ class Plan final : public MeasuringCommand {
   /// Keeps the words that every layout's command line repeats.
   void note(const Flag& flag, const std::string& value) {
     const std::string name = Flags::long_name(flag.names);
-    if (name == "--batch-size" || name == "--accumulate" || name == "--recalibrate") return;
-    const bool of_step =
-        flag.group == "Model" || flag.group == "Training" || name == "--bucket-size";
+    for (const char* own :
+         {"--batch-size", "--accumulate", "--recalibrate", "--hardware", "--world-size",
+          "--measured-step", "--save-profile", "--gpu-hour-price"}) {
+      if (name == own) return;
+    }
+    const bool of_step = flag.group == "Model" || flag.group == "Training";
     if (of_step || flag.group == "Prediction")
       common_.of_estimate.insert(common_.of_estimate.end(), {name, value});
     if (of_step && !(name == "--dtype" && request_.target.fp8))
@@ -84,23 +102,88 @@ class Plan final : public MeasuringCommand {
     if (request_.target.mode != profiler::Mode::cost_model)
       throw bad_input("plan cannot time the ops of every layout, so it takes no --mode benchmark.");
     if (request_.target.network_gbps.size() > 1) throw bad_input("plan takes one --network-gbps.");
-    planner::LayoutSearch search = request_.resolve_search(session);
-    search.global_batch = *global_batch_;
-    if (!request_.target.world_size)
-      common_.of_estimate.insert(common_.of_estimate.end(),
-                                 {"--world-size", std::to_string(search.training.ranks)});
-    cases_ = plan_layouts(*request_.sources, search, common_);
+    clusters_ = request_.for_each_cluster();
+    std::optional<profiler::TrainingRequest> measured;
+    if (request_.measured_step_s) calibrate(session, measured.emplace(clusters_.front()));
+    results::PlanLaunch summary;
+    for (profiler::TrainingRequest& cluster : clusters_) {
+      if (measured) free_the_layout(cluster);
+      planner::LayoutSearch search = cluster.resolve_search(session);
+      search.global_batch = *global_batch_;
+      if (measured) cluster.sources->calibrate_like(*measured->sources);
+      if (!cluster.profile_path.empty()) cluster.sources->require_replaceable(cluster.profile_path);
+      const results::PlanLaunch own =
+          plan_layouts(cluster, search, flags_for(cluster), clusters_.size() > 1, cases_);
+      if (own.least_bytes.known() && clusters_.size() > 1)
+        session.warn(fmt::format("nothing fits on {} x {}.", search.training.ranks,
+                                 printable(cluster.target.hardware)));
+      summary = summary.global_batch.known() ? both_searches(summary, own) : own;
+    }
+    session.update(encode(summary));
+  }
+
+  /// The layout's flags then say which step was timed.
+  void calibrate(Session& session, profiler::TrainingRequest& measured) const {
+    if (!measured.batch)
+      throw bad_input(
+          "--measured-step needs the layout that ran: its --batch-size, and flags such as --tp and "
+          "--parallel.");
+    const workloads::Layout layout = measured.layout.with_defaults();
+    const std::int64_t ranks = measured.target.world_size.value_or(session.job.size);
+    const std::int64_t sequences =
+        *measured.batch * std::max<std::int64_t>(ranks / layout.tp / layout.pp / layout.cp, 1);
+    if (!measured.accumulate)
+      measured.accumulate = std::clamp<std::int64_t>(*global_batch_ / sequences, 1, 16384);
+    const workloads::Training training =
+        measured.resolve(session, profiler::TrainingDefaults::of_step)[0];
+    if (sequences * training.accumulate != *global_batch_)
+      throw bad_input(
+          "the measured step has {} sequences, and --global-batch is {}. To calibrate to another "
+          "batch, use `estimate --save-profile`.",
+          sequences * training.accumulate, *global_batch_);
+    measured.sources->calibrate_to(measured.measured_step_s.value(), training);
+    session.notice(
+        "with --measured-step, the layout's flags say which step was timed, and pin nothing.");
+    if (measured.profile_path.empty())
+      session.notice(
+          "the flags for `estimate` are not calibrated. They are with --save-profile FILE.");
+  }
+
+  static void free_the_layout(profiler::TrainingRequest& request) {
+    request.layout = {};
+    request.batch = request.accumulate = std::nullopt;
+    request.bucket_sizes.clear();
+  }
+
+  CommonFlags flags_for(const profiler::TrainingRequest& cluster) const {
+    CommonFlags flags = common_;
+    std::vector<std::string>& words = flags.of_estimate;
+    const std::string& hardware =
+        cluster.profile_path.empty() ? cluster.target.hardware : cluster.profile_path;
+    words.insert(words.end(), {"--hardware", hardware, "--world-size",
+                               std::to_string(cluster.sources->ranks())});
+    for (const std::int64_t bytes : cluster.bucket_sizes) {
+      for (auto* own : {&words, &flags.of_step})
+        own->insert(own->end(), {"--bucket-size", std::to_string(bytes)});
+    }
+    for (const double price : cluster.gpu_hour_prices)
+      words.insert(words.end(), {"--gpu-hour-price", fmt::format("{}", price)});
+    return flags;
   }
 
   Exit measure(Session& session) override {
     session.update({{"cases", std::move(cases_)}});
+    if (!request_.profile_path.empty())
+      clusters_.front().sources->save_profile(request_.profile_path,
+                                              request_.dtype.value_or(DType::bf16));
     return Exit::done;
   }
 
   profiler::TrainingRequest request_;
   std::optional<std::int64_t> global_batch_;
   CommonFlags common_;
-  Json cases_;
+  std::list<profiler::TrainingRequest> clusters_;
+  Json cases_ = Json::array();
 };
 
 const bool kPlan = add_command<Plan>(

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "reports/words/clusters.h"
 #include "reports/words/prediction.h"
 #include "reports/words/training.h"
 #include "support/text.h"
@@ -16,13 +17,6 @@ std::string command_words(const std::vector<std::string>& words) {
   std::vector<std::string> quoted(words.size());
   std::ranges::transform(words, quoted.begin(), shell_word);
   return join(quoted, " ");
-}
-
-std::string whole_layout(const StepCase& step) {
-  return fmt::format("dp {}{}{}{}, micro-batch {} x {}", show(step.mesh.dp),
-                     step.parallel == "none" ? "" : " with " + step.parallel,
-                     step.layout.empty() ? "" : ", ", step.layout.c_str(), show(step.batch_size),
-                     show(step.accumulate));
 }
 
 Report nothing_fits(const results::PlanLaunch& search) {
@@ -45,26 +39,31 @@ std::array<Section, 2> layout_sections(const results::Launch& launch,
                   {"step (s)", Axis::Scale::fitted},
                   {{.name = "slower", .joined = false},
                    {.name = "within the error of the fastest", .joined = false},
-                   {.name = "fastest", .joined = false}}};
-  Table table{{right(""), right("step"), left(""), right("MFU"), right("memory"), right("dp"),
-               left("sharding"), right("tp"), left(""), right("pp"), right("chunks"), right("cp"),
-               right("ep"), right("batch"), left("recompute"), left("overlap")}};
+                   {.name = "fastest", .joined = false},
+                   {.name = "borderline in memory", .joined = false}}};
+  Table table{{right(""), right("step"), left(""), right("MFU"), right("memory"), left(""),
+               right("dp"), left("sharding"), right("tp"), left(""), right("pp"), right("chunks"),
+               right("cp"), right("ep"), right("etp"), right("batch"), left("recompute"),
+               left("overlap")}};
   const auto above_one = [](Count degree) { return degree > 1 ? show(degree) : ""; };
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const StepCase& step = steps[i];
+    const bool borderline = step.memory_verdict == results::MemoryVerdict::borderline;
     chart.series[standings[i].fastest   ? 2
                  : standings[i].as_fast ? 1
+                 : borderline           ? 3
                                         : 0]
         .points.push_back({step.needed_bytes / kGiB, step.step_s,
                            fmt::format("{}. {}: {}, {}", i + 1, whole_layout(step),
                                        show(step.step_s), show(step.needed_bytes))});
-    table.rows.push_back(
-        {std::to_string(i + 1), show(step.step_s), standings[i].as_fast ? "~" : "", show(step.mfu),
-         show(step.needed_bytes), show(step.mesh.dp), step.parallel == "none" ? "" : step.parallel,
-         above_one(step.mesh.tp), step.sequence_parallel ? "sp" : "", above_one(step.mesh.pp),
-         above_one(step.virtual_stages), above_one(step.mesh.cp), above_one(step.mesh.ep),
-         show(step.batch_size) + " x " + show(step.accumulate),
-         step.recompute == "none" ? "" : step.recompute, step.comm_overlap});
+    table.rows.push_back({std::to_string(i + 1), show(step.step_s), standings[i].as_fast ? "~" : "",
+                          show(step.mfu), show(step.needed_bytes), borderline ? "?" : "",
+                          show(step.mesh.dp), step.parallel == "none" ? "" : step.parallel,
+                          above_one(step.mesh.tp), step.sequence_parallel ? "sp" : "",
+                          above_one(step.mesh.pp), above_one(step.virtual_stages),
+                          above_one(step.mesh.cp), above_one(step.mesh.ep), above_one(step.etp),
+                          show(step.batch_size) + " x " + show(step.accumulate),
+                          step.recompute == "none" ? "" : step.recompute, step.comm_overlap});
   }
   std::erase_if(chart.series, [](const Series& series) { return series.points.empty(); });
   add_case_column(table, launch,
@@ -78,7 +77,9 @@ std::array<Section, 2> layout_sections(const results::Launch& launch,
           "Fastest layouts that fit",
           {chart},
           first,
-          {{"~", "within the error of the fastest, so only a run can tell them apart"},
+          {{"~",
+            "within the error of its difference from the first, so only a run can tell them apart"},
+           {"?", "borderline in memory; these come after all that safely fit"},
            {"batch", "sequences in a micro-batch, times micro-batches; sp is sequence parallelism"},
            {"searched",
             fmt::format(
@@ -104,25 +105,51 @@ void add_trainer_lines(std::vector<Line>& lines, const std::string& name,
                                  format_change(steps[index].step_s / steps[0].step_s - 1, 1)));
   lines.emplace_back(name, join(notes, "; "));
   lines.emplace_back("  " + command_words(((*able).*trainer).flags));
+  for (const std::string& line : ((*able).*trainer).config) lines.emplace_back("  " + line);
 }
 
 Report report_plan(const results::Launch& launch, const Options& /*options*/) {
   const auto steps = launch.cases_as<StepCase>();
   if (steps.empty()) return nothing_fits(read<results::PlanLaunch>(*launch.document));
   const auto planned = launch.cases_as<Planned>();
+  if (compares_clusters(steps)) {
+    Report report = clusters_report(steps);
+    report.title = "overlap plan: the fastest layout of " + steps[0].model + " on each cluster";
+    Section layouts{.title = "Layouts"};
+    for (const StepCase& step : steps)
+      layouts.lines.emplace_back(
+          fmt::format("{} x {}", show(step.world_size), step.hardware.c_str()), whole_layout(step));
+    layouts.lines.emplace_back(
+        "Plan for one cluster to see its other layouts, and the flags for a trainer.");
+    report.sections.insert(report.sections.begin() + 1, layouts);
+    return report;
+  }
   const StepCase& best = steps[0];
-  Report report{fmt::format("The fastest layout that fits is {}.", whole_layout(best)),
+  const bool safe = best.memory_verdict != results::MemoryVerdict::borderline;
+  Report report{fmt::format("{} is {}.",
+                            safe ? "The fastest layout that fits"
+                                 : "No layout was found that safely fits. The fastest that may",
+                            whole_layout(best)),
                 prediction_lines(best)};
   report.title = fmt::format("overlap plan: {} on {} x {}, trained by {}", best.model,
                              show(best.world_size), best.device.c_str(), best.trainer.c_str());
   const auto near =
       std::ranges::count(launch.cases_as<results::Standing>(), true, &results::Standing::as_fast);
-  report.answer.emplace_back(
-      "MEMORY", fmt::format("{} of {}", show(best.needed_bytes), show(best.memory_bytes)));
+  report.answer.emplace_back("MEMORY", memory_words(best));
+  const auto riskier = std::ranges::min_element(steps, std::less<double>(), &StepCase::step_s);
+  if (riskier->step_s * (1 + best.difference_error) < best.step_s)
+    report.answer.emplace_back(
+        "BORDERLINE",
+        fmt::format("layout {} would take {} less time, if it fits: {}. It needs {}",
+                    riskier - steps.begin() + 1, format_share(1 - riskier->step_s / best.step_s),
+                    whole_layout(*riskier), show(riskier->needed_interval_bytes)));
   if (near > 0)
     report.answer.emplace_back(
-        "AS FAST", fmt::format("{} within its error. Run the first few with `step` to choose.",
-                               plural(near, "other layout")));
+        "AS FAST", fmt::format("{} within {}. Run the first few with `step` to choose.",
+                               plural(near, "other layout"),
+                               best.difference_error.known()
+                                   ? show(best.difference_error) + ", the error of a difference"
+                                   : "its error"));
   // A line with no label is not wrapped, so it can be pasted.
   Section flags{.title = "Flags of the fastest",
                 .lines = {{"estimate", "for all its figures"},

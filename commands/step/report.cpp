@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reports/words/clusters.h"
 #include "reports/words/layout.h"
 #include "reports/words/overlap.h"
 #include "reports/words/prediction.h"
@@ -46,6 +47,10 @@ Report step_answer(const StepCase& step) {
                                   device, show(step.memory_bytes));
     lines.emplace_back("TO CHANGE", room_advice(step) + " `overlap plan` finds layouts that fit.");
   }
+  if (step.memory_verdict == results::MemoryVerdict::borderline)
+    lines.emplace_back("BORDERLINE",
+                       "it may not fit, so try a few steps before you count on it. It needs " +
+                           memory_words(step));
   if (predicted) {
     for (const Line& line : prediction_lines(step)) lines.push_back(line);
   } else {
@@ -74,8 +79,8 @@ Section step_facts(const StepCase& step) {
     held += fmt::format("; {} with the context, NCCL and the allocator's waste",
                         show(step.needed_bytes));
   if (step.fits)
-    held +=
-        fmt::format(": {} in {}", *step.fits ? "fits" : "DOES NOT FIT", show(step.memory_bytes));
+    held += fmt::format(": {} in {}", memory_mark(step).empty() ? "fits" : memory_mark(step),
+                        show(step.memory_bytes));
   lines.emplace_back("memory", held);
   lines.emplace_back(
       "of that", fmt::format("parameters {}, gradients {}, optimizer {}, activations {}",
@@ -157,8 +162,7 @@ void add_choices(Report& report, const results::Launch& launch,
     const std::string name = by_bucket ? show(step.bucket_bytes) : labels[i];
     table.rows.push_back({name, step.buckets.empty() ? "" : std::to_string(step.buckets.size()),
                           show(step.step_s), show(step.step_interval), show(step.peak_bytes),
-                          step.fits == false ? "DOES NOT FIT" : "", show(step.comm_s),
-                          show(step.exposed_s),
+                          memory_mark(step), show(step.comm_s), show(step.exposed_s),
                           step.hidden_share < 0 ? "none" : show(step.hidden_share)});
     chart.bars.push_back({name, {NAN, NAN, NAN}});
     chart.bars.back().values[standings[i].fastest ? 2 : 0] = step.step_s * 1e3;
@@ -182,6 +186,11 @@ Report report_step(const results::Launch& launch, const Options& options) {
   const StepCase& best =
       steps[(std::ranges::find(standings, true, &results::Standing::fastest) - standings.begin()) %
             steps.size()];
+  if (compares_clusters(steps)) {
+    Report report = clusters_report(steps);
+    report.title = "overlap estimate: " + best.model + " on each cluster";
+    return report;
+  }
   Report report = step_answer(best);
   if (best.predicted == true)
     report.title = fmt::format("overlap estimate: predicted by {} for {}", best.mode.c_str(),

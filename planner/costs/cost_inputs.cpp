@@ -40,6 +40,8 @@ const Assumption kAssumptions[] = {
      [](CostInputs& b) -> double& { return b.software.trainer.attention_s_per_pflop; }},
     {"routing_s", "the wait for the host in routing tokens",
      [](CostInputs& b) -> double& { return b.software.trainer.routing_s; }},
+    {"routing_host_s", "the host's time to route tokens",
+     [](CostInputs& b) -> double& { return b.software.trainer.routing_host_s; }},
     {"straggling", "the wait for the slowest node",
      [](CostInputs& b) -> double& { return b.software.trainer.straggling; }},
 };
@@ -47,13 +49,21 @@ const Assumption kAssumptions[] = {
 }  // namespace
 
 CostModel CostInputs::cost_model() const {
-  Links links(hardware, ranks, hardware.gpus_per_node);
-  links.speed = speed;
-  const auto as_timed = [timed = benchmarked, share = hardware.sustained_share](const Op& op) {
-    return timed(op) / share;
-  };
-  return {benchmarked ? as_timed : op_costs(hardware, dtype, software), links, hardware.launch_s,
-          workspace_bytes, software.trainer.module_s};
+  const MeasuredStep here = hardware.measured_step.value_or(MeasuredStep());
+  Links links(hardware, ranks, hardware.linked_gpus(ranks));
+  const double busy_share =
+      Links::gpus_per_node_in(hardware.links) ? 1 : software.trainer.network_share;
+  links.speed = {speed[0] / here.node_factor, speed[1] * busy_share / here.network_factor};
+  const double factor = here.device_factor / (benchmarked ? hardware.sustained_share : 1);
+  OpCost local = benchmarked ? benchmarked : op_costs(hardware, dtype, software);
+  if (factor != 1)
+    local = [assumed = std::move(local), factor](const Op& op) { return assumed(op) * factor; };
+  return {local,
+          links,
+          hardware.launch_s * here.host_factor,
+          workspace_bytes,
+          software.trainer.module_s * here.host_factor,
+          software.trainer.routing_host_s * here.host_factor};
 }
 
 std::vector<results::Sensitivity> sensitivities(

@@ -13,7 +13,8 @@ struct CostModel {
   Links links;
   double launch_s = 0;  ///< the host's time to issue one op
   std::int64_t workspace_bytes = 0;
-  double module_s = 0;  ///< the host's time to enter a module
+  double module_s = 0;        ///< the host's time to enter a module
+  double routing_host_s = 0;  ///< and to route tokens, in each pass through experts
 };
 
 /// The numbers that a CostModel is made from.

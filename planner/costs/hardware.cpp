@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "planner/costs/data_files.h"
+#include "support/data_files.h"
 #include "support/text.h"
 
 namespace overlap::planner {
@@ -69,7 +69,32 @@ LinkMeasurement link_from(const Json& json) {
   return link;
 }
 
+MeasuredStep measured_step_from(const Json& json) {
+  Fields(json, MeasuredStep::keys()).refuse_others();
+  auto step = read<MeasuredStep>(json);
+  for (const double factor :
+       {step.device_factor, step.node_factor, step.network_factor, step.host_factor}) {
+    if (!(factor >= 1e-3 && factor <= 1e3))
+      throw bad_input("measured_step needs its four factors, each from 0.001 to 1000");
+  }
+  return step;
+}
+
 }  // namespace
+
+int Hardware::linked_gpus(int ranks) const {
+  // Measurements across hosts already hold whatever lies between them.
+  if (nvlink_domain < gpus_per_node ||
+      std::ranges::any_of(links, [](auto& one) { return one.hosts > 1; }))
+    return gpus_per_node;
+  // A scheduler gives a job equal parts of several domains, such as 64 of each 72.
+  const int host = gpus_per_node < nvlink_domain ? gpus_per_node : 1;
+  const int most = nvlink_domain / host * host;
+  for (int gpus = most; ranks > most && 2 * gpus >= most; gpus -= host) {
+    if (ranks % gpus == 0) return gpus;
+  }
+  return most;
+}
 
 const Rates& Hardware::rates(DType dtype) const {
   if (!dtypes.contains(dtype))
@@ -86,7 +111,7 @@ const Rates& Hardware::fp8_rates() const {
 Hardware hardware_from_json(const Json& json, const std::string& source) {
   try {
     Fields fields(json, {"name", "summary", "device_kind", "sources", "assumptions", "trainer",
-                         "is_cpu", "dtypes", "node_collectives", "links"});
+                         "is_cpu", "dtypes", "node_collectives", "links", "measured_step"});
     if (fields.number("schema", 1) > 1) throw bad_input("it is from a newer version of overlap");
     const auto bytes = [&](const char* key, std::optional<double> otherwise) {
       return static_cast<std::int64_t>(fields.number(key, otherwise));
@@ -103,6 +128,7 @@ Hardware hardware_from_json(const Json& json, const std::string& source) {
                       .sustained_share = fields.number("sustained_share", 1),
                       .launch_s = fields.number("launch_s", 5e-6),
                       .gpus_per_node = fields.count("gpus_per_node", 8),
+                      .nvlink_domain = fields.count("nvlink_domain", 0),
                       .node_busbw_GBps = fields.number("node_busbw_GBps", 20),
                       .node_latency_s = fields.number("node_latency_s", 1e-6),
                       .network_gbps = fields.number("network_gbps", 100),
@@ -129,6 +155,8 @@ Hardware hardware_from_json(const Json& json, const std::string& source) {
     for (const Json& collective : field(json, "node_collectives"))
       hardware.node_collectives.push_back(node_collective_from(collective));
     for (const Json& link : field(json, "links")) hardware.links.push_back(link_from(link));
+    if (json.contains("measured_step"))
+      hardware.measured_step = measured_step_from(json["measured_step"]);
     return hardware;
   } catch (const Error& error) {
     throw bad_input("the hardware profile {}: {}", printable(source), printable(error.what()));
@@ -157,6 +185,8 @@ Json to_json(const Hardware& h) {
             {"comm_slowdown", h.comm_slowdown},
             {"dtypes", Json::object()}};
   if (!h.device_kind.empty()) json["device_kind"] = h.device_kind;
+  if (h.nvlink_domain > 0) json["nvlink_domain"] = h.nvlink_domain;
+  if (h.measured_step) json["measured_step"] = encode(*h.measured_step);
   if (h.nccl_sms > 0) {
     json["nccl_sms"] = h.nccl_sms;
     json["memory_slowdown"] = h.memory_slowdown;

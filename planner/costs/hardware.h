@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "program/basic_ops.h"
+#include "results/prediction.h"
 #include "support/record.h"
 
 /// A hardware profile: what a device and its links achieve, and the file that says so.
@@ -56,10 +57,22 @@ struct LinkMeasurement {
                rails, slow_hosts)
 };
 
+/// A step that was timed on the user's cluster, and how many times longer each part takes there
+/// than the rest of the profile says.
+struct MeasuredStep {
+  Seconds step_s;
+  std::string trainer;
+  Count parameters;
+  results::Traits traits;
+  Number device_factor = 1, node_factor = 1, network_factor = 1, host_factor = 1;
+  OVERLAP_KEYS(step_s, trainer, parameters, traits, device_factor, node_factor, network_factor,
+               host_factor)
+};
+
 /// An assumption that starts with this weakens the answer, and is shown beside it as a warning.
 inline constexpr std::string_view kCaution = "CAUTION: ";
 
-/// A hardware profile. docs/estimate.md describes its file.
+/// A hardware profile. docs/prediction.md describes its file.
 struct Hardware {
   std::string name;
   std::string summary;
@@ -78,6 +91,7 @@ struct Hardware {
   std::optional<Rates> fp8;  ///< of GEMMs only
 
   int gpus_per_node = 0;
+  int nvlink_domain = 0;  ///< where the links of a node reach further: the most GPUs on them
   double node_busbw_GBps = 0;
   double node_latency_s = 0;  ///< per hop
   double network_gbps = 0;    ///< per GPU
@@ -91,6 +105,10 @@ struct Hardware {
   double nccl_sms = 0;
   double memory_slowdown = 1;
 
+  std::optional<MeasuredStep> measured_step;
+
+  /// How many neighbouring ranks of such a job reach each other without the network.
+  int linked_gpus(int ranks) const;
   /// These refuse a dtype that the profile lacks.
   const Rates& rates(DType dtype) const;
   const Rates& fp8_rates() const;

@@ -228,7 +228,10 @@ double Links::node_seconds(Primitive primitive, double bus_bytes) const {
   const double s_per_byte = 1e-9 / hardware_.node_busbw_GBps;
   if (fit == hardware_.node_collectives.end() || fit->primitive != primitive)
     return (shape_.nodes > 1 ? 0 : latency_s(primitive, shape_)) + bus_bytes * s_per_byte;
-  return fit->fixed_s +
+  // A ring round a larger NVLink domain than was measured has more hops.
+  const int more_hops =
+      is_ring(primitive) && shape_.nodes == 1 ? std::max(shape_.ranks - fit->gpus, 0) : 0;
+  return fit->fixed_s + more_hops * hardware_.node_latency_s +
          (bus_bytes + std::sqrt(bus_bytes * fit->ramp_bytes)) * s_per_byte / fit->busbw_share;
 }
 

@@ -25,14 +25,16 @@ constexpr bool kIsOneOf = (std::is_same_v<Kind, Kinds> || ...);
 template <class Kind>
 constexpr bool kAttends = kIsOneOf<Kind, op::Attention, op::AttentionBackward>;
 
-/// Causal attention skips the keys beyond each block of queries, and its backward multiplies five
-/// times where forward does twice. The bytes are those of scores that pass through memory.
+/// Causal attention skips the keys beyond each block of queries and before its window, and its
+/// backward multiplies five times where forward does twice. The bytes are those of scores that pass
+/// through memory.
 ExecutedWork attention_effort(const op::AttentionShape& shape, bool backward, bool fused) {
   const std::int64_t block = fused ? kFusedBlock : shape.block;
   double pairs = 0;
   for (std::int64_t first = 0; first < shape.query_count(); first += block) {
     const std::int64_t end = std::min(first + block, shape.query_count());
-    pairs += static_cast<double>(end - first) * (shape.first_query + end);
+    pairs += static_cast<double>(end - first) *
+             (shape.first_query + end - shape.first_key(shape.first_query + first));
   }
   pairs *= static_cast<double>(shape.batch) * shape.heads;
   return {.flops = 2 * pairs *
@@ -61,16 +63,16 @@ ExecutedWork effort_of(const Op& op) {
 }
 
 /// A GEMM runs as tiles, one to an SM at a time, and a last wave that is partly empty takes as long
-/// as a full one. The library picks the tile that wastes least.
-double wave_penalty(const op::Gemm& gemm, int sms) {
+/// as a full one. The library picks the tile that wastes least. So many `groups` share the waves.
+double wave_penalty(const op::Gemm& gemm, int sms, std::int64_t groups) {
   double least = INFINITY;
   for (const auto& [rows, columns] : {std::pair{128, 256}, {256, 128}, {128, 128}}) {
-    const std::int64_t tiles = ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns);
+    const std::int64_t tiles = groups * ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns);
     // With fewer tiles than SMs, it splits k among them.
     const std::int64_t splits =
         std::clamp<std::int64_t>(std::min(sms / tiles, gemm.k / 1024), 1, 16);
     least = std::min(least, static_cast<double>(round_up(tiles * splits, sms)) / splits * rows *
-                                columns / gemm.m / gemm.n);
+                                columns / gemm.m / gemm.n / groups);
   }
   return least;
 }
@@ -88,11 +90,11 @@ class Costs {
         stragglers_(1 + software.trainer.straggling * std::log2(software.nodes)) {}
 
   double operator()(const Op& op) const {
-    return stragglers_ * std::visit(
-                             [&](const auto& work) {
-                               return seconds(op, work) + casts_s(op, work) + routing_s(op, work);
-                             },
-                             op.work);
+    const double routing_s = routes_tokens(op) ? software_.trainer.routing_s : 0;
+    return stragglers_ *
+           std::visit(
+               [&](const auto& work) { return seconds(op, work) + casts_s(op, work) + routing_s; },
+               op.work);
   }
 
  private:
@@ -133,15 +135,6 @@ class Costs {
     return software_.trainer.cast_passes * bytes * s_per_byte_;
   }
 
-  /// It goes with the router's GEMM, which a pass has once apart from the weights' gradient.
-  template <class Kind>
-  double routing_s(const Op& op, const Kind& work) const {
-    if constexpr (std::is_same_v<Kind, op::Gemm>) {
-      if (!work.transpose_a && op.module.ends_with(".gate")) return software_.trainer.routing_s;
-    }
-    return 0;
-  }
-
   std::optional<double> calibrated(const Op& op) const {
     if (rates_.ops.empty()) return {};
     const ExecutedWork effort = effort_of(op);
@@ -154,22 +147,24 @@ class Costs {
 
   double math_s(double flops, double tflops) const { return flops / 1e12 / tflops / sustained_; }
 
-  /// A group's GEMMs go one by one.
+  /// A group's GEMMs go one by one, unless the trainer has one kernel for them.
   double gemm(const Op& op, const op::Gemm& work, const Rates& rates,
               std::int64_t saved_bytes) const {
     const double memory_s = (op.bytes() - saved_bytes) * s_per_byte_;
-    const double flops = work.flops() * (sms_ > 0 ? wave_penalty(work, sms_) : 1);
-    return work.groups * rates.gemm_fixed_s +
-           std::max(math_s(flops, rates.gemm_tflops) + rates.gemm_exposed_traffic * memory_s,
-                    memory_s);
+    const double grouped_traffic = work.groups > 1 ? software_.trainer.grouped_gemm_traffic : 0;
+    const std::int64_t at_once = grouped_traffic > 0 ? work.groups : 1;
+    const double flops = work.flops() * (sms_ > 0 ? wave_penalty(work, sms_, at_once) : 1);
+    const double exposed = std::max(grouped_traffic, rates.gemm_exposed_traffic);
+    return rates.gemm_fixed_s * work.groups / at_once +
+           std::max(math_s(flops, rates.gemm_tflops) + exposed * memory_s, memory_s);
   }
 
   double fused(const Op& op, const op::AttentionShape& shape, bool backward) const {
     double flops = attention_effort(shape, backward, true).flops;
     // The last blocks leave SMs idle: about half of the longest block on each.
     if (rates_.attention_fixed_s > 0 && !backward)
-      flops += 4.0 * sms_ * (kFusedBlock / 2.0) * (shape.first_query + shape.query_count()) *
-               shape.head_dim;
+      flops += 4.0 * sms_ * (kFusedBlock / 2.0) *
+               (shape.key_count() - shape.first_key(shape.key_count() - 1)) * shape.head_dim;
     flops *= 1 + rates_.attention_softmax_share * std::max(0.0, 128.0 / shape.head_dim - 1);
     const double memory_s = op.bytes() * s_per_byte_;
     const double tflops =
@@ -182,10 +177,11 @@ class Costs {
   /// and reads those; backward takes seven such passes, and dropout two and a half more each way.
   double unfused(const Op& op, const op::AttentionShape& shape, const op::Dropout& dropout,
                  bool backward) const {
-    const double scores = shape.flops() / 2 / (shape.head_dim + shape.value_size());
+    const double scores = 1.0 * shape.batch * shape.heads * shape.query_count() * shape.seq_len;
+    const double flops = (backward ? 4 : 2) * scores * (shape.head_dim + shape.value_size());
     const double passes = (backward ? 7 : 4) + (dropout.probability > 0 ? 2.5 : 0);
     const double score_bytes = scores * size_of(op.accesses()[0].view.dtype) * passes;
-    return math_s(op.flops(), rates_.gemm_tflops) +
+    return math_s(flops, rates_.gemm_tflops) +
            (op.bytes() + software_.trainer.score_passes * score_bytes) * s_per_byte_;
   }
 
@@ -226,6 +222,11 @@ LinearCost fit(const std::vector<std::pair<Terms, double>>& points) {
 
 OpCost op_costs(const Hardware& hardware, DType dtype, const Software& software) {
   return Costs(hardware, dtype, software);
+}
+
+bool routes_tokens(const Op& op) {
+  const auto* gemm = std::get_if<op::Gemm>(&op.work);
+  return gemm != nullptr && !gemm->transpose_a && op.module.ends_with(".gate");
 }
 
 void calibrate(Hardware& hardware, DType dtype, const std::vector<Observation>& observations) {

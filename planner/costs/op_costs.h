@@ -15,6 +15,9 @@ using OpCost = std::function<double(const Op&)>;
 /// profile has one.
 OpCost op_costs(const Hardware& hardware, DType dtype, const Software& software = {});
 
+/// Whether it is a router's GEMM, which a pass through experts has once apart from its gradient's.
+bool routes_tokens(const Op& op);
+
 struct Observation {
   Op op;
   double seconds = 0;

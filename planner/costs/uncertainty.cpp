@@ -11,14 +11,33 @@ namespace {
 
 // Judgements, since there is nothing to fit them to. They add to the interval's ends as
 // independent errors do, in logarithms.
-constexpr double kForAFeature = 0.12;
-constexpr double kForADoubling = 0.06;
+constexpr double kForAFeature = 0.08;
+constexpr double kForADoubling = 0.04;
+
+bool has_experts(const results::Traits& traits) {
+  return std::ranges::count(traits.features, "experts") > 0;
+}
+
+void add_traits(Checked& checked, const results::Traits& traits) {
+  checked.features.insert(checked.features.end(), traits.features.begin(), traits.features.end());
+  for (const auto& [name, value] : traits.sizes) {
+    Interval& range = checked.ranges.try_emplace(name, Interval{value, value}).first->second;
+    range = {std::min<double>(range.low, value), std::max<double>(range.high, value)};
+  }
+}
 
 }  // namespace
 
-Uncertainty uncertainty_of(const results::Traits& traits, const Checked& checked) {
-  if (checked.features.empty())
-    return {checked.measured_over_predicted, {"any step without a fitted --trainer"}};
+Uncertainty uncertainty_of(const results::Traits& traits, Checked checked,
+                           const MeasuredStep* measured, double parameters) {
+  Interval held_out = has_experts(traits) ? checked.with_experts : checked.measured_over_predicted;
+  if (measured != nullptr && measured->parameters == parameters)
+    held_out = has_experts(traits) ? checked.after_measured_step_with_experts
+                                   : checked.after_measured_step;
+  else if (measured != nullptr && !has_experts(traits) && !has_experts(measured->traits))
+    held_out = checked.after_another_models_step;
+  if (checked.features.empty()) return {held_out, {"any step without a fitted --trainer"}};
+  if (measured != nullptr) add_traits(checked, measured->traits);
   Uncertainty uncertainty;
   double variance = 0;
   for (const std::string& feature : traits.features) {
@@ -38,7 +57,7 @@ Uncertainty uncertainty_of(const results::Traits& traits, const Checked& checked
   const auto widened = [&](double end) {
     return std::exp(std::sqrt(std::pow(std::log(end), 2) + variance));
   };
-  const Interval& held_out = checked.measured_over_predicted;
+
   uncertainty.measured_over_predicted = {1 / widened(held_out.low), widened(held_out.high)};
   return uncertainty;
 }

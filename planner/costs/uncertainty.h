@@ -1,5 +1,6 @@
 #pragma once
 
+#include "planner/costs/hardware.h"
 #include "planner/costs/trainer.h"
 #include "results/prediction.h"
 
@@ -7,11 +8,13 @@
 namespace overlap::planner {
 
 struct Uncertainty {
-  Interval measured_over_predicted;  ///< 95%
+  Interval measured_over_predicted;
   std::vector<std::string> unchecked;
 };
 
-/// The held-out errors, widened for each trait that none of those steps had.
-Uncertainty uncertainty_of(const results::Traits& traits, const Checked& checked);
+/// The errors on sources that were left out, widened for each trait that none of their steps had.
+/// A `measured` step of the same trainer narrows them, and checks its own traits.
+Uncertainty uncertainty_of(const results::Traits& traits, Checked checked,
+                           const MeasuredStep* measured = nullptr, double parameters = 0);
 
 }  // namespace overlap::planner

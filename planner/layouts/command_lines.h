@@ -12,7 +12,7 @@ std::vector<std::string> own_flags(const workloads::Training& training);
 /// As in megatron/training/arguments.py of Megatron-LM in late 2025.
 results::TrainerFlags megatron_flags(const workloads::Training& training, const Software& software);
 
-/// As in torchtitan/config/job_config.py of torchtitan 0.2.0 to 0.2.2.
+/// The flags of torchtitan 0.3, and the same as lines for a recipe of 0.4, which has no flags.
 results::TrainerFlags torchtitan_flags(const workloads::Training& training,
                                        const Software& software);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "planner/costs/trainer_program.h"
 #include "planner/layouts/lower_bound.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -55,8 +56,10 @@ std::vector<T> divisors(std::int64_t number, std::int64_t most) {
 /// All workable layouts of one size of job, each with its lower bound.
 class Candidates {
  public:
-  Candidates(const LayoutSearch& search, int ranks, LowerBounds& bounds, double room_bytes)
+  Candidates(const LayoutSearch& search, const Software& software, int ranks, LowerBounds& bounds,
+             double room_bytes)
       : pins_(search.pins),
+        software_(software),
         global_batch_(search.global_batch),
         tried_(search.training),
         bounds_(bounds),
@@ -64,18 +67,16 @@ class Candidates {
     tried_.ranks = ranks;
     workloads::Layout& layout = tried_.layout;
     const workloads::Model& model = tried_.model;
+    layout.schedule = pins_.schedule.value_or(layout.schedule);
+    layout.stage_layers = pins_.stage_layers;
     for (const int tp : choices(pins_.tp, divisors<int>(ranks, std::max(layout.node_size, 8)))) {
       for (const int pp : choices(pins_.pp, divisors<int>(ranks / tp, model.layers))) {
         for (const int cp : choices(
                  pins_.cp,
                  divisors<int>(ranks / tp / pp,
                                std::max<std::int64_t>(2, tried_.seq_len / kFewestContextTokens)))) {
-          for (const int ep : choices(
-                   pins_.ep,
-                   divisors<int>(ranks / tp / pp, model.has_experts() ? model.experts.count : 1))) {
-            std::tie(layout.tp, layout.pp, layout.cp, layout.ep) = std::tie(tp, pp, cp, ep);
-            add_micro_batches();
-          }
+          std::tie(layout.tp, layout.pp, layout.cp) = std::tie(tp, pp, cp);
+          add_experts();
         }
       }
     }
@@ -88,6 +89,21 @@ class Candidates {
   bool workable(const std::string& found) {
     if (first_obstacle.empty()) first_obstacle = found;
     return found.empty();
+  }
+
+  /// An expert is split as the other layers are, or not at all.
+  void add_experts() {
+    workloads::Layout& layout = tried_.layout;
+    const bool mixes = tried_.model.has_experts();
+    for (const int etp :
+         choices(pins_.etp, mixes && layout.tp > 1 ? std::vector{1, 0} : std::vector{0})) {
+      const int others = tried_.ranks / layout.pp / (etp > 0 ? etp : layout.tp);
+      for (const int ep :
+           choices(pins_.ep, divisors<int>(others, mixes ? tried_.model.experts.count : 1))) {
+        std::tie(layout.etp, layout.ep) = std::tie(etp, ep);
+        add_micro_batches();
+      }
+    }
   }
 
   void add_micro_batches() {
@@ -114,12 +130,15 @@ class Candidates {
     }
   }
 
-  /// Those that divide the layers evenly, a few small ones, and the most.
+  /// A few small ones, the most, and those that divide the layers evenly, where the embedding and
+  /// the head may count as one each.
   std::vector<int> interleavings() const {
     const std::int64_t layers = tried_.model.layers, stages = tried_.layout.pp;
+    if (tried_.layout.schedule == workloads::ScheduleKind::dualpipe_v) return {2};
     std::vector<int> found{1};
-    for (int chunks = 2; stages > 1 && chunks * stages <= layers; ++chunks) {
-      if (chunks <= 4 || layers % (chunks * stages) == 0 || chunks == layers / stages)
+    for (int chunks = 2; stages > 1 && chunks * stages <= layers + 2; ++chunks) {
+      if (chunks <= 4 || layers % (chunks * stages) == 0 || (layers + 2) % (chunks * stages) == 0 ||
+          chunks == layers / stages)
         found.push_back(chunks);
     }
     return found;
@@ -127,16 +146,23 @@ class Candidates {
 
   std::vector<Parallel> shardings() {
     const workloads::Mesh mesh = tried_.mesh();
-    const int copies = mesh.size(workloads::Axis::replicas);
+    const int copies =
+        std::max(mesh.size(workloads::Axis::replicas), mesh.size(workloads::Axis::expert_replicas));
     if (pins_.parallel) {
       const bool lone = *pins_.parallel == Parallel::none ? copies > 1 : tried_.ranks == 1;
       return lone ? std::vector<Parallel>() : std::vector{*pins_.parallel};
     }
     if (copies == 1) return {Parallel::none};
-    std::vector found{Parallel::zero1, Parallel::ddp, Parallel::fsdp};
+    std::vector found{Parallel::zero1, Parallel::ddp};
+    tried_.layout.parallel = Parallel::fsdp;
+    adapt(tried_, software_, /*bucket_given=*/true);
+    // Where FSDP keeps its weights gathered it is `zero1` by another name, and torchtitan's own.
+    (tried_.shards_only_optimizer() ? found[0] : found.emplace_back()) = Parallel::fsdp;
+    if (tried_.layout.schedule != workloads::ScheduleKind::one_f_one_b) return found;
     tried_.layout.parallel = Parallel::hsdp;
     const int shards = tried_.shards(workloads::Axis::replicas);
-    if (shards > 1 && shards < copies) found.push_back(Parallel::hsdp);
+    if (shards > 1 && shards < mesh.size(workloads::Axis::replicas))
+      found.push_back(Parallel::hsdp);
     return found;
   }
 
@@ -150,12 +176,14 @@ class Candidates {
       for (const bool shares :
            layout.tp > 1 ? choices(pins_.sequence_parallel, {true, false}) : std::vector{false}) {
         std::tie(layout.virtual_stages, layout.sequence_parallel) = std::tie(chunks, shares);
+        layout.parallel = parallels.empty() ? Parallel::none : parallels[0];
         if (!workable(obstacle(tried_)) || !is_simulated(tried_.pipeline())) continue;
         for (const Recompute recompute : recomputes) {
           for (const CommOverlap overlap : choices(pins_.comm_overlap, overlaps)) {
             for (const Parallel parallel : parallels) {
               std::tie(layout.recompute, layout.comm_overlap, layout.parallel) =
                   std::tie(recompute, overlap, parallel);
+              adapt(tried_, software_, /*bucket_given=*/true);
               if (!pins_.bucket || layout.has_buckets())
                 all.push_back({layout, tried_.batch, tried_.accumulate, bounds_(tried_)});
             }
@@ -166,6 +194,7 @@ class Candidates {
   }
 
   const Pins& pins_;
+  const Software& software_;
   std::int64_t global_batch_;
   Training tried_;
   LowerBounds& bounds_;
@@ -264,14 +293,12 @@ class Searcher {
       : search_(search),
         inputs_(inputs),
         bounds_(inputs),
-        room_bytes_((inputs.hardware.memory_bytes - inputs.hardware.context_bytes) /
-                        (1 + inputs.software.trainer.allocator_waste) -
-                    inputs.workspace_bytes) {}
+        room_bytes_(arena_for(inputs.hardware.memory_bytes)) {}
 
   SearchedLayouts run(const std::function<results::StepConfig(const Training&)>& describe) {
     const int ranks = search_.training.ranks;
     require_compatible(search_.pins, ranks);
-    const Candidates candidates(search_, ranks, bounds_, room_bytes_);
+    const Candidates candidates(search_, inputs_.software, ranks, bounds_, room_bytes_);
     if (candidates.all.empty()) {
       throw bad_input("no layout with these flags works on {} with --global-batch {}{}{}.",
                       plural(ranks, "rank"), search_.global_batch,
@@ -292,16 +319,17 @@ class Searcher {
       const StepModel model(training, inputs_.software);
       for (const Program& program : model.programs()) ops += std::ssize(program.ops);
       ++simulated;
-      order.learn_bytes(candidate, model.memory().arena_bytes);
+      order.learn_bytes(candidate, arena_for(needed_interval_bytes(model, inputs_).high));
       const std::int64_t bytes = needed_bytes(model, inputs_);
       if (bytes > inputs_.hardware.memory_bytes) return bytes;
       for (const TaskGraph::Node& node : model.graph().nodes)
         ops += 1 / kNodesPerOp + (node.end_task - node.first_task) / kTasksPerOp;
       found.layouts.emplace_back(training,
                                  forecast(model, inputs_, describe(training), /*details=*/false));
-      const double step_s = found.layouts.back().second.step_s;
-      order.learn_time(candidate, step_s);
-      best_s = std::min(best_s, step_s);
+      const results::StepCase& step = found.layouts.back().second;
+      order.learn_time(candidate, step.step_s);
+      if (step.memory_verdict == results::MemoryVerdict::fits)
+        best_s = std::min<double>(best_s, step.step_s);
       return bytes;
     };
     while (ops <= kMostOps * (found.layouts.empty() ? 2 : 1)) {
@@ -320,12 +348,21 @@ class Searcher {
       found.summary.least_bytes = least_bytes;
       found.summary.least_world_size = least_ranks();
     }
-    std::ranges::stable_sort(found.layouts, {}, [](const auto& one) { return +one.second.step_s; });
+    std::ranges::stable_sort(found.layouts, {}, [](const auto& one) {
+      return std::pair(one.second.memory_verdict, +one.second.step_s);
+    });
     found.layouts.resize(std::min(found.layouts.size(), kMostListed));
     return found;
   }
 
  private:
+  /// What a step may hold where a device has so many bytes.
+  double arena_for(double bytes) const {
+    return (bytes - inputs_.hardware.context_bytes) /
+               (1 + inputs_.software.trainer.allocator_waste) -
+           inputs_.workspace_bytes;
+  }
+
   Training training_of(const Candidate& candidate, int ranks) const {
     Training training = search_.training;
     std::tie(training.layout, training.batch, training.accumulate, training.ranks) =
@@ -354,7 +391,7 @@ class Searcher {
     for (const int ranks : sizes) {
       if (ranks <= search_.training.ranks) continue;
       for (const Candidate& candidate :
-           smallest(Candidates(search_, ranks, bounds_, room_bytes_).all)) {
+           smallest(Candidates(search_, inputs_.software, ranks, bounds_, room_bytes_).all)) {
         if (candidate.bound.peak_bytes <= room_bytes_ &&
             needed_bytes(StepModel(training_of(candidate, ranks), inputs_.software), inputs_) <=
                 inputs_.hardware.memory_bytes)

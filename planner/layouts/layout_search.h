@@ -19,13 +19,14 @@ struct LayoutSearch {
 
 struct SearchedLayouts {
   results::PlanLaunch summary;
-  std::vector<std::pair<workloads::Training, results::StepCase>> layouts;  ///< fastest first
+  std::vector<std::pair<workloads::Training, results::StepCase>> layouts;  ///< as below
   double unsimulated_s = INFINITY;  ///< no layout that may fit, and was left out, is faster
 };
 
-/// Every workable layout gets a lower bound. The most promising are simulated until the list is
-/// full and no other can beat its first, or until a fixed amount of work is done. Where none fits,
-/// it looks for a larger job that does. Refuses a search with no workable layout.
+/// Layouts that safely fit come first, and then those that are borderline but are expected to fit,
+/// each fastest first. Every workable layout gets a lower bound. The most promising are simulated
+/// until the list is full and no other can beat its first, or until a fixed amount of work is done.
+/// Where none fits, it looks for a larger job that does. Refuses a search with no workable layout.
 SearchedLayouts search_layouts(
     const LayoutSearch& search, const CostInputs& inputs,
     const std::function<results::StepConfig(const workloads::Training&)>& describe);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "planner/costs/trainer_program.h"
 #include "planner/simulation/simulator.h"
 #include "planner/simulation/stage_memory.h"
 #include "support/units.h"
@@ -11,21 +12,25 @@ namespace overlap::planner {
 
 using workloads::Axis;
 using workloads::CommOverlap;
-using workloads::Parallel;
+
 using workloads::Training;
 
 void LowerBounds::Share::add(const Share& other, double count) {
-  for (const auto sum : {&Share::device_s, &Share::unslowed_s, &Share::host_s, &Share::kept_bytes})
+  for (const auto sum : {&Share::device_s, &Share::unslowed_s, &Share::host_s, &Share::kept_bytes,
+                         &Share::dispatch_s})
     this->*sum += count * other.*sum;
   for (const int kind : {0, 1}) parameters[kind] += count * other.parameters[kind];
 }
 
-const LowerBounds::Probe& LowerBounds::probe(const Training& training, bool with_experts) {
+const LowerBounds::Probe& LowerBounds::probe(const Training& training, workloads::LayerKind kind) {
   const workloads::Layout& layout = training.layout;
-  const int ep = with_experts ? layout.ep : 1;
+  const int ep = kind.experts ? layout.ep : 1;
+  const int etp = kind.experts ? training.mesh().etp : layout.tp;
   const auto [entry, added] = probes_.try_emplace(
-      {with_experts, layout.tp, layout.cp, ep, training.batch, layout.sequence_parallel,
-       layout.comm_overlap == CommOverlap::all, static_cast<int>(layout.recompute)});
+      {kind.experts, kind.window, layout.tp, layout.cp, ep, etp,
+       kind.experts ? static_cast<int>(training.dispatch_overlap) : 0, training.batch,
+       layout.sequence_parallel, layout.comm_overlap == CommOverlap::all,
+       static_cast<int>(layout.recompute)});
   Probe& found = entry->second;
   if (!added) return found;
   Training one = training;
@@ -35,26 +40,30 @@ const LowerBounds::Probe& LowerBounds::probe(const Training& training, bool with
     one.batch *= 4;
   if (one.batch > training.batch && obstacle(one).empty()) {
     const double share = static_cast<double>(training.batch) / one.batch;
-    found = probe(one, with_experts);
+    found = probe(one, kind);
     found.passing_bytes *= share;
     found.recomputed_bytes *= share;
     for (Share* part : {&found.embedding, &found.block, &found.head}) {
       part->device_s *= 0.98 * share;
       part->unslowed_s *= 0.98 * share;
       part->kept_bytes *= share;
+      part->dispatch_s *= share;
     }
     return found;
   }
   one.batch = training.batch;
-  one.model.experts.dense_layers.assign(with_experts ? 0 : 1, 0);
+  one.model.experts.dense_layers.assign(kind.experts ? 0 : 1, 0);
+  one.model.windowed = {kind.window};
+  one.layout.schedule = workloads::ScheduleKind::one_f_one_b;
+  one.layout.stage_layers.clear();
   one.model.layers = one.accumulate = one.layout.pp = one.layout.virtual_stages = 1;
   one.layout.ep = ep;
-  one.layout.parallel = Parallel::none;
-  one.ranks = layout.tp * std::lcm(layout.cp, ep);
+  one.layout.etp = kind.experts ? etp : 0;
+  one.layout.parallel = workloads::Parallel::none;
+  one.ranks = std::lcm(layout.tp * layout.cp, etp * ep);
   one.rank = 0;
   one.bucket_bytes = kMaxSize;
-  Program program = workloads::training_step(one);
-  adapt(program, one, inputs_.software);
+  const Program program = trainer_program(one, inputs_.software);
   const TaskGraph graph = task_graph(program);
   const Simulator simulator(graph, costs_);
 
@@ -88,10 +97,11 @@ const LowerBounds::Probe& LowerBounds::probe(const Training& training, bool with
     const Op& op = program.ops[i];
     const OpTime& time = simulator.op_times(0)[i];
     if (Share* share = timed_share(op)) share->host_s += time.issue_s;
+    if (time.axis == axis_index("ep")) found.block.dispatch_s += time.seconds;
     // Its fixed costs do not grow with the parameters.
     if (std::holds_alternative<op::Update>(op.work)) found.update_s += 0.9 * time.seconds;
   }
-  const std::vector<std::int64_t> kept = kept_bytes(program, one.sublayers(), 1);
+  const std::vector<std::int64_t> kept = kept_bytes(program, one.sublayers());
   for (int i = 0; i < one.sublayers(); ++i) share_of(i).kept_bytes += kept[i];
   double parameters = 0;
   one.model.positions = std::max(one.model.positions, one.seq_len);
@@ -101,7 +111,7 @@ const LowerBounds::Probe& LowerBounds::probe(const Training& training, bool with
     if (tensor.split == workloads::Split::by_head || tensor.split == workloads::Split::by_token)
       continue;
     Share& share = tensor.unit > 0 ? found.block : tensor.at_input ? found.embedding : found.head;
-    share.parameters[ep > 1 && tensor.experts > 0 ? 1 : 0] += tensor.count;
+    share.parameters[one.mesh().experts_apart() && tensor.experts > 0 ? 1 : 0] += tensor.count;
   }
   const auto held = plan_memory(program, /*packed=*/false).role_bytes;
   found.passing_bytes =
@@ -109,7 +119,7 @@ const LowerBounds::Probe& LowerBounds::probe(const Training& training, bool with
   if (layout.recompute == workloads::Recompute::full) {
     one = training;
     one.layout.recompute = workloads::Recompute::none;
-    found.recomputed_bytes = probe(one, with_experts).block.kept_bytes - found.block.kept_bytes;
+    found.recomputed_bytes = probe(one, kind).block.kept_bytes - found.block.kept_bytes;
   }
   found.update_s /= parameters;
   found.state_bytes = std::floor(held[static_cast<int>(Role::optimizer_state)] / parameters);
@@ -125,8 +135,9 @@ const std::vector<LowerBounds::StageLayers>& LowerBounds::layers_by_stage(
   const std::vector<std::int64_t> starts = chunk_starts(pipeline, training.model.layers);
   for (int chunk = 0; chunk + 1 < std::ssize(starts); ++chunk) {
     for (auto layer = starts[chunk]; layer < starts[chunk + 1]; ++layer) {
-      const int kind = training.model.has_experts(layer) ? 1 : 0;
-      ++stages[chunk % pipeline.stages].all[kind];
+      const auto kind = std::ranges::find(kinds_, training.kind_of(layer)) - kinds_.begin();
+      if (kind == std::ssize(kinds_)) kinds_.push_back(training.kind_of(layer));
+      ++stages[pipeline.stage_of(chunk)].all[kind];
       if (chunk < pipeline.stages) ++stages[chunk].in_first_chunk[kind];
     }
   }
@@ -160,7 +171,7 @@ LowerBounds::Copies LowerBounds::copies_of(const Share& share, const Training& t
   using op::Primitive;
   const workloads::Mesh mesh = training.mesh();
   const double weight = size_of(training.dtype), gradient = gradient_bytes(training);
-  const bool zero1 = training.layout.parallel == Parallel::zero1;
+  const bool zero1 = training.shards_only_optimizer();
   Copies sum;
   for (const Axis axis : {Axis::replicas, Axis::expert_replicas}) {
     const double count = share.parameters[axis == Axis::replicas ? 0 : 1];
@@ -195,7 +206,7 @@ double LowerBounds::transfer_s(const Training& training) {
   const std::int64_t elements = training.batch * training.seq_len / layout.cp *
                                 training.model.d_model / (in_parts ? layout.tp : 1);
   const int stride = training.mesh().stride(Axis::pp);
-  const int furthest = std::max(stride, inputs_.hardware.gpus_per_node);
+  const int furthest = std::max(stride, inputs_.hardware.linked_gpus(inputs_.ranks));
   return static_cast<double>(elements) * size_of(training.dtype) *
          std::min(per_byte(op::Primitive::sendrecv, 2, stride).first,
                   per_byte(op::Primitive::sendrecv, 2, furthest).first);
@@ -204,23 +215,30 @@ double LowerBounds::transfer_s(const Training& training) {
 LowerBound LowerBounds::operator()(const Training& training) {
   const workloads::Layout& layout = training.layout;
   const std::vector<StageLayers>& stages = layers_by_stage(training);
-  const bool mixes = training.model.has_experts();
-  const Probe& main = probe(training, mixes);
-  const bool both_kinds = mixes && !training.model.experts.dense_layers.empty();
-  const std::array blocks{both_kinds ? probe(training, false).block : main.block, main.block};
-  const std::array copies{copies_of(blocks[0], training), copies_of(blocks[1], training)};
+  const std::size_t kinds = kinds_.size();
+  std::array<const Probe*, 4> probes{};
+  std::array<Copies, 4> copies;
+  for (std::size_t kind = 0; kind < kinds; ++kind) {
+    probes[kind] = &probe(training, kinds_[kind]);
+    copies[kind] = copies_of(probes[kind]->block, training);
+  }
+  const Probe& main = *probes[std::ranges::max_element(kinds_) - kinds_.begin()];
   const auto share_of = [&](const Layers& layers) {
     Share sum;
-    for (const int kind : {0, 1}) sum.add(blocks[kind], layers[kind]);
+    for (std::size_t kind = 0; kind < kinds; ++kind) sum.add(probes[kind]->block, layers[kind]);
     return sum;
   };
+  // A schedule that splits backward may fill its waits, so none of them counts.
+  const bool fills_waits = layout.schedule != workloads::ScheduleKind::one_f_one_b;
+  const bool goes_back_up = layout.schedule == workloads::ScheduleKind::dualpipe_v;
+  const int head_stage = goes_back_up ? 0 : layout.pp - 1;
   const double batches = training.accumulate, slowdown = costs_.links.most_slowdown();
   const auto slowed_s = [&](const Share& share, double delay_s) {
     return std::min(share.device_s + delay_s, slowdown * share.unslowed_s);
   };
   const bool overlaps = layout.comm_overlap != CommOverlap::none;
   const bool sends_block = layout.comm_overlap != CommOverlap::all;
-  const double hop_s = transfer_s(training);
+  const double hop_s = fills_waits ? 0 : transfer_s(training);
 
   // The first micro-batch reaches a stage, the stage does all its work, and the last one returns.
   // Or else its host, or one of its streams of calls, sets the pace.
@@ -228,9 +246,9 @@ LowerBound LowerBounds::operator()(const Training& training) {
   for (int stage = 0; stage < layout.pp; ++stage) {
     const Layers& layers = stages[stage].all;
     Share own = share_of(layers);
-    if (stage + 1 == layout.pp) own.add(main.head);
+    if (stage == head_stage) own.add(main.head);
     double calls_s = 0, delay_s = 0;
-    for (const int kind : {0, 1}) {
+    for (std::size_t kind = 0; kind < kinds; ++kind) {
       const double gathers = 2 * std::max(0.0, layers[kind] - 2);  // FSDP may still hold two blocks
       calls_s += gathers * copies[kind].gather_s + layers[kind] * copies[kind].scatter_s;
       delay_s +=
@@ -245,8 +263,8 @@ LowerBound LowerBounds::operator()(const Training& training) {
     path_s = std::max(path_s, reach_s + batches * busy_s - (stage > 0 ? hop_s : 0));
     const double issuing_s = batches * own.host_s - costs_.module_s - costs_.launch_s;
     other_paths_s = std::max({other_paths_s, batches * calls_s, batches * sends_s,
-                              (sends_block ? reach_s : 0) + issuing_s});
-    reach_s += slowed_s(share_of(stages[stage].in_first_chunk), 0) + 2 * hop_s;
+                              batches * own.dispatch_s, (sends_block ? reach_s : 0) + issuing_s});
+    if (!fills_waits) reach_s += slowed_s(share_of(stages[stage].in_first_chunk), 0) + 2 * hop_s;
     if (stage == 0)
       std::tie(first_stage_s, first_stage_busy_s) = std::pair(slowed_s(own, 0), busy_s);
   }
@@ -254,15 +272,18 @@ LowerBound LowerBounds::operator()(const Training& training) {
   // The first stage gathers its weights during its first forward, reduces its gradients during its
   // last backward, and then updates.
   Share first = share_of(stages[0].all), ends = main.embedding;
-  if (layout.pp == 1) ends.add(main.head);
+  if (head_stage == 0) ends.add(main.head);
   first.add(ends);
   const Copies held = copies_of(first, training);
   const bool interleaved = layout.virtual_stages > 1;
   double between_s = (batches - (interleaved ? layout.pp : 1)) * first_stage_s;
-  if (layout.has_buckets() && !(overlaps && interleaved))
+  if (goes_back_up) between_s = 0;
+  if (layout.has_buckets() && !(overlaps && interleaved) && !fills_waits)
     between_s = path_s - (overlaps ? first_stage_busy_s : 0);
-  const double step_s = std::max(
-      other_paths_s, std::max(path_s, between_s + held.per_step_s) + held.updated * main.update_s);
+  // The first stage ends last, unless others still have weights' gradients to make.
+  const double update_s = fills_waits ? 0 : held.updated * main.update_s;
+  const double step_s =
+      std::max(other_paths_s, std::max(path_s, between_s + held.per_step_s) + update_s);
 
   // The second stage may have more layers than the first, and the last has the head.
   const double parameter_bytes = size_of(training.dtype) + gradient_bytes(training);
@@ -272,16 +293,25 @@ LowerBound LowerBounds::operator()(const Training& training) {
     const bool last = stage + 1 == layout.pp;
     const Share own = stage == 0 ? first : share_of(layers);
     const Copies stored = stage == 0 ? held : copies_of(own, training);
-    const double gathered = 2 * copies[layers[1] > 0 ? 1 : 0].gathered +
-                            (stage == 0 ? copies_of(ends, training).gathered : 0);
+    double largest_block = 0, recomputed_bytes = INFINITY;
+    for (std::size_t kind = 0; kind < kinds; ++kind) {
+      if (layers[kind] == 0) continue;
+      largest_block = std::max(largest_block, copies[kind].gathered);
+      recomputed_bytes = std::min(recomputed_bytes, probes[kind]->recomputed_bytes);
+    }
+    const double gathered =
+        2 * largest_block + (stage == 0 ? copies_of(ends, training).gathered : 0);
     const double in_flight =
-        std::min<double>(batches, interleaved && !last ? layout.pp : layout.pp - stage);
+        goes_back_up
+            ? 1
+            : std::min<double>(batches, interleaved && !last ? layout.pp : layout.pp - stage);
     const double more_of_first_chunk =
         interleaved && !last ? std::min<double>(batches, 2 * (layout.pp - stage) - 1) - in_flight
                              : 0;
-    const double passing_bytes = last                       ? main.passing_bytes
-                                 : layers[0] == 0 || !mixes ? main.recomputed_bytes
-                                                            : 0;
+    // The head's peak is with one micro-batch in flight.
+    const double passing_bytes = last && !goes_back_up && layers != Layers{} ? main.passing_bytes
+                                 : std::isfinite(recomputed_bytes)           ? recomputed_bytes
+                                                                             : 0;
     peak_bytes = std::max(
         peak_bytes, (stored.stored + gathered) * parameter_bytes +
                         stored.updated * main.state_bytes + in_flight * own.kept_bytes +

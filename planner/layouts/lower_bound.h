@@ -19,13 +19,14 @@ class LowerBounds {
  public:
   explicit LowerBounds(const CostInputs& inputs) : inputs_(inputs), costs_(inputs.cost_model()) {}
 
-  /// All must be of one model, and workable.
+  /// All must be of one model and one kind of schedule, workable, and adapted to the trainer.
   LowerBound operator()(const workloads::Training& training);
 
  private:
   /// One rank's share of some layers, for one micro-batch.
   struct Share {
     double device_s = 0, unslowed_s = 0, host_s = 0, kept_bytes = 0;
+    double dispatch_s = 0;               ///< of the experts' all-to-alls
     std::array<double, 2> parameters{};  ///< apart from experts that are shared out, and of those
 
     void add(const Share& other, double count = 1);
@@ -43,13 +44,13 @@ class LowerBounds {
     double gather_delay_s = 0, scatter_delay_s = 0;  ///< what they add to compute beside them
     double updated = 0, stored = 0, gathered = 0;    ///< parameters
   };
-  /// How many dense layers, and how many with experts.
-  using Layers = std::array<double, 2>;
+  /// How many layers there are of each of `kinds_`.
+  using Layers = std::array<double, 4>;
   struct StageLayers {
     Layers all{}, in_first_chunk{};
   };
 
-  const Probe& probe(const workloads::Training& training, bool with_experts);
+  const Probe& probe(const workloads::Training& training, workloads::LayerKind kind);
   const std::vector<StageLayers>& layers_by_stage(const workloads::Training& training);
   /// For a byte among `size` ranks that are `stride` apart: its time, and its delay to compute.
   std::pair<double, double> per_byte(op::Primitive primitive, int size, int stride);
@@ -59,7 +60,8 @@ class LowerBounds {
 
   CostInputs inputs_;
   CostModel costs_;
-  std::map<std::array<std::int64_t, 8>, Probe> probes_;
+  std::vector<workloads::LayerKind> kinds_;  // those that the model has
+  std::map<std::array<std::int64_t, 11>, Probe> probes_;
   std::map<std::pair<int, int>, std::vector<StageLayers>> layers_;
   std::map<std::tuple<op::Primitive, int, int>, std::pair<double, double>> rates_;
 };

@@ -52,7 +52,7 @@ void add_times(results::StepCase& step, const Simulator& simulator) {
 
 results::Traits traits_of(const results::StepCase& step, const CostInputs& inputs) {
   const results::Degrees& mesh = step.mesh;
-  const int node = inputs.hardware.gpus_per_node;
+  const int node = inputs.hardware.linked_gpus(inputs.ranks);
   const bool copies = mesh.dp * mesh.cp > 1;
   results::Traits traits{
       {inputs.hardware.name, step.dtype == "fp16" || step.dtype == "bf16" ? "16 bits" : step.dtype,
@@ -70,10 +70,11 @@ results::Traits traits_of(const results::StepCase& step, const CostInputs& input
   feature(step.recompute != "none", step.recompute + " recomputation");
   feature(step.virtual_stages > 1, "interleaving");
   feature(mesh.pp > 1, "pp");
+  feature(!step.schedule.empty() && step.schedule != "1f1b", step.schedule);
   for (const auto& [name, degree, stride] :
        {std::tuple<std::string, double, double>{"tp", mesh.tp, 1},
         {"cp", mesh.cp, mesh.tp},
-        {"ep", mesh.ep, mesh.tp}}) {
+        {"ep", mesh.ep, step.etp.or_else(mesh.tp)}}) {
     feature(degree > 1, name);
     feature(degree > 1 && step.world_size > node && std::fmod(node, degree * stride) != 0,
             name + " across nodes");
@@ -84,14 +85,56 @@ results::Traits traits_of(const results::StepCase& step, const CostInputs& input
   return traits;
 }
 
-}  // namespace
-
-std::int64_t needed_bytes(const StepModel& model, const CostInputs& inputs) {
-  const std::int64_t peak_bytes = model.memory().arena_bytes + inputs.workspace_bytes;
+std::int64_t needed_for(double arena_bytes, const StepModel& model, const CostInputs& inputs) {
+  const std::int64_t peak_bytes = std::llround(arena_bytes) + inputs.workspace_bytes;
   const auto communicators = std::ranges::count_if(
       model.programs()[0].groups, [](const ProcessGroup& group) { return !group.axis.empty(); });
   return peak_bytes + std::llround(peak_bytes * inputs.software.trainer.allocator_waste) +
          inputs.hardware.context_bytes + communicators * inputs.hardware.nccl_bytes;
+}
+
+void add_memory(results::StepCase& step, const StepModel& model, const CostInputs& inputs) {
+  using results::MemoryVerdict;
+  const Interval needed = needed_interval_bytes(model, inputs);
+  step.memory_bytes = inputs.hardware.memory_bytes;
+  step.needed_bytes = needed_bytes(model, inputs);
+  step.needed_interval_bytes = needed;
+  step.memory_verdict = needed.high <= step.memory_bytes ? MemoryVerdict::fits
+                        : needed.low > step.memory_bytes ? MemoryVerdict::does_not_fit
+                                                         : MemoryVerdict::borderline;
+  step.fits = step.memory_verdict != MemoryVerdict::does_not_fit;
+}
+
+void add_interval(results::StepCase& step, const CostInputs& inputs) {
+  const Trainer& trainer = inputs.software.trainer;
+  const std::optional<MeasuredStep>& measured = inputs.hardware.measured_step;
+  step.traits = traits_of(step, inputs);
+  const Uncertainty uncertainty = uncertainty_of(
+      *step.traits, trainer.checked,
+      measured && measured->trainer == trainer.name ? &*measured : nullptr, step.parameters);
+  step.step_interval_s = Interval{step.step_s * uncertainty.measured_over_predicted.low,
+                                  step.step_s * uncertainty.measured_over_predicted.high};
+  step.unchecked = uncertainty.unchecked;
+  if (trainer.checked.coverage > 0) step.step_interval_coverage = trainer.checked.coverage;
+  step.difference_error = trainer.checked.difference_error;
+  if (measured) step.measured_step_s = measured->step_s;
+}
+
+}  // namespace
+
+std::int64_t needed_bytes(const StepModel& model, const CostInputs& inputs) {
+  return needed_for(model.memory().arena_bytes, model, inputs);
+}
+
+Interval needed_interval_bytes(const StepModel& model, const CostInputs& inputs) {
+  const Interval error = inputs.software.trainer.checked.memory;
+  const auto usual = static_cast<double>(needed_bytes(model, inputs));
+  const auto distance = [&](double arena_bytes, double factor) {
+    return std::round(
+        std::hypot(needed_for(arena_bytes, model, inputs) - usual, (factor - 1) * usual));
+  };
+  return {usual - distance(model.memory_range().low, std::min(error.low, 1.0)),
+          usual + distance(model.memory_range().high, std::max(error.high, 1.0))};
 }
 
 results::StepCase forecast(const StepModel& model, const CostInputs& inputs,
@@ -103,9 +146,7 @@ results::StepCase forecast(const StepModel& model, const CostInputs& inputs,
   step.predicted = true;
   step.device = hardware.summary;
   if (software.fp8) step.dtype = "fp8";
-  step.memory_bytes = hardware.memory_bytes;
-  step.needed_bytes = needed_bytes(model, inputs);
-  step.fits = step.needed_bytes <= step.memory_bytes;
+  add_memory(step, model, inputs);
   if (!inputs.benchmarked) {
     const double peak =
         (software.fp8 ? hardware.fp8_rates() : hardware.rates(inputs.dtype)).peak_tflops;
@@ -115,11 +156,7 @@ results::StepCase forecast(const StepModel& model, const CostInputs& inputs,
     step.sensitivities = sensitivities(
         inputs, [&](const CostModel& costs) { return Simulator(model.graph(), costs).step_s(); });
   }
-  step.traits = traits_of(step, inputs);
-  const Uncertainty uncertainty = uncertainty_of(*step.traits, software.trainer.checked);
-  step.step_interval_s = Interval{step.step_s * uncertainty.measured_over_predicted.low,
-                                  step.step_s * uncertainty.measured_over_predicted.high};
-  step.unchecked = uncertainty.unchecked;
+  add_interval(step, inputs);
   return step;
 }
 

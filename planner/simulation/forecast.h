@@ -10,6 +10,10 @@ namespace overlap::planner {
 /// `peak_bytes`, and what a device holds beside it.
 std::int64_t needed_bytes(const StepModel& model, const CostInputs& inputs);
 
+/// The least and the most that a device may need: leaner and fuller ways to run the step,
+/// and the error that was measured on published steps, added as independent errors.
+Interval needed_interval_bytes(const StepModel& model, const CostInputs& inputs);
+
 /// A step's predicted case. Its times are defined as `step` measures them, by leaving parts out.
 /// Without `details` it has no modules, calls or sensitivities.
 results::StepCase forecast(const StepModel& model, const CostInputs& inputs,

@@ -54,7 +54,8 @@ std::vector<OpTime> times_of_ops(const Program& program, const CostModel& costs)
       times.push_back({seconds, on_grid(costs.launch_s), on_grid(share * seconds), {}, axis});
     } else {
       const bool enters = costs.module_s > 0 && enters_module(op, entered);
-      times.push_back({seconds, on_grid(costs.launch_s + (enters ? costs.module_s : 0)),
+      const double routing_s = routes_tokens(op) ? costs.routing_host_s : 0;
+      times.push_back({seconds, on_grid(costs.launch_s + routing_s + (enters ? costs.module_s : 0)),
                        on_grid(costs.links.share_added_by_compute() * seconds)});
     }
   }

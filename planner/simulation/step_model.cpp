@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "planner/simulation/stage_memory.h"
+#include "planner/costs/trainer_program.h"
 
 namespace overlap::planner {
 namespace {
@@ -18,7 +18,7 @@ constexpr std::int64_t kShortStep = 64;
 struct StageKind {
   bool first, last;
   std::vector<int> chunks;  ///< by layer, as is the next
-  std::vector<bool> has_experts;
+  std::vector<workloads::LayerKind> layers;
   bool operator==(const StageKind&) const = default;
 };
 
@@ -36,78 +36,75 @@ StepModel::StepModel(const workloads::Training& training, const Software& softwa
   find_memory(software);
 }
 
-/// A stage has as many layers whether or not they are interleaved. So the samples are not, and
-/// their model's layers are put in the order in which the stages hold them.
 void StepModel::sample_stages(const Software& software) {
   const workloads::Pipeline pipeline = training_.pipeline();
   const std::vector<std::int64_t> starts = chunk_starts(pipeline, training_.model.layers);
-  workloads::Training sampled = training_;
-  sampled.layout.virtual_stages = 1;
-  sampled.model.experts.dense_layers.clear();
   std::vector<StageKind> kinds;
-  std::vector<std::int64_t> first_layers;  // by stage
+  std::vector<std::pair<int, std::vector<std::int64_t>>>
+      sampled;  // by kind: a stage and its layers
   sampled_layers_.resize(training_.model.layers);
-  std::vector<int> sampled_stages;
-  for (int stage = 0, placed = 0; stage < pipeline.stages; ++stage) {
+  for (int stage = 0; stage < pipeline.stages; ++stage) {
     StageKind kind{stage == 0, stage + 1 == pipeline.stages};
     std::vector<std::int64_t> layers;
-    first_layers.push_back(placed);
-    for (int chunk = 0; chunk < pipeline.chunks; ++chunk) {
-      const int among_all = chunk * pipeline.stages + stage;
-      for (auto layer = starts[among_all]; layer < starts[among_all + 1]; ++layer, ++placed) {
+    for (int index = 0; index < pipeline.chunks; ++index) {
+      const int chunk = pipeline.chunk_of(stage, index);
+      for (auto layer = starts[chunk]; layer < starts[chunk + 1]; ++layer) {
         layers.push_back(layer);
-        kind.chunks.push_back(chunk);
-        kind.has_experts.push_back(training_.model.has_experts(layer));
-        if (!kind.has_experts.back()) sampled.model.experts.dense_layers.push_back(placed);
+        kind.chunks.push_back(index);
+        kind.layers.push_back(training_.kind_of(layer));
       }
     }
     const std::size_t sample = std::ranges::find(kinds, kind) - kinds.begin();
     if (sample == kinds.size()) {
       kinds.push_back(std::move(kind));
-      sampled_stages.push_back(stage);
+      sampled.emplace_back(stage, layers);
     }
     sample_of_stage_.push_back(sample);
-    for (std::int64_t i = 0; i < std::ssize(layers); ++i)
-      sampled_layers_[layers[i]] = first_layers[sampled_stages[sample]] + i;
+    for (std::size_t i = 0; i < layers.size(); ++i)
+      sampled_layers_[layers[i]] = sampled[sample].second[i];
   }
   programs_.reserve(kinds.size());  // the samples point into it
-  for (std::size_t i = 0; i < kinds.size(); ++i)
-    add_sample(sampled, sampled_stages[i], kinds[i].chunks, software);
+  for (const auto& [stage, layers] : sampled) add_sample(stage, software);
 }
 
-void StepModel::add_sample(workloads::Training sampled, int stage,
-                           const std::vector<int>& chunk_of_layer, const Software& software) {
+void StepModel::add_sample(int stage, const Software& software) {
+  workloads::Training sampled = training_;
+  const bool as_scheduled = samples_its_schedule(training_.pipeline());
   // What FSDP gathers depends on the passes before and after, so its sample gets past the warm-up.
-  const bool needs_warm_up = training_.shards() > 1 && training_.layout.virtual_stages == 1;
-  const int warm_up = needs_warm_up ? training_.layout.pp - 1 - stage : 0;
+  const int warm_up = as_scheduled && training_.shards() > 1 ? training_.layout.pp - 1 - stage : 0;
   sampled.accumulate = std::min(training_.accumulate, warm_up + kSampledMicroBatches);
   sampled.rank = training_.mesh().group(workloads::Axis::pp, 0)[stage];
-  Program& program = programs_.emplace_back(workloads::training_step(sampled));
-  adapt(program, sampled, software);
-  StageSample& sample = samples_.emplace_back(StageSample{&program, stage, sampled.accumulate});
-  const std::int64_t first_layer = chunk_starts(sampled.pipeline(), sampled.model.layers)[stage];
-  for (int sublayer = 0; sublayer < sampled.sublayers(); ++sublayer) {
-    sample.chunk_of.push_back(chunk_of_layer[std::clamp<std::int64_t>(
-        sampled.layer_of(sublayer) - first_layer, 0, std::ssize(chunk_of_layer) - 1)]);
-  }
+  workloads::PipelineSchedule entries = as_scheduled ? pipeline_schedules(sampled.pipeline())[stage]
+                                                     : one_at_a_time(sampled.pipeline(), stage);
+  programs_.push_back(trainer_program(sampled, software, &entries));
+  samples_.push_back({&programs_.back(), stage, sampled.accumulate, std::move(entries)});
 }
 
-/// A later stage of one kind has no more in flight than the first, which is its sample.
 void StepModel::find_memory(const Software& software) {
-  const auto consider = [&](MemoryPlan plan) {
-    if (plan.arena_bytes > counts_.memory.arena_bytes) counts_.memory = std::move(plan);
+  const auto consider = [&](StageMemory stage) {
+    memory_range_ = {std::max<double>(memory_range_.low, stage.least_bytes),
+                     std::max<double>(memory_range_.high, stage.most_bytes)};
+    if (stage.plan.arena_bytes > counts_.memory.arena_bytes) counts_.memory = std::move(stage.plan);
   };
   // How `step` packs its buffers shows only in its whole Programs.
   if (software.is_plain() && training_.model.layers * training_.accumulate <= kShortStep) {
-    for (const Program& stage : workloads::stage_programs(training_)) consider(plan_memory(stage));
-  } else {
-    for (const StageSample& sample : samples_)
-      consider(stage_memory(sample, training_, software.is_plain()));
+    for (const Program& stage : workloads::stage_programs(training_)) {
+      const MemoryPlan plan = plan_memory(stage);
+      consider({plan, plan.arena_bytes, plan.arena_bytes});
+    }
+    return;
+  }
+  for (std::size_t sample = 0; sample < samples_.size(); ++sample) {
+    std::vector<int> stages;
+    for (int stage = 0; stage < training_.layout.pp; ++stage) {
+      if (sample_of_stage_[stage] == sample) stages.push_back(stage);
+    }
+    consider(stage_memory(samples_[sample], stages, training_, software));
   }
 }
 
 std::vector<double> StepModel::repeats_of_ops(std::size_t sample) const {
-  const auto& [program, stage, micro_batches, chunk_of] = samples_[sample];
+  const auto& [program, stage, micro_batches, entries] = samples_[sample];
   const std::vector<Task>& tasks = graph_.lists[sample].tasks;
   std::vector<double> runs(tasks.size() + 1);
   double sends = 0, transfers = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planner/simulation/simulator.h"
+#include "planner/simulation/stage_memory.h"
 #include "results/step_case.h"
 
 /// A training step of any size, ready to be simulated. Each distinct stage is built as a Program
@@ -19,6 +20,8 @@ class StepModel {
   std::span<const Program> programs() const { return programs_; }
   /// The largest rank's.
   const MemoryPlan& memory() const { return counts_.memory; }
+  /// Its arena, from the leanest to the fullest way in which a trainer may run the step.
+  Interval memory_range() const { return memory_range_; }
 
   /// What follows from the ops and their times. Without `details` it has no modules and no calls.
   results::StepCase counted(const Simulator& simulator, const results::StepConfig& config,
@@ -31,8 +34,7 @@ class StepModel {
 
  private:
   void sample_stages(const Software& software);
-  void add_sample(workloads::Training sampled, int stage, const std::vector<int>& chunk_of_layer,
-                  const Software& software);
+  void add_sample(int stage, const Software& software);
   void find_memory(const Software& software);
   std::vector<double> repeats_of_ops(std::size_t sample) const;
   std::vector<results::ModuleTime> for_all_layers(
@@ -45,6 +47,7 @@ class StepModel {
   std::vector<std::int64_t> sampled_layers_;  // by layer: the one that stands for it in its sample
   TaskGraph graph_;
   results::Abridged counts_;
+  Interval memory_range_;
 };
 
 }  // namespace overlap::planner

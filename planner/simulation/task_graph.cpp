@@ -71,7 +71,8 @@ unsigned situation_at(PipelineSchedule::const_iterator entry, const PipelineSche
   const auto& own = std::get<PipelineAction>(*entry);
   const auto turns = [&](auto from, auto to) {
     const auto other = std::find_if(from, to, [](auto& one) { return one.index() == 0; });
-    return pipeline.chunks == 1 && other != to && std::get<0>(*other).backward != own.backward;
+    return samples_its_schedule(pipeline) && other != to &&
+           std::get<0>(*other).backward != own.backward;
   };
   unsigned bits = 0;
   for (const bool bit :
@@ -85,29 +86,24 @@ unsigned situation_at(PipelineSchedule::const_iterator entry, const PipelineSche
 /// A sample's tasks, cut into what comes before any pass, the passes, and what follows them all.
 class SampledPasses {
  public:
-  SampledPasses(const StageSample& sample, int stages) {
-    const workloads::Pipeline pipeline{stages, 1, sample.micro_batches};
-    const PipelineSchedule schedule = pipeline_schedule(pipeline, sample.stage);
+  SampledPasses(const StageSample& sample, workloads::Pipeline pipeline)
+      : stages_(pipeline.stages) {
+    pipeline.micro_batches = sample.micro_batches;
     const std::vector<Op>& ops = sample.program->ops;
+    // Ops of no entry, such as a bucket's call, go with the entry before them.
+    int end = static_cast<int>(ops.size());
+    while (ops[end - 1].schedule_entry < 0) --end;
     std::vector<int> cuts{0};
-    std::optional<std::pair<int, bool>> current;  // a chunk and a direction
-    for (int i = 0; i < std::ssize(ops); ++i) {
-      if (is_transfer(ops[i])) {
-        current.reset();
-      } else if (ops[i].sublayer >= 0) {
-        const std::pair own(sample.chunk_of[ops[i].sublayer], ops[i].pass != Pass::forward);
-        if (std::exchange(current, own) == own) continue;
-        std::vector<Variant>& earlier = variants_[own];
-        const workloads::ScheduleEntry action =
-            PipelineAction{std::ssize(earlier), sample.stage, own.second};
-        earlier.push_back(
-            {situation_at(std::ranges::find(schedule, action), schedule, pipeline), cuts.size()});
-        cuts.push_back(i);
-      } else if (cuts.size() > 1 && (!current || ops[i].pass == Pass::optimizer)) {
-        cuts.push_back(i);
-        break;
-      }
+    for (auto entry = sample.entries.begin(); entry != sample.entries.end(); ++entry) {
+      const auto* action = std::get_if<PipelineAction>(&*entry);
+      if (action == nullptr) continue;
+      variants_[kind_of(*action)].push_back(
+          {situation_at(entry, sample.entries, pipeline), cuts.size()});
+      int first = cuts.back();
+      while (first < end && ops[first].schedule_entry < entry - sample.entries.begin()) ++first;
+      cuts.push_back(first);
     }
+    cuts.push_back(end);
     list = list_tasks(*sample.program, cuts);
     cuts.push_back(static_cast<int>(ops.size()));
     for (const int cut : cuts) {
@@ -119,9 +115,9 @@ class SampledPasses {
   TaskGraph::Node opening(int stage) const { return node(stage, 0); }
   TaskGraph::Node ending(int stage) const { return node(stage, first_tasks_.size() - 2); }
   /// The sampled pass whose situation is nearest.
-  TaskGraph::Node pass(int stage, int chunk, bool backward, unsigned situation) const {
+  TaskGraph::Node pass(int stage, const PipelineAction& action, unsigned situation) const {
     const auto distance = [&](const Variant& variant) { return variant.situation ^ situation; };
-    return node(stage, std::ranges::min(variants_.at({chunk, backward}), {}, distance).part);
+    return node(stage, std::ranges::min(variants_.at(kind_of(action)), {}, distance).part);
   }
 
   TaskList list;
@@ -132,11 +128,17 @@ class SampledPasses {
     std::size_t part;
   };
 
+  /// The same for passes that do the same work, on whichever stage.
+  PipelineAction kind_of(const PipelineAction& action) const {
+    return {0, action.chunk / stages_, action.backward, action.weights};
+  }
+
   TaskGraph::Node node(int stage, std::size_t part) const {
     return {stage, first_tasks_[part], first_tasks_[part + 1]};
   }
 
-  std::map<std::pair<int, bool>, std::vector<Variant>> variants_;
+  int stages_;
+  std::map<PipelineAction, std::vector<Variant>> variants_;
   std::vector<int> first_tasks_;  // by part
 };
 
@@ -155,12 +157,11 @@ class GraphBuilder {
     }
     graph.list_of_stage = sample_of_stage;
     graph.inputs = input_of({pipeline_.micro_batches, 0, false});
-    for (const StageSample& sample : samples) sampled_.emplace_back(sample, pipeline_.stages);
+    for (const StageSample& sample : samples) sampled_.emplace_back(sample, pipeline_);
     if (pipeline_.stages > 1) send_ = *std::ranges::find_if(samples[0].program->ops, is_transfer);
-    for (int stage = 0; stage < pipeline_.stages; ++stage) {
-      schedules_.push_back(pipeline_schedule(pipeline_, stage));
+    schedules_ = pipeline_schedules(pipeline_);
+    for (int stage = 0; stage < pipeline_.stages; ++stage)
       graph.nodes.push_back(passes_of(stage).opening(stage));
-    }
     follow_schedules();
     for (int stage = 0; stage < pipeline_.stages; ++stage) {
       if (entry_at(stage) != nullptr) throw std::logic_error("a pipeline schedule deadlocks");
@@ -177,7 +178,7 @@ class GraphBuilder {
     return next_[stage] < std::ssize(schedules_[stage]) ? &schedules_[stage][next_[stage]]
                                                         : nullptr;
   }
-  int stage_of(const PipelineAction& action) const { return action.chunk % pipeline_.stages; }
+  int stage_of(const PipelineAction& action) const { return pipeline_.stage_of(action.chunk); }
   int input_of(const PipelineAction& action) const {
     const std::int64_t pass =
         action.micro_batch * pipeline_.stages * pipeline_.chunks + action.chunk;
@@ -220,10 +221,9 @@ class GraphBuilder {
 
   void add(int stage, const PipelineAction& action) {
     const PipelineSchedule& schedule = schedules_[stage];
-    TaskGraph::Node node =
-        passes_of(stage).pass(stage, action.chunk / pipeline_.stages, action.backward,
-                              situation_at(schedule.begin() + next_[stage], schedule, pipeline_));
-    node.input = input_of(action);
+    TaskGraph::Node node = passes_of(stage).pass(
+        stage, action, situation_at(schedule.begin() + next_[stage], schedule, pipeline_));
+    if (!action.weights) node.input = input_of(action);
     node.micro_batch = static_cast<int>(action.micro_batch);
     graph.nodes.push_back(node);
     ++next_[stage];

@@ -39,14 +39,20 @@ struct TaskList {
   int series = 0;  ///< how many there are
 };
 
-/// The Program of a pipeline stage for a few micro-batches, with its chunks one after the other.
-/// It stands for every stage that has the same kinds of layer.
+/// The Program of a pipeline stage for a few micro-batches. It stands for every stage that has the
+/// same kinds of layer.
 struct StageSample {
   const Program* program = nullptr;
   int stage = 0;
   std::int64_t micro_batches = 1;
-  std::vector<int> chunk_of;  ///< by sublayer: which of the stage's chunks it is in
+  workloads::PipelineSchedule entries;  ///< what it runs
 };
+
+/// Whether a few micro-batches of the schedule itself make a sample. Otherwise they go one at a
+/// time.
+inline bool samples_its_schedule(const workloads::Pipeline& pipeline) {
+  return pipeline.chunks == 1 && !pipeline.splits_backward();
+}
 
 struct TaskGraph {
   /// A stage runs some tasks of its list, or takes its part in a transfer.

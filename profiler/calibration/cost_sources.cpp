@@ -1,6 +1,8 @@
 #include "profiler/calibration/cost_sources.h"
 
-#include "planner/costs/data_files.h"
+#include "planner/costs/trainer_program.h"
+#include "planner/simulation/measured_step.h"
+#include "support/data_files.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -23,6 +25,8 @@ planner::Hardware local_hardware(const Session& session) {
   if (session.job.size > 1) hardware.gpus_per_node = session.job.local_size;
   if (device.is_host) {
     hardware.memory_bytes /= session.job.local_size;
+    // The libraries' code, and the buffers in which each thread packs a GEMM's operands.
+    hardware.context_bytes = (4 + 3 * device.processors) * kMiB;
   } else {
     hardware.context_bytes = 640 * kMiB;  // as in the profiles that we ship
     hardware.nccl_bytes = 256 * kMiB;
@@ -50,7 +54,7 @@ CostSources::CostSources(Session& own, Target wanted, const workloads::Layout& l
   const auto read = [&](const std::string& kind, auto text_of, const std::string& name) {
     Json contents =
         parse_json(decoded_text(session.from_first_rank([&] { return text_of(name); })), name);
-    if (std::ranges::count(planner::shipped_names(kind), lowercase(name)) == 0)
+    if (std::ranges::count(shipped_names(kind), lowercase(name)) == 0)
       other_inputs[kind + " file"] = digest_of(contents);
     return contents;
   };
@@ -74,6 +78,8 @@ CostSources::CostSources(Session& own, Target wanted, const workloads::Layout& l
     other_inputs["links"] = digest_of(encode(measured));
   }
   if (target.gpus_per_node) other_inputs["gpus-per-node"] = *target.gpus_per_node;
+  if (target.nvlink_domain)
+    other_inputs["nvlink-domain"] = hardware_.nvlink_domain = *target.nvlink_domain;
   planner::learn_gemms(hardware_, measured.gemms);
   if (!layout.communicates()) {
     if (!target.network_gbps.empty() || (!target.link_paths.empty() && measured.gemms.empty()))
@@ -110,8 +116,12 @@ void CostSources::settle_links(const OwnResults& measured) {
         plural(measured_per_node, "rank")));
   }
   use_network(0);
-  if (rate_given && ranks() <= hardware_.gpus_per_node)
-    session.warn("the job fits one node, so --network-gbps has no effect. See --gpus-per-node.");
+  if (rate_given && ranks() <= hardware_.linked_gpus(ranks()))
+    session.warn(
+        ranks() <= hardware_.gpus_per_node
+            ? "the job fits one node, so --network-gbps has no effect. See --gpus-per-node."
+            : "the job fits one NVLink domain, so --network-gbps has no effect. See "
+              "--nvlink-domain.");
   if (target.link_paths.empty()) return;
   if (measured.links.empty() && !measured.gemms.empty())
     return session.warn(
@@ -127,6 +137,7 @@ void CostSources::use_network(std::size_t index) {
 planner::Software CostSources::software(const workloads::Training& training) const {
   planner::Software own = software_;
   own.nodes = static_cast<int>(ceil_div(training.ranks, hardware_.gpus_per_node));
+  own.linked_gpus = hardware_.linked_gpus(training.ranks);
   own.head = training.model.modules().head;
   return own;
 }
@@ -243,9 +254,26 @@ std::vector<std::string> CostSources::assumptions(const planner::CostInputs& inp
     all.push_back(
         fmt::format("under its power limit, the device sustains {} of a short burst's rate",
                     format_share(hardware_.sustained_share)));
+  if (const int linked = hardware_.linked_gpus(ranks());
+      linked > hardware_.gpus_per_node && ranks() > hardware_.gpus_per_node)
+    all.push_back(fmt::format(
+        "each {} share an NVLink domain, which counts as one node below (see --nvlink-domain)",
+        plural(std::min(linked, ranks()), "GPU")));
   for (std::string& line : inputs.cost_model().links.assumptions()) all.push_back(std::move(line));
   const planner::Trainer& trainer = software_.trainer;
-  if (trainer.name == "ideal") {
+  if (const auto& measured = hardware_.measured_step) {
+    all.push_back(fmt::format(
+        "it is calibrated to a measured step of {}: ops take {:.2f}x as long as the profile says, "
+        "calls {:.2f}x within a node and {:.2f}x across nodes, and the host {:.2f}x",
+        show(measured->step_s), +measured->device_factor, +measured->node_factor,
+        +measured->network_factor, +measured->host_factor));
+    if (measured->trainer != trainer.name)
+      all.push_back(
+          fmt::format("{}the profile is calibrated to a step of --trainer {}, whose error is taken "
+                      "to hold for {} too",
+                      planner::kCaution, measured->trainer, trainer.name));
+  }
+  if (trainer.is_ideal()) {
     all.emplace_back("no data loading, gradient clipping, logging, Python overhead or slow rank");
   } else {
     all.push_back(
@@ -253,9 +281,9 @@ std::vector<std::string> CostSources::assumptions(const planner::CostInputs& inp
                     trainer.name, trainer.summary.empty() ? "" : ": ", trainer.summary));
   }
   if (software_.fp8)
-    all.emplace_back(
-        "fp8 is for the blocks' GEMMs; what is kept, and all transfers but the gathering of their "
-        "inputs, stay in bf16");
+    all.push_back(fmt::format(
+        "fp8 is for the blocks' GEMMs, whose inputs are gathered{} in it; all else is bf16",
+        trainer.keeps_fp8 ? " and kept" : ""));
   return all;
 }
 
@@ -269,10 +297,30 @@ void CostSources::label(results::StepCase& step, const planner::CostInputs& inpu
   static_cast<results::PredictedFor&>(step) = predicted_for();
   step.settings = other_inputs;
   step.assumptions = assumptions(inputs);
-  if ((step.parallel == "fsdp" || step.parallel == "hsdp") && step.accumulate > 1)
+  const bool gathers_once = step.parallel == "fsdp" && step.mesh.pp > 1 &&
+                            (software_.trainer.gathers_once_in_pipeline || step.schedule != "1f1b");
+  if (gathers_once)
+    step.assumptions.emplace_back(
+        "in this pipeline FSDP gathers the weights once a step, and keeps whole gradients until "
+        "its end");
+  else if ((step.parallel == "fsdp" || step.parallel == "hsdp") && step.accumulate > 1)
     step.assumptions.emplace_back(
         "FSDP gathers the weights and reduces the gradients for every micro-batch; a trainer that "
         "keeps them between micro-batches is nearer to --parallel zero1");
+}
+
+void CostSources::calibrate_to(double step_s, const workloads::Training& training) {
+  const planner::StepModel model(training, software(training));
+  hardware_.measured_step = planner::calibrate_to(
+      step_s, model, cost_inputs(training, model.programs(), target.mode), describe(training));
+  if (!target.trainer.empty()) hardware_.trainer = target.trainer;  // for a saved profile
+  other_inputs["measured-step"] = step_s;
+}
+
+void CostSources::calibrate_like(const CostSources& other) {
+  hardware_.measured_step = other.hardware_.measured_step;
+  hardware_.trainer = other.hardware_.trainer;
+  other_inputs["measured-step"] = +hardware_.measured_step.value().step_s;
 }
 
 void CostSources::require_replaceable(const std::string& path) {
@@ -313,9 +361,7 @@ planner::CheckpointPlanner make_planner(const workloads::Training& training,
     workloads::Training scheduled = training;
     scheduled.schedule = schedule;
     scheduled.rank = 0;  // recomputation repeats collectives, so all ranks must find one plan
-    Program program = workloads::training_step(scheduled);
-    adapt(program, training, software);
-    return program;
+    return planner::trainer_program(scheduled, software);
   };
   return {build, inputs.cost_model()};
 }

@@ -25,7 +25,7 @@ struct Target {
   std::string hardware = "local";
   std::string trainer;  ///< empty for the profile's
   bool fp8 = false, unfused_attention = false;
-  std::optional<int> world_size, gpus_per_node;
+  std::optional<int> world_size, gpus_per_node, nvlink_domain;
   std::vector<double> network_gbps;  ///< several for a sweep
   std::vector<std::string> link_paths;
   std::string link_collective;
@@ -60,6 +60,11 @@ class CostSources {
   results::PredictedFor predicted_for() const;
   /// Adds what the Target says of a predicted case.
   void label(results::StepCase& step, const planner::CostInputs& inputs) const;
+
+  /// Calibrates all later CostInputs so that `training` takes `step_s`.
+  void calibrate_to(double step_s, const workloads::Training& training);
+  /// Likewise, as `other` has been for the same hardware.
+  void calibrate_like(const CostSources& other);
 
   /// Refuses a file that `save_profile` could not or should not replace.
   void require_replaceable(const std::string& path);

@@ -1,7 +1,10 @@
 #include "profiler/training/request.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "planner/costs/trainer_program.h"
+#include "support/data_files.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -12,6 +15,35 @@ namespace overlap::profiler {
 TrainingDefaults TrainingDefaults::of_step(bool for_cpu) {
   if (for_cpu) return {workloads::gpt2_style("small", 4, 128, 4, 2048, 0), 128, 4};
   return {workloads::named_models()[0], 1024, 8};
+}
+
+std::list<TrainingRequest> TrainingRequest::for_each_cluster() const {
+  const std::vector<std::string> kinds =
+      all_hardware.empty() ? std::vector{target.hardware} : all_hardware;
+  if (!gpu_hour_prices.empty() && !tokens)
+    throw bad_input(
+        "--gpu-hour-price needs --tokens: how many the whole run trains on, such as 15T.");
+  if (gpu_hour_prices.size() > 1 && gpu_hour_prices.size() != kinds.size())
+    throw bad_input("--gpu-hour-price has {}. Give one, or one for each --hardware.",
+                    plural(std::ssize(gpu_hour_prices), "price"));
+  if (kinds.size() > 1 && (measured_step_s || !profile_path.empty()))
+    throw bad_input("--measured-step and --save-profile are for one --hardware.");
+  std::list<TrainingRequest> all;
+  for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
+    for (std::size_t size = 0; size == 0 || size < world_sizes.size(); ++size) {
+      TrainingRequest& one = all.emplace_back(*this);
+      one.all_hardware.clear();
+      one.world_sizes.clear();
+      one.target.hardware = kinds[kind];
+      if (!world_sizes.empty()) one.target.world_size = world_sizes[size];
+      if (gpu_hour_prices.size() > 1) one.gpu_hour_prices = {gpu_hour_prices[kind]};
+      if (kinds.size() > 1 && one.target.is_local())
+        throw bad_input(
+            "a list for --hardware cannot hold local. Give the file that --save-profile writes for "
+            "it.");
+    }
+  }
+  return all;
 }
 
 workloads::Layout TrainingRequest::settled_layout(Session& session) const {
@@ -28,7 +60,9 @@ workloads::Layout TrainingRequest::settled_layout(Session& session) const {
     }
     settled.parallel = workloads::Parallel::ddp;
   }
-  if (settled.cp > 1 && !layout.parallel) settled.parallel = workloads::Parallel::ddp;
+  // Experts that are not split have copies among the tensor-parallel ranks.
+  if ((settled.cp > 1 || (settled.etp > 0 && settled.etp < settled.tp)) && !layout.parallel)
+    settled.parallel = workloads::Parallel::ddp;
   if (layout.sequence_parallel && settled.tp == 1)
     session.warn("without --tp, --sequence-parallel has no effect.");
   settled.node_size = sources->hardware().gpus_per_node;
@@ -73,8 +107,18 @@ workloads::Training TrainingRequest::training_for(Session& session, const worklo
   if (sizes.kv_heads) sources->other_inputs["kv-heads"] = *sizes.kv_heads;
   if (sizes.ffn) sources->other_inputs["ffn"] = *sizes.ffn;
   if (sizes.gated) sources->other_inputs["mlp"] = *sizes.gated ? "gated" : "plain";
+  std::shared_ptr<const workloads::Family> described;
+  if (!family.empty()) {
+    if (model.empty()) throw bad_input("--family describes a config.json, so it needs --model.");
+    const std::string text =
+        session.from_first_rank([&] { return read_shipped("family", family); });
+    const Json contents = parse_json(decoded_text(text), family);
+    described = workloads::family_from_json(contents, family);
+    sources->other_inputs["family"] = digest_of(contents);
+  }
   workloads::Training training{
-      .model = resized(model.empty() ? defaults.model : workloads::find_model(model, read), sizes),
+      .model = resized(
+          model.empty() ? defaults.model : workloads::find_model(model, read, described), sizes),
       .dtype = dtype.value_or(DType::bf16),
       .seq_len = seq_len.value_or(defaults.seq_len),
       .batch = batch.value_or(defaults.batch),
@@ -87,6 +131,15 @@ workloads::Training TrainingRequest::training_for(Session& session, const worklo
       .attention_block = workloads::attention_block(for_cpu),
       .fused_attention = session.device && !session.device->info().fused_attention.empty(),
       .budget_bytes = budget_bytes};
+  if (const auto etp = workloads::etp_that_works(training)) {
+    training.layout.etp = *etp;
+    session.notice(fmt::format(
+        "this layout cannot split each expert over --tp {}, so it has --etp {}.", chosen.tp, *etp));
+  }
+  if (layout.etp && !training.model.has_experts()) {
+    training.layout.etp = 0;
+    session.warn("this model has no experts, so --etp has no effect.");
+  }
   workloads::require_modelled(training);
   training.hyper.lr = lr.value_or(training.hyper.lr);
   if (training.model.positions > 0 && training.seq_len > training.model.positions) {
@@ -116,6 +169,8 @@ workloads::Training TrainingRequest::training_for(Session& session, const worklo
 
 std::vector<workloads::Training> TrainingRequest::resolve(
     Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
+  if (all_hardware.size() > 1 || world_sizes.size() > 1)
+    throw bad_input("only estimate and plan take a list for --hardware or --world-size.");
   sources.emplace(session, target, layout.with_defaults(), settings);
   const workloads::Layout chosen = settled_layout(session);
   if (!chosen.communicates() && sources->ranks() > 1)
@@ -141,7 +196,13 @@ planner::LayoutSearch TrainingRequest::resolve_search(Session& session) {
       training_for(session, any, TrainingDefaults::of_step(sources->for_cpu()));
   adapt(training, sources->software(training), /*bucket_given=*/true);
   if (!bucket_sizes.empty()) training.bucket_bytes = bucket_sizes[0];
-  return {training, 0, {layout, batch, accumulate, !bucket_sizes.empty()}};
+  planner::Pins pins{layout, batch, accumulate, !bucket_sizes.empty()};
+  if (!layout.stage_layers.empty()) {
+    pins.pp = layout.with_defaults().pp;
+    pins.virtual_stages = layout.with_defaults().virtual_stages;
+  }
+  if (!training.model.has_experts()) pins.etp.reset();
+  return {training, 0, pins};
 }
 
 Json TrainingRequest::encoded(results::StepCase result) const {
@@ -149,6 +210,13 @@ Json TrainingRequest::encoded(results::StepCase result) const {
     return depth && std::ranges::count(module.name, '.') > *depth;
   });
   result.settings = sources->other_inputs;
+  if (tokens) {
+    const double hours = *tokens / result.tokens_per_s / 3600;
+    const double price = gpu_hour_prices.empty() ? NAN : gpu_hour_prices[0];
+    const double gpu_hours = hours * result.world_size;
+    static_cast<results::TrainingCost&>(result) = {std::round(*tokens), hours / 24, gpu_hours,
+                                                   price, gpu_hours * price};
+  }
   return encode(result);
 }
 

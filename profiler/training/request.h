@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "planner/layouts/layout_search.h"
 #include "profiler/calibration/cost_sources.h"
 
@@ -19,7 +21,7 @@ struct TrainingDefaults {
 
 class TrainingRequest {
  public:
-  std::string model;
+  std::string model, family;
   workloads::Sizes sizes;
   std::optional<std::int64_t> seq_len, batch, accumulate, budget_bytes;
   double dropout = 0;
@@ -32,7 +34,15 @@ class TrainingRequest {
   std::optional<int> depth;  ///< of the module tree
   StepOptions options;
   Settings settings;
-  Target target;
+  Target target;  ///< has the first of each of the next two
+  std::vector<std::string> all_hardware;
+  std::vector<int> world_sizes;
+  std::optional<double> measured_step_s, tokens;
+  std::vector<double> gpu_hour_prices;  ///< one, or one for each hardware
+  std::string profile_path;
+
+  /// A request for each hardware and each world size. Only those can be resolved.
+  std::list<TrainingRequest> for_each_cluster() const;
 
   /// Returns a Training for each bucket size, for this rank.
   std::vector<workloads::Training> resolve(Session& session,
@@ -42,7 +52,7 @@ class TrainingRequest {
   /// Either of those two makes it.
   std::optional<CostSources> sources;
 
-  /// With its tree cut to `depth`.
+  /// With its tree cut to `depth`, and what `tokens` would cost.
   Json encoded(results::StepCase result) const;
 
  private:

@@ -70,8 +70,13 @@ std::string layout_words(const workloads::Training& training) {
   if (layout.sequence_parallel) words.emplace_back("sequence-parallel");
   degree("pp", layout.pp);
   degree("virtual-stages", layout.virtual_stages);
+  if (layout.schedule != workloads::ScheduleKind::one_f_one_b)
+    words.push_back(workloads::schedule_names()[static_cast<int>(layout.schedule)]);
+  if (!layout.stage_layers.empty())
+    words.push_back("layers " + workloads::stage_layers_text(layout.stage_layers));
   degree("cp", layout.cp);
   degree("ep", layout.ep);
+  if (training.mesh().etp != layout.tp) words.push_back(fmt::format("etp {}", layout.etp));
   if (layout.parallel == workloads::Parallel::hsdp)
     words.push_back(fmt::format("sharded over {}", plural(training.shards(), "rank")));
   if (layout.recompute != workloads::Recompute::none)
@@ -91,35 +96,43 @@ results::StepConfig describe(const workloads::Training& training) {
   const workloads::Layout& layout = training.layout;
   const workloads::Mesh mesh = training.mesh();
   const bool mixes = model.has_experts();
-  return {.model = model.name,
-          .family = model.family->name,
-          .layers = model.layers,
-          .d_model = model.d_model,
-          .heads = model.heads,
-          .vocab = model.vocab,
-          .parameters = count_parameters(model),
-          .dtype = name_of(training.dtype),
-          .seq_len = training.seq_len,
-          .batch_size = training.batch,
-          .accumulate = training.accumulate,
-          .dropout = training.dropout,
-          .optimizer = workloads::optimizer_names()[static_cast<int>(training.hyper.optimizer)],
-          .parallel = workloads::parallel_names()[static_cast<int>(layout.parallel)],
-          .world_size = training.ranks,
-          .bucket_bytes = layout.has_buckets() ? Bytes(training.bucket_bytes) : Bytes(),
-          .budget_bytes = training.budget_bytes,
-          .kv_heads = model.kv_heads,
-          .ffn = mixes ? model.experts.ffn : model.ffn,
-          .experts = mixes ? Count(model.experts.count) : Count(),
-          .top_k = mixes ? Count(model.experts.top_k) : Count(),
-          .routing = mixes ? "fixed and balanced" : "",
-          .mesh = {mesh.dp, mesh.tp, mesh.pp, mesh.cp, mesh.ep},
-          .virtual_stages = layout.virtual_stages,
-          .sequence_parallel = layout.sequence_parallel,
-          .recompute = workloads::recompute_names()[static_cast<int>(layout.recompute)],
-          .comm_overlap = workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)],
-          .layout = layout_words(training),
-          .omissions = model.omissions};
+  const std::vector<std::int64_t> starts = chunk_starts(training.pipeline(), model.layers);
+  std::vector<Count> stage_layers;
+  for (std::size_t i = 1; mesh.pp > 1 && i < starts.size(); ++i)
+    stage_layers.emplace_back(starts[i] - starts[i - 1]);
+  return {
+      .model = model.name,
+      .family = model.family->name,
+      .layers = model.layers,
+      .d_model = model.d_model,
+      .heads = model.heads,
+      .vocab = model.vocab,
+      .parameters = count_parameters(model),
+      .dtype = name_of(training.dtype),
+      .seq_len = training.seq_len,
+      .batch_size = training.batch,
+      .accumulate = training.accumulate,
+      .dropout = training.dropout,
+      .optimizer = workloads::optimizer_names()[static_cast<int>(training.hyper.optimizer)],
+      .parallel = workloads::parallel_names()[static_cast<int>(layout.parallel)],
+      .world_size = training.ranks,
+      .bucket_bytes = layout.has_buckets() ? Bytes(training.bucket_bytes) : Bytes(),
+      .budget_bytes = training.budget_bytes,
+      .kv_heads = model.kv_heads,
+      .ffn = mixes ? model.experts.ffn : model.ffn,
+      .experts = mixes ? Count(model.experts.count) : Count(),
+      .top_k = mixes ? Count(model.experts.top_k) : Count(),
+      .routing = mixes ? "fixed and balanced" : "",
+      .mesh = {mesh.dp, mesh.tp, mesh.pp, mesh.cp, mesh.ep},
+      .etp = mixes ? Count(mesh.etp) : Count(),
+      .virtual_stages = layout.virtual_stages,
+      .schedule = mesh.pp > 1 ? workloads::schedule_names()[static_cast<int>(layout.schedule)] : "",
+      .stage_layers = stage_layers,
+      .sequence_parallel = layout.sequence_parallel,
+      .recompute = workloads::recompute_names()[static_cast<int>(layout.recompute)],
+      .comm_overlap = workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)],
+      .layout = layout_words(training),
+      .omissions = model.omissions};
 }
 
 std::string label_of(const workloads::Training& training) {

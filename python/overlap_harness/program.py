@@ -12,6 +12,8 @@ from typing import Union
 
 Value = Union[str, int, float, "os.PathLike[str]"]
 Flag = Union[Value, bool, Sequence[Value], None]
+# A second use of these flags replaces the first, so their lists go in one word.
+COMMA_LISTS = ("hardware", "world_size", "stage_layers")
 
 
 def program_path() -> Path:
@@ -30,6 +32,8 @@ def as_words(flags: Mapping[str, Flag]) -> list[str]:
         name = f"-{key}" if len(key) == 1 else f"--{key.replace('_', '-')}"
         if key == "shape" and isinstance(given, tuple) and isinstance(given[0], int):
             given = [str(given)]
+        if key in COMMA_LISTS and isinstance(given, (list, tuple)):
+            given = ",".join(map(str, given))
         if given is True:
             words.append(name)
         elif given is not False and given is not None:

@@ -27,7 +27,13 @@ double even_bubble(const results::StepCase& step) {
   return (step.mesh.pp - 1) / step.accumulate / step.virtual_stages;
 }
 
+bool splits_backward(const results::StepCase& step) {
+  return !step.schedule.empty() && step.schedule != "1f1b";
+}
+
 std::string bubble_advice(const results::StepCase& step) {
+  if (splits_backward(step))
+    return "The bubble costs most. Raise --accumulate, even out --stage-layers, or lower --pp.";
   if (bubble_share(step) > 1.5 * even_bubble(step) + 0.05)
     return "The schedule does not explain so large a bubble. Ranks may share cores, or the work "
            "between two handoffs may be too short for their latency.";
@@ -39,7 +45,7 @@ std::string group_advice(const results::StepCase& step, const std::string& axis)
     return step.comm_overlap == "none"
                ? "--comm-overlap dp runs it beside backward."
                : "More tokens on a rank, or a faster link, would hide more of it.";
-  if (axis == "pp" && !(step.virtual_stages > 1))
+  if (axis == "pp" && !(step.virtual_stages > 1) && !splits_backward(step))
     return "1F1B has no work to put beside a transfer; --virtual-stages with --comm-overlap all "
            "has.";
   if (step.comm_overlap != "all") return "--comm-overlap all runs it beside compute.";
@@ -60,9 +66,9 @@ std::vector<Line> groups_and_bubble(const results::StepCase& step) {
   if (step.mesh.pp > 1) {
     lines.emplace_back(
         "BUBBLE",
-        fmt::format("{} besides: {} of the busiest stage's passes. Equal stages would give {}",
+        fmt::format("{} besides: {} of the busiest stage's passes. Equal stages would give {}{}",
                     show(step.bubble_s), format_share(bubble_share(step)),
-                    format_share(even_bubble(step))));
+                    format_share(even_bubble(step)), splits_backward(step) ? " under 1F1B" : ""));
   }
   if (step.fits != false &&
       std::max<double>(step.bubble_s, groups[0].exposed_s) >= 0.05 * step.step_s)

@@ -1,6 +1,7 @@
 #include "reports/words/prediction.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "results/identity.h"
 #include "support/text.h"
@@ -9,11 +10,30 @@ namespace overlap::reports {
 
 std::vector<Line> prediction_lines(const results::StepCase& step) {
   const std::string interval =
-      step.step_interval_s.known() ? " (95%: " + show(step.step_interval_s) + ")" : "";
+      !step.step_interval_s.known()
+          ? ""
+          : fmt::format(" ({} {})",
+                        step.step_interval_coverage.known()
+                            ? show(step.step_interval_coverage) + " of runs:"
+                            : "roughly",
+                        show(step.step_interval_s));
   std::vector<Line> lines{
       {"PREDICTED", fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank{}", show(step.step_s),
                                 interval, show(Unit::count, step.tokens_per_s), show(step.tflops),
                                 step.mfu.known() ? ", MFU " + show(step.mfu) : "")}};
+  if (step.measured_step_s.known())
+    lines.emplace_back("CALIBRATED", "to a measured step of " + show(step.measured_step_s));
+  if (step.days.known()) {
+    const auto days = [&](double step_s) {
+      return format_number(step.days * step_s / step.step_s);
+    };
+    lines.emplace_back(
+        "BUDGET",
+        fmt::format(
+            "{} billion tokens take {}. The interval is {} to {} days, with no restarts or saving",
+            round_number(step.tokens / 1e9), cost_words(step), days(step.step_interval_s.low),
+            days(step.step_interval_s.high)));
+  }
   if (step.comm_s.known()) {
     lines.emplace_back("EXPOSED",
                        fmt::format("{}; {} of the communication is hidden", show(step.exposed_s),
@@ -29,6 +49,34 @@ std::vector<Line> prediction_lines(const results::StepCase& step) {
     lines.emplace_back("NOT CHECKED", "against a published step, so the interval is wider: " +
                                           join(step.unchecked, "; "));
   return lines;
+}
+
+std::string round_number(double value) {
+  if (!std::isfinite(value)) return "";
+  if (value < 1000) return format_number(value);
+  const double unit = std::pow(10, std::floor(std::log10(value)) - 2);
+  std::string digits = fmt::format("{:.0f}", std::round(value / unit) * unit);
+  for (auto comma = std::ssize(digits) - 3; comma > 0; comma -= 3) digits.insert(comma, ",");
+  return digits;
+}
+
+std::string cost_words(const results::StepCase& step) {
+  return fmt::format("{} days and {} GPU-hours{}", format_number(step.days),
+                     round_number(step.gpu_hours),
+                     step.cost.known() ? ", costing " + round_number(step.cost) : "");
+}
+
+std::string memory_words(const results::StepCase& step) {
+  const Range<Bytes>& range = step.needed_interval_bytes;
+  return fmt::format("{} of {}{}", show(step.needed_bytes), show(step.memory_bytes),
+                     range.low < range.high
+                         ? fmt::format(", or {} with other kernels and gradient types", show(range))
+                         : "");
+}
+
+std::string memory_mark(const results::StepCase& step) {
+  if (step.memory_verdict == results::MemoryVerdict::borderline) return "borderline";
+  return step.fits == false ? "DOES NOT FIT" : "";
 }
 
 Section breakdown_section(const results::StepCase& step) {
@@ -66,7 +114,7 @@ Section network_section(const std::vector<results::StepCase>& steps) {
                   {"step (s)"},
                   {{"predicted"}}};
   Table table{{right("Gbit/s per GPU"), right("step"), right("against the first"),
-               right("95% interval"), right("exposed"), right("MFU")}};
+               right("interval"), right("exposed"), right("MFU")}};
   for (const results::StepCase& step : steps) {
     chart.series[0].points.push_back(
         {step.network_gbps, step.step_s, "", step.step_interval_s.low, step.step_interval_s.high});

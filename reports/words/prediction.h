@@ -9,6 +9,16 @@ namespace overlap::reports {
 /// The step with its interval, its rates, and what it is most sensitive to.
 std::vector<Line> prediction_lines(const results::StepCase& step);
 
+/// To three digits, which is more than a prediction knows: "3,800,000". Nothing where it is
+/// unknown.
+std::string round_number(double value);
+/// "41.2 days and 253,000 GPU-hours, costing 506,000", for a case that has `tokens`.
+std::string cost_words(const results::StepCase& step);
+/// What a rank needs, with its range, of what a device has.
+std::string memory_words(const results::StepCase& step);
+/// "DOES NOT FIT", "borderline", or nothing.
+std::string memory_mark(const results::StepCase& step);
+
 Section breakdown_section(const results::StepCase& step);
 Section sensitivities_section(const results::StepCase& step);
 

@@ -261,12 +261,23 @@ def test_software_adds_time_and_memory_and_fp8_saves_time():
     assert unfused["peak_bytes"] - megatron["peak_bytes"] == pytest.approx(weights, rel=0.01)
 
 
-def test_fits_counts_more_than_the_peak():
+def test_memory_has_three_answers_and_fits_is_false_only_for_the_last():
     profile = json.loads((ROOT / "planner" / "hardware" / "h100.json").read_text())
     case = estimate()
-    for room, fits in ((case["peak_bytes"] + 2**20, False), (case["needed_bytes"], True)):
+    least, most = case["needed_interval_bytes"]
+    assert least < case["peak_bytes"] < case["needed_bytes"] < most
+    verdicts = {
+        least - 1: "does_not_fit",
+        least: "borderline",
+        most - 1: "borderline",
+        most: "fits",
+    }
+    for room, verdict in verdicts.items():
         Path("own.json").write_text(json.dumps(profile | {"memory_bytes": room}))
-        assert estimate("--hardware", "own.json")["fits"] is fits
+        text = overlap(*LLAMA, "--hardware", "own.json").stdout
+        (case,) = saved_results()["cases"]
+        assert (case["memory_verdict"], case["fits"]) == (verdict, verdict != "does_not_fit")
+        assert ("BORDERLINE" in text) == (verdict == "borderline")
 
 
 def test_the_interval_is_wider_on_a_gpu_that_no_published_step_used():
@@ -274,6 +285,12 @@ def test_the_interval_is_wider_on_a_gpu_that_no_published_step_used():
     h100, h200 = (estimate(*job, "--hardware", gpu) for gpu in ("h100", "h200"))
     assert (h100["unchecked"], h200["unchecked"]) == ([], ["h200"])
     assert h200["step_interval_s"][1] / h200["step_s"] > h100["step_interval_s"][1] / h100["step_s"]
+
+
+def test_an_interval_is_labelled_with_its_measured_coverage_or_as_rough():
+    trainer = json.loads((ROOT / "planner" / "trainer" / "megatron.json").read_text())
+    assert f"({trainer['checked']['coverage']:.0%} of runs: " in overlap(*LLAMA).stdout
+    assert "(roughly " in overlap(*LLAMA, *IDEAL).stdout
 
 
 def profile_with(**keys):

@@ -5,6 +5,8 @@ import pytest
 from harness import ROOT, messages, overlap, results, shared
 
 CONFIGS = json.loads((ROOT / "tests/fixtures/model_configs.json").read_text())["models"]
+CONFIGS += json.loads((ROOT / "tests/fixtures/family_counts.json").read_text())["models"]
+FAMILIES = ROOT / "workloads" / "family"
 BRIEF = ("--hardware", "h100", "--batch-size", 1, "--seq-len", 128)
 
 
@@ -28,6 +30,8 @@ def test_each_family_has_the_parameters_that_transformers_counts():
         ("mixtral-8x7b", 46_702_792_704),
         ("qwen3-30b-a3b", 30_532_122_624),
         ("deepseek-v3", 671_026_404_352),
+        ("gpt-oss-20b", 20_914_757_184),
+        ("gpt-oss-120b", 116_829_156_672),
     ],
 )
 def test_named_models_have_their_published_parameters(name, parameters):
@@ -52,6 +56,9 @@ def test_the_configs_that_were_once_refused_have_their_parameters():
         ("llava", {}, "only its language model"),
         ("deepseek_v3", {"num_nextn_predict_layers": 1}, "multi-token prediction"),
         ("deepseek_v3", {"quantization_config": {"quant_method": "fp8"}}, "published in fp8"),
+        ("mistral", {"quantization_config": {"quant_method": "awq"}}, "quantised by awq"),
+        ("gpt_oss", {}, "attention sinks"),
+        ("deepseek_v32", {}, "sparse attention"),
     ],
 )
 def test_what_is_left_out_is_stated(kind, change, words):
@@ -75,3 +82,78 @@ def test_size_flags_make_a_mixture_whose_flops_are_those_of_the_chosen_experts()
 def test_top_k_without_experts_is_refused():
     done = overlap("estimate", *BRIEF, "--top-k", 2, status=2)
     assert "--top-k needs --experts" in messages(done)[0]
+
+
+def test_the_configs_of_the_gates_cases_have_their_parameters():
+    folder = shared("data/faults/gate")
+    cases = json.loads((folder / "cases.json").read_text())["cases"]
+    counted = [case for case in cases if "cases[0].parameters" in case["expected"]]
+    assert len(counted) == 4
+    for case in counted:
+        command, flag, name, *rest = case["args"]
+        (found,) = results(command, flag, folder / name, *rest[:-1])["cases"]
+        assert found["parameters"] == case["expected"]["cases[0].parameters"]
+
+
+SMALL = {"num_hidden_layers": 6, "hidden_size": 1024, "intermediate_size": 64, "vocab_size": 64}
+SMALL |= {"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 128}
+
+
+@pytest.mark.parametrize(
+    ("config", "windowed"),
+    [
+        ({"model_type": "mistral"}, 6),
+        ({"model_type": "mistral", "sliding_window": None}, 0),
+        ({"model_type": "gemma2"}, 3),
+        ({"model_type": "gemma3_text"}, 5),
+        ({"model_type": "qwen2"}, 0),
+        ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 4}, 2),
+        ({"model_type": "olmo3", "layer_types": ["sliding_attention"] + ["full_attention"] * 5}, 1),
+    ],
+)
+def test_only_layers_with_a_window_do_less_work(config, windowed):
+    tokens, window = 2**17, 4096
+    (case,) = estimated(SMALL | config, "--seq-len", tokens, "--trainer", "ideal")["cases"]
+    (full,) = estimated(SMALL | {"model_type": "llama"}, "--seq-len", tokens, "--trainer", "ideal")[
+        "cases"
+    ]
+    assert full["matmul_flops"] - case["matmul_flops"] == windowed * 12 * 1024 * tokens * (
+        tokens - window
+    )
+    # A window has a sixteenth of the causal half's pairs.
+    assert case["step_s"] / full["step_s"] == pytest.approx(1 - windowed / 6 * 15 / 16, abs=0.04)
+
+
+def test_a_copy_of_a_familys_file_describes_a_new_model_type():
+    config = SMALL | {"model_type": "acme", "local_window": 64, "num_hidden_layers": 2}
+    Path("config.json").write_text(json.dumps(config))
+    assert "--family" in overlap("estimate", "--model", "config.json", *BRIEF, status=2).stderr
+    (plain,) = estimated(config, "--family", "llama")["cases"]
+    family = json.loads((FAMILIES / "llama.json").read_text()) | {"name": "acme"}
+    family["parts"] |= {"qk_norm": True, "window": "local_window"}
+    family |= {"counted": {"gains": {"shape": ["heads", 3]}}, "omissions": ["gains are not run"]}
+    Path("acme.json").write_text(json.dumps(family))
+    (own,) = estimated(config, "--family", "acme.json")["cases"]
+    assert own["parameters"] - plain["parameters"] == 2 * (2 * 128 + 8 * 3)
+    assert own["matmul_flops"] < plain["matmul_flops"]
+    assert (own["family"], own["omissions"]) == ("acme", ["gains are not run"])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"parts": {"qk_nrom": True}}, "Did you mean qk_norm?"),
+        ({"parts": {"qk_norm": 3}}, "qk_norm must be true or false"),
+        ({"parts": {"key_rank": 8}}, "it has no value_dim"),
+        ({"modules": {"up": "down_proj"}}, "two of its modules are called down_proj"),
+        ({"modules": {"head": None}}, "must be a name"),
+        ({"activation": "tanh"}, "swiglu"),
+        ({"counted": {"a": {"shape": ["no_such_key"]}}}, "it has no no_such_key"),
+        ({"defaults": []}, "defaults must be an object"),
+    ],
+)
+def test_a_bad_family_is_refused_by_its_key(change, words):
+    Path("config.json").write_text(json.dumps(SMALL | {"model_type": "acme"}))
+    Path("own.json").write_text(json.dumps({"name": "own"} | change))
+    done = overlap("estimate", "--model", "config.json", "--family", "own.json", *BRIEF, status=2)
+    assert words in messages(done)[0]

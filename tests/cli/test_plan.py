@@ -2,9 +2,10 @@ import itertools
 import json
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from harness import messages, overlap, results, saved_results
+from harness import ROOT, messages, overlap, results, saved_results
 
 MODEL = ("--model", "llama-3-8b", "--layers", 8, "--seq-len", 4096, "--hardware", "a100-40")
 JOB = (*MODEL, "--world-size", 16, "--network-gbps", 25)
@@ -20,12 +21,17 @@ def test_layouts_fit_come_fastest_first_and_have_flags_that_give_them():
     text = overlap(*PLAN).stdout
     document = saved_results()
     cases = document["cases"]
-    assert [case["step_s"] for case in cases] == sorted(case["step_s"] for case in cases)
+    order = [(case["memory_verdict"] != "fits", case["step_s"]) for case in cases]
+    assert order == sorted(order) and cases[0]["fastest"]
     for case in cases:
         assert case["fits"] and case["needed_bytes"] <= case["memory_bytes"]
         assert case["batch_size"] * case["accumulate"] * case["mesh"]["dp"] == 32
-        near = case["step_s"] <= cases[0]["step_interval_s"][1]
-        assert (case["fastest"] or case["as_fast"]) == near
+        near = (
+            case["step_s"]
+            <= cases[0]["step_s"] * (1 + case["difference_error"])
+            <= 1.2 * order[0][1]
+        )
+        assert (case["fastest"] or case["as_fast"]) == (near and case["memory_verdict"] == "fits")
         if theirs := case["megatron"]["flags"]:
             assert value(theirs, "--tensor-model-parallel-size") == case["mesh"]["tp"]
             assert value(theirs, "--global-batch-size") == 32
@@ -53,7 +59,7 @@ def test_no_layout_by_hand_is_faster():
     for tp, pp, parallel in itertools.product((1, 2, 4), (1, 2, 4), ("zero1", "hsdp")):
         layout = ("--tp", tp, "--pp", pp, "--parallel", parallel, "--sequence-parallel")
         (case,) = results("estimate", *JOB, *PINNED, *layout, "--accumulate", 2 * tp * pp)["cases"]
-        assert not case["fits"] or case["step_s"] >= best["step_s"]
+        assert case["memory_verdict"] != "fits" or case["step_s"] >= best["step_s"]
 
 
 def test_the_best_layout_is_no_slower_on_a_faster_network():
@@ -82,12 +88,48 @@ def test_a_pinned_bucket_and_attention_reach_the_trainers_flags():
 
 def test_torchtitans_flags_name_its_versions_and_need_a_micro_batch_for_each_stage():
     job = ("plan", *MODEL, *PINNED, "--world-size", 4, "--pp", 4, "--virtual-stages", 1)
-    assert "torchtitan 0.2.0 to 0.2.2" in " ".join(
-        overlap(*job, "--global-batch", 4).stdout.split()
-    )
+    assert "torchtitan 0.3" in " ".join(overlap(*job, "--global-batch", 4).stdout.split())
     assert "1F1B" in saved_results()["cases"][0]["torchtitan"]["flags"]
     few = results(*job, "--global-batch", 2)["cases"][0]["torchtitan"]
     assert few["flags"] == [] and "as many micro-batches as stages" in few["notes"][0]
+
+
+def test_a_layout_that_safely_fits_comes_before_a_faster_one_that_may_not():
+    job = ("plan", *MODEL, "--world-size", 2, "--global-batch", 4, "--tp", 1, "--pp", 1, "--cp", 1)
+    job += ("--parallel", "fsdp", "--comm-overlap", "dp", "--batch-size", 1)
+    fastest = results(*job)["cases"][0]
+    profile = json.loads((ROOT / "planner/hardware/a100-40.json").read_text())
+    Path("tight.json").write_text(json.dumps(profile | {"memory_bytes": fastest["needed_bytes"]}))
+    first, *others = results(*job, "--hardware", "tight.json", "--seq-len", 4096)["cases"]
+    assert "borderline" in {case["memory_verdict"] for case in (first, *others)}
+    assert (fastest["recompute"], first["fastest"]) == ("none", True)
+    assert first["memory_verdict"] == "fits" and first["step_s"] > fastest["step_s"]
+
+
+def test_torchtitans_config_gives_the_layout_and_its_uneven_chunks():
+    job = ("plan", *MODEL, *PINNED, "--trainer", "compiled", "--world-size", 4, "--global-batch", 8)
+    job += ("--schedule", "dualpipe-v", "--stage-layers", "1,3,3,1", "--tp", 1)
+    case = results(*job)["cases"][0]
+    config = SimpleNamespace(training=SimpleNamespace(), parallelism=SimpleNamespace())
+    exec("\n".join(case["torchtitan"]["config"]), {"config": config})
+    assert config.training.num_tokens_per_train_step == 8 * 4096
+    assert config.parallelism.pipeline_parallel_schedule == "DualPipeV"
+    chunks = config.parallelism.pipeline_parallel_module_fqns_per_model_part
+    assert (chunks[0], chunks[3]) == (
+        ["tok_embeddings", "layers.0"],
+        ["layers.7", "norm", "lm_head"],
+    )
+    assert case["megatron"]["flags"] == []
+
+
+def test_experts_that_are_not_split_are_searched_and_reach_megatrons_flags():
+    job = ("plan", "--model", "qwen3-30b-a3b", "--layers", 2, "--hardware", "h100", *PINNED)
+    cases = results(*job, "--world-size", 8, "--global-batch", 8, "--tp", 2, "--pp", 1)["cases"]
+    whole = next(case for case in cases if case["mesh"]["ep"] == 8)
+    assert (
+        whole["etp"] == value(whole["megatron"]["flags"], "--expert-tensor-parallel-size", 2) == 1
+    )
+    assert results("estimate", *whole["flags"])["cases"][0]["step_s"] == whole["step_s"]
 
 
 def test_step_runs_the_flags_of_a_plan():

@@ -39,6 +39,8 @@ CHANGES = {
     "--cp": [2],
     "--ep": [2],
     "--virtual-stages": [2],
+    "--schedule": ["zero-bubble"],
+    "--stage-layers": ["1,3"],
     "--sequence-parallel": [None],
     "--recompute": ["full"],
     "--comm-overlap": ["all"],
@@ -48,13 +50,23 @@ CHANGES = {
     "--attention": ["unfused"],
     "--world-size": [32],
     "--gpus-per-node": [4, 2],
+    "--nvlink-domain": [16],
     "--network-gbps": [0.25, 0.5],
     "--links": ["ab.log", "cd.log"],
 }
 # These need another job than JOB, or the local device. `--collective` is part of `--links`.
-ELSEWHERE = {"--budget", "--mode", "--collective", "--threads"}
+ELSEWHERE = {
+    "--budget",
+    "--mode",
+    "--collective",
+    "--threads",
+    "--family",
+    "--measured-step",
+    "--etp",
+}
 NO_INPUTS = {"--help", "--help-all", "--json", "--verbose", "--quiet", "--base-dir", "--depth"}
 NO_INPUTS |= {"--validate", "--save-profile", "--recalibrate", "--ranks", "--backend"}
+NO_INPUTS |= {"--tokens", "--gpu-hour-price"}
 
 
 def words(flags):

@@ -1,8 +1,10 @@
 #include <catch2/catch.hpp>
 
+#include "planner/costs/trainer_program.h"
 #include "planner/costs/uncertainty.h"
 #include "planner/layouts/layout_search.h"
 #include "planner/layouts/lower_bound.h"
+#include "planner/simulation/measured_step.h"
 #include "tests/workloads/random_layouts.h"
 
 using namespace overlap;
@@ -87,7 +89,10 @@ TEST_CASE("more work never gives a faster step") {
     more[1].batch *= 2;
     // Tokens that do not go round the experts evenly are routed in many small pieces.
     if (!training.model.has_experts()) more[2].seq_len *= 2;
-    more[3].model.layers += std::int64_t{training.layout.pp} * training.layout.virtual_stages;
+    more[3].model.layers += training.pipeline().all_chunks();
+    for (std::int64_t& layers : more[3].layout.stage_layers) ++layers;
+    // Windows and dense layers would move to other stages.
+    if (training.layout.pp > 1 && training.model.window > 0) more.pop_back();
     const double before_s = step_s(training, inputs);
     for (const Training& other : more) {
       INFO(in_words(other) << ", " << other.model.layers << " layers");
@@ -163,6 +168,35 @@ TEST_CASE("equal stages have the textbook's bubble, however slow their host") {
   }
 }
 
+TEST_CASE("a split backward shortens a step, however its time is shared among the passes") {
+  using workloads::ScheduleKind;
+  for (const double weights_s : {0.2, 1.0, 2.0}) {
+    const auto costs = [&](const Op& op) {
+      const auto* gemm = std::get_if<op::Gemm>(&op.work);
+      if (gemm != nullptr && gemm->transpose_a && op.module.ends_with("o_proj")) return weights_s;
+      return std::holds_alternative<op::Attention>(op.work)           ? 1.0
+             : std::holds_alternative<op::AttentionBackward>(op.work) ? 2.0
+                                                                      : 0.0;
+    };
+    const auto bubble_s = [&](ScheduleKind kind, int chunks) {
+      const Training training{.model = small_families(8)[1],
+                              .dtype = DType::fp64,
+                              .seq_len = 4,
+                              .batch = 1,
+                              .accumulate = 32,
+                              .layout = {.pp = 4, .virtual_stages = chunks, .schedule = kind},
+                              .ranks = 4};
+      const planner::Links links({.node_busbw_GBps = 1}, 4, 4);
+      return Simulator(StepModel(training, {}).graph(), {costs, links}).step_s({.axes = {}}) -
+             32 * 2 * (3 + weights_s);
+    };
+    CAPTURE(weights_s);
+    CHECK(bubble_s(ScheduleKind::zero_bubble, 1) < bubble_s(ScheduleKind::one_f_one_b, 1));
+    CHECK(bubble_s(ScheduleKind::zero_bubble, 2) < bubble_s(ScheduleKind::one_f_one_b, 2));
+    CHECK(bubble_s(ScheduleKind::dualpipe_v, 2) < bubble_s(ScheduleKind::one_f_one_b, 1));
+  }
+}
+
 TEST_CASE("the lower bound is one, and a close one") {
   std::vector<double> shares;
   for_random_jobs(5, 120, [&](Training training, const CostInputs& inputs) {
@@ -174,6 +208,43 @@ TEST_CASE("the lower bound is one, and a close one") {
     CHECK(bound.peak_bytes <= model.memory().arena_bytes);
   });
   CHECK(median(shares) > 0.6);
+}
+
+TEST_CASE("each trainer's choices keep the bounds, and its memory lies within its range") {
+  int job = 0;
+  for_random_jobs(7, 60, [&](Training training, CostInputs inputs) {
+    const std::string name = std::array{"megatron", "pytorch", "compiled"}[job++ % 3];
+    inputs.software.trainer =
+        planner::trainer_from_json(Json::parse(planner::read_trainer(name)), name);
+    inputs.software.linked_gpus = training.layout.node_size;
+    adapt(training, inputs.software, true);
+    INFO(name);
+    const StepModel model(training, inputs.software);
+    const planner::LowerBound bound = planner::LowerBounds(inputs)(training);
+    CHECK(bound.step_s <= Simulator(model.graph(), inputs.cost_model()).step_s());
+    CHECK(bound.peak_bytes <= model.memory().arena_bytes);
+    const Interval needed = planner::needed_interval_bytes(model, inputs);
+    CHECK(needed.low < planner::needed_bytes(model, inputs));
+    CHECK(needed.high > planner::needed_bytes(model, inputs));
+  });
+}
+
+TEST_CASE("a calibrated step takes as long as it was measured to") {
+  double factor = 0.5;
+  for_random_jobs(8, 12, [&](const Training& training, CostInputs inputs) {
+    const StepModel model(training, {});
+    const double measured_s = (factor *= 1.16) * step_s(training, inputs);
+    inputs.hardware.measured_step =
+        planner::calibrate_to(measured_s, model, inputs, described(training));
+    CHECK(step_s(training, inputs) == Approx(measured_s).epsilon(1e-5));
+  });
+}
+
+TEST_CASE("a job gets equal parts of as few NVLink domains as it can") {
+  const planner::Hardware rack{.gpus_per_node = 4, .nvlink_domain = 72};
+  for (const auto& [ranks, linked] :
+       {std::pair{8, 72}, {72, 72}, {96, 48}, {144, 72}, {256, 64}, {1024, 64}})
+    CHECK(rack.linked_gpus(ranks) == linked);
 }
 
 TEST_CASE("the search finds the layout that brute force does") {
@@ -188,7 +259,7 @@ TEST_CASE("the search finds the layout that brute force does") {
                       .ranks = 4};
     CostInputs inputs = random_cluster(random, training);
     std::vector<std::pair<std::int64_t, double>> all;  // bytes and seconds
-    for (int code = 0; code < 3 * 2 * 2 * 3 * 2 * 4 * 3 * 3 * 3; ++code) {
+    for (int code = 0; code < 3 * 2 * 2 * 3 * 2 * 4 * 3 * 3 * 3 * (family == 0 ? 1 : 2); ++code) {
       auto pick = [rest = code](int values) mutable {
         return std::exchange(rest, rest / values) % values;
       };
@@ -203,8 +274,10 @@ TEST_CASE("the search finds the layout that brute force does") {
                          static_cast<CommOverlap>(pick(3)),
                          2};
       training.batch = 1 << pick(3);
+      training.layout.etp = pick(2);
       const Layout& layout = training.layout;
-      if (layout.tp * layout.pp * layout.cp > 4 || (layout.sequence_parallel && layout.tp == 1))
+      if (layout.tp * layout.pp * layout.cp > 4 ||
+          ((layout.sequence_parallel || layout.etp > 0) && layout.tp == 1))
         continue;
       training.accumulate = 4 / training.mesh().dp / training.batch;
       if (training.accumulate == 0 || !obstacle(training).empty()) continue;
@@ -217,8 +290,10 @@ TEST_CASE("the search finds the layout that brute force does") {
     inputs.hardware.memory_bytes = all[all.size() / 3].first;
     std::erase_if(all, [&](auto& one) { return one.first > inputs.hardware.memory_bytes; });
     training.layout = {.node_size = 2};
+    planner::Pins pins;
+    pins.virtual_stages = 1;
     const planner::SearchedLayouts found =
-        planner::search_layouts({training, 4}, inputs, described);
+        planner::search_layouts({training, 4, pins}, inputs, described);
     const double best_s = found.layouts.at(0).second.step_s;
     CHECK(best_s == std::ranges::min(all, {}, [](auto& one) { return one.second; }).second);
     CHECK(found.unsimulated_s >= best_s);

@@ -15,7 +15,7 @@ TEST_CASE("any layout has the losses of one rank on the same batch", "[layouts]"
   const std::vector<workloads::Model> models = small_families();
   std::mt19937 random(job.size);
   const char* asked = std::getenv("TEST_LAYOUTS");
-  for (int trial = 0; trial < (asked != nullptr ? std::stoi(asked) : 22); ++trial) {
+  for (int trial = 0; trial < (asked != nullptr ? std::stoi(asked) : 26); ++trial) {
     workloads::Training split = random_layout(random, job.size, {models[trial % models.size()]});
     split.rank = job.rank;
     split.dtype = trial % 3 == 0 ? DType::fp32 : DType::fp64;

@@ -72,6 +72,28 @@ TEST_CASE("the gradient is the slope of the loss, dropout included", "[one]") {
   }
 }
 
+TEST_CASE("a token's loss depends on no token before its window", "[one]") {
+  // One layer, so the last token's gradient reaches only the embeddings within its window.
+  workloads::Model model = workloads::llama_style("", 1, 16, 4, 2, 24, 11);
+  model.windowed = {true};
+  for (model.window = 1; model.window <= 7; ++model.window) {
+    workloads::Training training = tiny_training(model);
+    training.batch = 1;
+    training.dropout = 0;
+    profiler::Executable step(bench().context, workloads::training_step(training));
+    const auto gradient_with = [&](double last_target) {
+      step.reset();
+      step.write(step.program().view("tokens"), {0, 1, 2, 3, 4, 5, 6});
+      step.write(step.program().view("targets"), {1, 2, 3, 4, 5, 6, last_target});
+      step.run_untimed();
+      return step.read(step.program().view("gradients"));
+    };
+    const std::vector<double> one = gradient_with(7), other = gradient_with(8);
+    for (std::int64_t token = 0; token < 7; ++token)
+      CHECK((one[token * 16] != other[token * 16]) == (token >= 7 - model.window));
+  }
+}
+
 TEST_CASE("dropout drops other elements at each step", "[one]") {
   workloads::Training training = tiny_training(tiny_models()[0]);
   training.hyper.lr = 0;

@@ -94,12 +94,10 @@ class Rehearsal {
   std::string fault_;
 };
 
-/// The end of a pipeline whose passes take 1 and 2, and whose handoffs are free but block.
+/// The end of a pipeline whose forward and each half of whose backward take 1, and whose handoffs
+/// are free but block.
 std::int64_t blocking_end(const Pipeline& pipeline) {
-  std::vector<PipelineSchedule> turns;
-  turns.reserve(pipeline.stages);
-  for (int stage = 0; stage < pipeline.stages; ++stage)
-    turns.push_back(pipeline_schedule(pipeline, stage));
+  const std::vector<PipelineSchedule> turns = pipeline_schedules(pipeline);
   std::map<PipelineAction, std::int64_t> offered,
       wanted;  // by the PipelineAction that takes the data
   std::vector<std::int64_t> now(pipeline.stages);
@@ -109,7 +107,7 @@ std::int64_t blocking_end(const Pipeline& pipeline) {
       for (; next[stage] < turns[stage].size(); ++next[stage]) {
         const ScheduleEntry& turn = turns[stage][next[stage]];
         if (const PipelineAction* move = std::get_if<PipelineAction>(&turn)) {
-          now[stage] += move->backward ? 2 : 1;
+          now[stage] += move->backward && !pipeline.splits_backward() ? 2 : 1;
           continue;
         }
         const auto& [sent, received] = std::get<SendRecv>(turn);
@@ -162,6 +160,49 @@ TEST_CASE("a pipeline's bubble is the textbook's, even where every send blocks")
       }
     }
   }
+}
+
+TEST_CASE("a split backward leaves the bubble that its paper gives") {
+  for (int stages = 2; stages <= 8; ++stages) {
+    for (const int count : {2 * stages, 2 * stages + 1, 5 * stages}) {
+      CAPTURE(stages, count);
+      CHECK(blocking_end({stages, 1, count, ScheduleKind::zero_bubble}) == 3 * count + stages - 1);
+      CHECK(blocking_end({stages, 2, count, ScheduleKind::dualpipe_v}) <=
+            6 * count + 2 * (stages - 1));
+      if (count % stages == 0)
+        CHECK(blocking_end({stages, 3, count, ScheduleKind::zero_bubble}) ==
+              9 * count + 2 * (stages - 1));
+    }
+  }
+}
+
+TEST_CASE("every schedule runs each pass once, and a weight's gradient after its backward") {
+  for (const ScheduleKind kind :
+       {ScheduleKind::one_f_one_b, ScheduleKind::zero_bubble, ScheduleKind::dualpipe_v}) {
+    for (int stages = 2; stages <= 5; ++stages) {
+      const Pipeline pipeline{stages, 2, 3 * std::int64_t{stages}, kind};
+      std::set<PipelineAction> seen;
+      for (int stage = 0; stage < stages; ++stage) {
+        for (const PipelineAction& pass : pass_order(pipeline, stage)) {
+          CHECK(pipeline.stage_of(pass.chunk) == stage);
+          if (pass.backward) CHECK(seen.contains({pass.micro_batch, pass.chunk, pass.weights}));
+          CHECK(seen.insert(pass).second);
+        }
+      }
+      CHECK(std::ssize(seen) ==
+            pipeline.micro_batches * pipeline.all_chunks() * (pipeline.splits_backward() ? 3 : 2));
+    }
+  }
+}
+
+TEST_CASE("the embedding and the head may have chunks to themselves, as in Llama 3.1 405B") {
+  const std::vector<std::int64_t> given = parse_stage_layers("0,1x126,0");
+  CHECK(stage_layers_text(given) == "0,1x126,0");
+  const std::vector<std::int64_t> starts = chunk_starts({16, 8}, 126);
+  CHECK(starts == chunk_starts({.stages = 16, .chunks = 8, .layers = given}, 126));
+  CHECK(starts ==
+        chunk_starts({.stages = 16, .chunks = 8, .layers = parse_stage_layers("7,8x14,7")}, 126));
+  CHECK((starts[1] == 0 && starts[127] == 126));
 }
 
 TEST_CASE("stages and chunks differ by at most a layer, and the ends take fewer") {

@@ -22,7 +22,10 @@ inline std::vector<overlap::workloads::Model> small_families(int layers = 4) {
                "kv_lora_rank": 5, "qk_rope_head_dim": 2, "qk_nope_head_dim": 3, "v_head_dim": 4})",
        R"({"model_type": "gemma2", "head_dim": 4})", R"({"model_type": "phi"})",
        R"({"model_type": "phi3", "partial_rotary_factor": 0.5})", R"({"model_type": "olmo2"})",
-       R"({"model_type": "gpt_neox", "rotary_pct": 0.5})"}) {
+       R"({"model_type": "gpt_neox", "rotary_pct": 0.5})",
+       R"({"model_type": "gpt_oss", "head_dim": 4, "sliding_window": 3, "num_local_experts": 4,
+               "num_experts_per_tok": 2})",
+       R"({"model_type": "cohere2", "sliding_window": 5, "sliding_window_pattern": 3})"}) {
     Json config{{"num_hidden_layers", layers}, {"hidden_size", 16},
                 {"intermediate_size", 24},     {"num_attention_heads", 4},
                 {"num_key_value_heads", 4},    {"vocab_size", 13}};
@@ -55,7 +58,19 @@ inline overlap::workloads::Training random_layout(
         .ranks = ranks,
         .attention_block = 1 + up_to(8)};
     if (model.has_experts()) training.layout.ep = up_to(std::min(ranks, 8));
-    if (training.layout.pp == 1) training.layout.virtual_stages = 1;
+    Layout& layout = training.layout;
+    if (model.has_experts() && random() % 2 == 0) layout.etp = 1 << random() % 3;
+    if (layout.pp == 1) layout.virtual_stages = 1;
+    if (layout.pp > 1) layout.schedule = static_cast<ScheduleKind>(random() % 3);
+    if (layout.schedule == ScheduleKind::dualpipe_v) {
+      layout.virtual_stages = 2;
+      training.accumulate = 2 * layout.pp + up_to(3) - 1;
+    }
+    if (layout.pp > 1 && random() % 4 == 0) {
+      layout.stage_layers.resize(training.pipeline().all_chunks());
+      for (int layer = 0; layer < model.layers; ++layer)
+        ++layout.stage_layers[random() % layout.stage_layers.size()];
+    }
     if (obstacle(training).empty()) return training;
   }
 }
@@ -64,10 +79,11 @@ inline std::string in_words(const overlap::workloads::Training& t) {
   using namespace overlap::workloads;
   const Layout& l = t.layout;
   return fmt::format(
-      "{} on {} ranks: tp {} sp {} pp {} v {} cp {} ep {} {} node {} recompute {} overlap {}; {} x "
-      "{} x {}, dropout {}",
-      t.model.name, t.ranks, l.tp, l.sequence_parallel, l.pp, l.virtual_stages, l.cp, l.ep,
-      parallel_names()[static_cast<int>(l.parallel)], l.node_size,
+      "{} on {} ranks: tp {} sp {} pp {} v {} {} [{}] cp {} ep {} etp {} {} node {} recompute {} "
+      "overlap {}; {} x {} x {}, dropout {}",
+      t.model.name, t.ranks, l.tp, l.sequence_parallel, l.pp, l.virtual_stages,
+      schedule_names()[static_cast<int>(l.schedule)], stage_layers_text(l.stage_layers), l.cp, l.ep,
+      l.etp, parallel_names()[static_cast<int>(l.parallel)], l.node_size,
       recompute_names()[static_cast<int>(l.recompute)],
       comm_overlap_names()[static_cast<int>(l.comm_overlap)], t.accumulate, t.batch, t.seq_len,
       t.dropout);

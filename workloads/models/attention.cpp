@@ -20,9 +20,8 @@ void Transformer::rotate(View x, std::int64_t heads, std::int64_t head_dim) {
 
 View Transformer::norm_and_rotate(const std::string& module, const char* norm_name, View x,
                                   std::int64_t heads) {
-  if (model_.family->qk_norm == QkNorm::each_head) x = norm(tape_, module + ".", norm_name, x);
-  if (model_.family->qk_norm == QkNorm::all_heads)
-    x = tensor_.norm_across(module + ".", norm_name, x);
+  if (model_.qk_norm == QkNorm::each_head) x = norm(tape_, module + ".", norm_name, x);
+  if (model_.qk_norm == QkNorm::all_heads) x = tensor_.norm_across(module + ".", norm_name, x);
   tape_.at(module);
   rotate(x, heads / tensor_.size(), model_.head_dim);
   return x;
@@ -91,11 +90,12 @@ Transformer::Heads Transformer::project_latent(const std::string& module, View x
 }
 
 /// An op for each of the rank's parts of a sequence, with no keys and no buffers yet.
-std::vector<op::Attention> Transformer::attention_core(const Heads& heads) {
+std::vector<op::Attention> Transformer::attention_core(const Heads& heads, std::int64_t window) {
   op::Attention core{.shape = {training_.batch, training_.seq_len, model_.heads / tensor_.size(),
                                model_.kv_heads / tensor_.size(), model_.head_dim,
                                training_.attention_block, model_.latent ? model_.value_dim() : 0},
                      .dropout = dropout(1)};
+  core.shape.window = window;
   core.dropout.first_head = tensor_.index() * core.shape.heads;
   core.dropout.all_heads = model_.heads;
   std::vector<op::Attention> parts(tokens_.part_starts.size(), core);
@@ -148,7 +148,7 @@ void Transformer::attend_backward(const std::vector<op::Attention>& parts, const
   tape_.give(heads.v, context_.scatter(sums[1]));
 }
 
-View Transformer::attention(const std::string& module, View x) {
+View Transformer::attention(const std::string& module, View x, std::int64_t window) {
   tape_.at(module);
   struct Kept {
     Heads heads;
@@ -162,7 +162,7 @@ View Transformer::attention(const std::string& module, View x) {
   };
   const bool recomputes = training_.layout.recompute == Recompute::selective;
   tape_.at(module);
-  kept->parts = attention_core(kept->heads);
+  kept->parts = attention_core(kept->heads, window);
   attend(kept->parts, kept->heads);
   const View mixed = output();
   tape_.record([this, kept, mixed, recomputes] {

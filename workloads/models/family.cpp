@@ -1,197 +1,174 @@
 #include "workloads/models/family.h"
 
 #include <algorithm>
+#include <set>
+
+#include "support/data_files.h"
+#include "support/text.h"
 
 namespace overlap::workloads {
 namespace {
 
-using op::Activation;
-
-std::array<std::string, 3> parts_of(const std::string& module) {
-  return {module + ":q", module + ":k", module + ":v"};
+/// Every part, with the key that holds it unless the family says otherwise.
+const Json& usual_parts() {
+  static const Json parts = Json::parse(R"({
+      "layers": "num_hidden_layers", "d_model": "hidden_size", "vocab": "vocab_size",
+      "heads": "num_attention_heads", "kv_heads": "num_key_value_heads", "head_dim": "head_dim",
+      "ffn": "intermediate_size", "ffn_ratio": null, "hidden_act": "hidden_act",
+      "tied_head": "tie_word_embeddings", "positions": null, "scaled_embedding": null,
+      "layer_norm": null, "norm_epsilon": "rms_norm_eps", "parallel_residual": null,
+      "qkv_bias": null, "attention_out_bias": null, "mlp_bias": null, "head_bias": null,
+      "rope_theta": "rope_theta", "rotary_share": "partial_rotary_factor",
+      "qk_norm": null, "qk_norm_across_heads": null,
+      "window": null, "use_window": null, "layer_types": "layer_types",
+      "full_attention_every": null, "first_window_layer": null,
+      "query_rank": null, "key_rank": null, "value_dim": null, "rotary_dim": null,
+      "unrotated_dim": null,
+      "experts": null, "top_k": "num_experts_per_tok", "expert_ffn": null, "router_bias": null,
+      "shared_experts": null, "shared_ffn": null, "mlp_layer_types": null, "expert_layers": null,
+      "dense_layers": null, "first_expert_layer": null, "last_expert_layer": null,
+      "expert_layer_step": null, "expert_layer_freq": null})");
+  return parts;
 }
 
-ModuleNames gemma_modules(const char* root) {
-  return {.root = root,
-          .after_attention_norm = "post_attention_layernorm",
-          .mlp_norm = "pre_feedforward_layernorm",
-          .after_mlp_norm = "post_feedforward_layernorm"};
+std::vector<std::string> keys_in(const Json& object) {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : object.items()) keys.push_back(key);
+  return keys;
 }
 
-/// The defaults are those of the config classes in `transformers`.
-std::vector<Family> all_families() {
-  const char* const no_mlp_bias = R"({"mlp_bias": false})";
-  return {
-      {.name = "gpt2",
-       .types = {"gpt2"},
-       .modules = {.root = "GPT",
-                   .tokens = "transformer.wte",
-                   .blocks = "transformer.h",
-                   .positions = "transformer.wpe",
-                   .attention_norm = "ln_1",
-                   .mlp_norm = "ln_2",
-                   .attention = "attn",
-                   .qkv = parts_of("c_attn"),
-                   .attention_out = "c_proj",
-                   .gate = "c_fc:gate",
-                   .up = "c_fc",
-                   .activation = "act",
-                   .down = "c_proj",
-                   .final_norm = "transformer.ln_f"},
-       .layer_norm = true,
-       .activation = Activation::gelu,
-       .fixed = R"({"attention_bias": true, "mlp_bias": true})",
-       .defaults =
-           R"({"tie_word_embeddings": true, "max_position_embeddings": 1024, "rms_norm_eps": 1e-5})"},
-      {.name = "llama",
-       .types = {"llama"},
-       .modules = {.root = "Llama"},
-       .nested_defaults = R"({"hidden_size": 4096, "intermediate_size": 11008, "vocab_size": 32000,
-           "num_hidden_layers": 32, "num_attention_heads": 32})"},
-      {.name = "llama",
-       .types = {"mistral"},
-       .modules = {.root = "Llama"},
-       .fixed = R"({"attention_bias": false, "mlp_bias": false, "use_sliding_window": true})",
-       .defaults = R"({"num_key_value_heads": 8, "sliding_window": 4096})",
-       .nested_defaults = R"({"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 32000,
-           "num_hidden_layers": 32, "num_attention_heads": 32})"},
-      {.name = "llama",
-       .types = {"qwen2", "qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"},
-       .modules = {.root = "Llama"},
-       .fixed = R"({"attention_bias": false, "qkv_bias": true, "mlp_bias": false})",
-       .defaults = R"({"sliding_window": 4096})",
-       .nested_defaults = R"({"hidden_size": 4096, "intermediate_size": 22016, "vocab_size": 151936,
-           "num_hidden_layers": 32, "num_attention_heads": 32})"},
-      {.name = "qwen3",
-       .types = {"qwen3", "qwen3_vl_text"},
-       .modules = {.root = "Qwen3"},
-       .qk_norm = QkNorm::each_head,
-       .fixed = no_mlp_bias,
-       .defaults = R"({"head_dim": 128, "sliding_window": 4096})"},
-      {.name = "qwen3_moe",
-       .types = {"qwen3_moe", "qwen3_vl_moe_text"},
-       .modules = {.root = "Qwen3Moe"},
-       .qk_norm = QkNorm::each_head,
-       .fixed = no_mlp_bias,
-       .defaults = R"({"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
-           "num_key_value_heads": 4, "sliding_window": 4096})"},
-      {.name = "mixtral",
-       .types = {"mixtral"},
-       .modules = {.root = "Mixtral",
-                   .gate = "w1",
-                   .up = "w3",
-                   .down = "w2",
-                   .mixture = "block_sparse_moe"},
-       .fixed = R"({"attention_bias": false, "mlp_bias": false, "use_sliding_window": true})",
-       .defaults = R"({"num_experts": 8, "num_experts_per_tok": 2, "num_key_value_heads": 8,
-           "rms_norm_eps": 1e-5})"},
-      {.name = "deepseek_v3",
-       .types = {"deepseek_v3", "kimi_k2"},
-       .modules = {.root = "DeepseekV3"},
-       .fixed = no_mlp_bias,
-       .defaults = R"({"num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 2048,
-           "n_shared_experts": 1, "first_k_dense_replace": 3, "q_lora_rank": 1536,
-           "kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128,
-           "v_head_dim": 128})"},
-      {.name = "gemma",
-       .types = {"gemma"},
-       .modules = {.root = "Gemma"},
-       .activation = Activation::geglu,
-       .scaled_embedding = true,
-       .fixed = no_mlp_bias,
-       .defaults = R"({"tie_word_embeddings": true, "head_dim": 256, "num_key_value_heads": 16})"},
-      {.name = "gemma2",
-       .types = {"gemma2"},
-       .modules = gemma_modules("Gemma2"),
-       .activation = Activation::geglu,
-       .scaled_embedding = true,
-       .fixed = R"({"mlp_bias": false, "use_sliding_window": true})",
-       .defaults = R"({"tie_word_embeddings": true, "head_dim": 256, "num_key_value_heads": 4,
-           "sliding_window": 4096, "attn_logit_softcapping": 50, "final_logit_softcapping": 30})",
-       .nested_defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "vocab_size": 256000,
-           "num_hidden_layers": 26, "num_attention_heads": 8})"},
-      {.name = "gemma3",
-       .types = {"gemma3_text"},
-       .modules = gemma_modules("Gemma3"),
-       .qk_norm = QkNorm::each_head,
-       .activation = Activation::geglu,
-       .scaled_embedding = true,
-       .fixed = R"({"mlp_bias": false, "use_sliding_window": true})",
-       .defaults = R"({"tie_word_embeddings": true, "head_dim": 256, "num_key_value_heads": 4,
-           "sliding_window": 4096})",
-       .nested_defaults = R"({"hidden_size": 2304, "intermediate_size": 9216, "vocab_size": 262208,
-           "num_hidden_layers": 26, "num_attention_heads": 8})"},
-      {.name = "phi",
-       .types = {"phi"},
-       .modules = {.root = "Phi",
-                   .mlp_norm = "",
-                   .attention_out = "dense",
-                   .gate = "fc1:gate",
-                   .up = "fc1",
-                   .activation = "activation_fn",
-                   .down = "fc2",
-                   .final_norm = "model.final_layernorm"},
-       .layer_norm = true,
-       .activation = Activation::gelu,
-       .fixed = R"({"attention_bias": true, "mlp_bias": true, "lm_head_bias": true,
-           "use_parallel_residual": true})",
-       .defaults = R"({"partial_rotary_factor": 0.5, "rms_norm_eps": 1e-5})"},
-      {.name = "phi3",
-       .types = {"phi3"},
-       .modules = {.root = "Phi3",
-                   .qkv = parts_of("qkv_proj"),
-                   .gate = "gate_up_proj:gate",
-                   .up = "gate_up_proj:up",
-                   .activation = "activation_fn"},
-       .fixed = R"({"attention_bias": false, "mlp_bias": false, "use_sliding_window": true})",
-       .defaults = R"({"rms_norm_eps": 1e-5})"},
-      {.name = "olmo2",
-       .types = {"olmo2"},
-       .modules = {.root = "Olmo2",
-                   .attention_norm = "",
-                   .after_attention_norm = "post_attention_layernorm",
-                   .mlp_norm = "",
-                   .after_mlp_norm = "post_feedforward_layernorm"},
-       .qk_norm = QkNorm::all_heads,
-       .fixed = no_mlp_bias,
-       .defaults = R"({"rms_norm_eps": 1e-5})"},
-      {.name = "olmoe",
-       .types = {"olmoe"},
-       .modules = {.root = "Olmoe"},
-       .qk_norm = QkNorm::all_heads,
-       .fixed = no_mlp_bias,
-       .defaults = R"({"num_experts": 64, "num_experts_per_tok": 8, "rms_norm_eps": 1e-5})"},
-      {.name = "gpt_neox",
-       .types = {"gpt_neox"},
-       .modules = {.root = "GPTNeoX",
-                   .tokens = "gpt_neox.embed_in",
-                   .blocks = "gpt_neox.layers",
-                   .attention = "attention",
-                   .qkv = parts_of("query_key_value"),
-                   .attention_out = "dense",
-                   .gate = "dense_h_to_4h:gate",
-                   .up = "dense_h_to_4h",
-                   .activation = "act",
-                   .down = "dense_4h_to_h",
-                   .final_norm = "gpt_neox.final_layer_norm",
-                   .head = "embed_out"},
-       .layer_norm = true,
-       .activation = Activation::gelu,
-       .fixed = R"({"mlp_bias": true})",
-       .defaults = R"({"attention_bias": true, "use_parallel_residual": true,
-           "partial_rotary_factor": 0.25, "rms_norm_eps": 1e-5})"}};
+/// One text counts as a list of one.
+std::vector<std::string> texts_in(const Json& value, const std::string& key) {
+  std::vector<std::string> texts;
+  for (const Json& text : value) {
+    if (!text.is_string() || value.is_object())
+      throw bad_input("{} must be a text, or a list of them", key);
+    texts.push_back(text);
+  }
+  return texts;
+}
+
+Json object_at(const Json& json, const char* key) {
+  const Json& value = field(json, key);
+  if (!value.is_null() && !value.is_object()) throw bad_input("{} must be an object", key);
+  return value.is_null() ? Json::object() : value;
+}
+
+Json parts_from(const Json& given) {
+  Json parts = usual_parts();
+  Fields(given, keys_in(parts)).refuse_others();
+  parts.update(given);
+  for (const std::string& part : keys_in(parts)) {
+    if (parts[part].is_string() || parts[part].is_structured())
+      parts[part] = texts_in(parts[part], part);
+  }
+  return parts;
+}
+
+/// Tensors are known by their names, so two modules of one parent cannot share one.
+void require_distinct(const std::vector<std::string>& names) {
+  std::set<std::string> seen;
+  for (const std::string& name : names) {
+    if (!name.empty() && !seen.insert(name).second)
+      throw bad_input("two of its modules are called {}", name);
+  }
+}
+
+ModuleNames modules_from(const Json& given) {
+  ModuleNames names;
+  std::vector<std::string> known;
+  const auto take = [&](const char* key, std::string& name, bool may_be_absent = false) {
+    known.emplace_back(key);
+    if (!given.contains(key)) return;
+    name = text_at(given, key);
+    if (name.empty() && !(may_be_absent && given[key].is_null()))
+      throw bad_input("the module {} must be a name{}", key, may_be_absent ? ", or null" : "");
+  };
+  take("root", names.root);
+  take("tokens", names.tokens);
+  take("positions", names.positions, true);
+  take("blocks", names.blocks);
+  take("attention_norm", names.attention_norm, true);
+  take("after_attention_norm", names.after_attention_norm, true);
+  take("mlp_norm", names.mlp_norm, true);
+  take("after_mlp_norm", names.after_mlp_norm, true);
+  take("attention", names.attention);
+  take("q", names.qkv[0]);
+  take("k", names.qkv[1]);
+  take("v", names.qkv[2]);
+  take("attention_out", names.attention_out);
+  take("gate", names.gate);
+  take("up", names.up);
+  take("activation", names.activation);
+  take("down", names.down);
+  take("mixture", names.mixture);
+  take("final_norm", names.final_norm);
+  take("head", names.head);
+  Fields(given, known).refuse_others();
+  require_distinct({names.tokens, names.positions, names.blocks, names.final_norm, names.head});
+  require_distinct({names.attention_norm, names.after_attention_norm, names.mlp_norm,
+                    names.after_mlp_norm, names.attention, names.mixture});
+  require_distinct({names.qkv[0], names.qkv[1], names.qkv[2], names.attention_out});
+  require_distinct({names.gate, names.up, names.down});
+  return names;
+}
+
+Family described_family(const Json& json) {
+  Fields(json, {"name", "model_types", "activation", "hidden_acts", "modules", "parts", "defaults",
+                "nested_defaults", "counted", "refused", "omissions"})
+      .refuse_others();
+  const auto texts = [&](const char* key) { return texts_in(field(json, key), key); };
+  const std::size_t activation =
+      json.contains("activation")
+          ? choose("activation", text_at(json, "activation"), {"swiglu", "geglu", "gelu"})
+          : 0;
+  Family family{
+      text_at(json, "name"),
+      texts("model_types"),
+      modules_from(object_at(json, "modules")),
+      std::array{op::Activation::swiglu, op::Activation::geglu, op::Activation::gelu}[activation],
+      texts("hidden_acts"),
+      parts_from(object_at(json, "parts")),
+      object_at(json, "defaults"),
+      object_at(json, "nested_defaults"),
+      object_at(json, "counted"),
+      texts("refused"),
+      texts("omissions")};
+  if (family.name.empty()) throw bad_input("it has no name");
+  if (family.hidden_acts.empty() && activation == 0) family.hidden_acts = {"silu", "swish"};
+  if (family.hidden_acts.empty())
+    family.hidden_acts = {"gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"};
+  for (const auto& [name, tensor] : family.counted.items()) {
+    Fields(tensor, {"shape", "only_with_experts", "except"}).refuse_others();
+    if (!field(tensor, "shape").is_array()) throw bad_input("the tensor {} has no shape", name);
+  }
+  return family;
 }
 
 }  // namespace
 
-const std::vector<Family>& families() {
-  static const std::vector<Family> all = all_families();
+std::shared_ptr<const Family> family_from_json(const Json& json, const std::string& source) {
+  try {
+    return std::make_shared<const Family>(described_family(json));
+  } catch (const Error& error) {
+    throw bad_input("the family {}: {}", printable(source), printable(error.what()));
+  }
+}
+
+const std::vector<std::shared_ptr<const Family>>& families() {
+  static const auto all = [] {
+    std::vector<std::shared_ptr<const Family>> found;
+    for (const std::string& name : shipped_names("family"))
+      found.push_back(family_from_json(parse_json(read_shipped("family", name), name), name));
+    if (found.empty()) throw run_failure("share/overlap/family is missing from this installation.");
+    return found;
+  }();
   return all;
 }
 
-const Family* family_of(const std::string& type) {
-  for (const Family& family : families()) {
-    if (std::ranges::count(family.types, type) > 0) return &family;
+std::shared_ptr<const Family> family_of(const std::string& type) {
+  for (const auto& family : families()) {
+    if (std::ranges::count(family->types, type) > 0) return family;
   }
   return nullptr;
 }

@@ -1,18 +1,21 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "program/model_ops.h"
+#include "support/json.h"
 
-/// What differs between the families of models, such as GPT-2 and Llama.
+/// A family of models, such as GPT-2 or Llama, as its file describes it. The files that come with
+/// the program are in workloads/family, and docs/models.md has their keys.
 namespace overlap::workloads {
 
 /// A family's module names, as in Hugging Face's models. The defaults are Llama's. Layers that are
 /// one module there and several here share its name, up to a colon.
 struct ModuleNames {
-  std::string root, tokens = "model.embed_tokens", blocks = "model.layers";
+  std::string root = "Model", tokens = "model.embed_tokens", blocks = "model.layers";
   std::string positions;  ///< empty where they are rotary, and not learned
   /// Before and after each branch. Empty where there is none.
   std::string attention_norm = "input_layernorm", after_attention_norm;
@@ -26,27 +29,29 @@ struct ModuleNames {
   std::string block(std::int64_t layer) const { return blocks + "." + std::to_string(layer); }
 };
 
-/// A norm of the queries and the keys.
-enum class QkNorm { none, each_head, all_heads };
-
 /// What the models of one `model_type` have in common.
 struct Family {
   std::string name;
   std::vector<std::string> types;  ///< the `model_type`s of its configs
   ModuleNames modules;
-  bool layer_norm = false;  ///< with a mean and a bias; otherwise RMSNorm
-  QkNorm qk_norm = QkNorm::none;
   op::Activation activation = op::Activation::swiglu;
-  bool scaled_embedding = false;
-  /// What holds whatever a config says, and what holds where it is silent: JSON, in the keys that
-  /// config.cpp reads.
-  std::string fixed = "{}", defaults = "{}";
-  /// Within a multimodal config, `transformers` leaves out the sizes that are these.
-  std::string nested_defaults = "{}";
+  std::vector<std::string> hidden_acts;  ///< the names that a config may give that
+  /// By part: a number, true or false, or a list of the config's keys that may hold it.
+  Json parts;
+  /// By key of the config: what holds where it is silent. Within a multimodal config,
+  /// `transformers` also leaves out the sizes that are the second.
+  Json defaults, nested_defaults;
+  Json counted;                      ///< tensors that are counted and not run
+  std::vector<std::string> refused;  ///< keys that turn on something that is not modelled
+  std::vector<std::string> omissions;
 };
 
-const std::vector<Family>& families();
+/// Errors name `source` and the key.
+std::shared_ptr<const Family> family_from_json(const Json& json, const std::string& source);
+
+/// Those that come with the program.
+const std::vector<std::shared_ptr<const Family>>& families();
 /// The one with this `model_type`, or null.
-const Family* family_of(const std::string& type);
+std::shared_ptr<const Family> family_of(const std::string& type);
 
 }  // namespace overlap::workloads

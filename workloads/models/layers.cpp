@@ -79,7 +79,7 @@ View norm(Tape& tape, const std::string& prefix, const std::string& name, View x
   tape.program.add(op::Norm{x, gain, tape.weights.parameter(module + ".bias"), y, stats,
                             tape.model.norm_epsilon});
   tape.record([&tape, module, x, y, stats] {
-    const bool centred = tape.model.family->layer_norm;
+    const bool centred = tape.model.layer_norm;
     const View dy = tape.gradient(y), so_far = tape.take_gradient(x);
     column_sum(tape, tape.weights.gradient(module + ".weight"), dy, x, stats);
     if (centred) column_sum(tape, tape.weights.gradient(module + ".bias"), dy);

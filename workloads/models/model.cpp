@@ -31,6 +31,7 @@ void follow_width(Model& model, const Model& before) {
   };
   scale(model.ffn);
   scale(model.experts.ffn);
+  scale(model.experts.shared_ffn);
   model.kv_heads = std::max<std::int64_t>(before.kv_heads * model.heads / before.heads, 1);
   if (!model.latent) {
     model.head_dim = even_split(model.d_model, model.heads);
@@ -75,13 +76,22 @@ bool Model::has_experts() const {
   return experts.count > 0 && std::ranges::lower_bound(dense, layers) - dense.begin() < layers;
 }
 
+std::optional<std::int64_t> Model::size(const std::string& which) const {
+  if (which == "d_model") return d_model;
+  if (which == "heads") return heads;
+  if (which == "experts") return experts.count;
+  if (which == "expert_ffn") return experts.ffn;
+  if (which == "query_rank") return latent ? latent->query_rank : 0;
+  return {};
+}
+
 Model gpt2_style(std::string name, std::int64_t layers, std::int64_t d_model, std::int64_t heads,
                  std::int64_t vocab, std::int64_t positions) {
   Model model = llama_style(std::move(name), layers, d_model, heads, heads, 4 * d_model, vocab);
   model.family = family_of("gpt2");
   model.positions = positions;
   model.activation = op::Activation::gelu;
-  model.tied_head = model.joined_qkv = true;
+  model.tied_head = model.joined_qkv = model.layer_norm = true;
   model.qkv_bias = model.attention_out_bias = model.mlp_bias = true;
   return model;
 }
@@ -109,18 +119,28 @@ std::vector<Model> named_models() {
               "intermediate_size": 6144, "vocab_size": 151936, "rope_theta": 1e6})"),
           configured("deepseek-v3", R"({"model_type": "deepseek_v3", "num_hidden_layers": 61,
               "hidden_size": 7168, "num_attention_heads": 128, "intermediate_size": 18432,
-              "vocab_size": 129280, "num_nextn_predict_layers": 1})")};
+              "vocab_size": 129280, "num_nextn_predict_layers": 1})"),
+          configured("gpt-oss-20b", R"({"model_type": "gpt_oss", "num_hidden_layers": 24,
+              "hidden_size": 2880, "num_attention_heads": 64, "intermediate_size": 2880,
+              "vocab_size": 201088, "num_local_experts": 32})"),
+          configured("gpt-oss-120b", R"({"model_type": "gpt_oss", "num_hidden_layers": 36,
+              "hidden_size": 2880, "num_attention_heads": 64, "intermediate_size": 2880,
+              "vocab_size": 201088})")};
 }
 
 Model find_model(const std::string& name,
-                 const std::function<std::optional<std::string>(const std::string&)>& read) {
+                 const std::function<std::optional<std::string>(const std::string&)>& read,
+                 const std::shared_ptr<const Family>& family) {
   std::vector<std::string> names;
   for (const Model& model : named_models()) {
+    if (model.name == lowercase(name) && family)
+      throw bad_input("--family describes a config.json, and {} is a model's name.", model.name);
     if (model.name == lowercase(name)) return model;
     names.push_back(model.name);
   }
   for (const std::string& path : {name + "/config.json", name}) {
-    if (const auto text = read(path)) return model_from_config(parse_json(*text, path), name);
+    if (const auto text = read(path))
+      return model_from_config(parse_json(*text, path), name, family);
   }
   if (name.ends_with(".json") || name.find('/') != std::string::npos) {
     throw bad_input("--model {}: there is no such file. Give a config.json, or one of: {}.",

@@ -1,5 +1,6 @@
 #include "workloads/models/parameters.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/units.h"
@@ -47,7 +48,7 @@ class TensorList {
             Split split = Split::by_token) {
     if (name.empty()) return;
     add({prefix + name + ".weight", width, unit_, Pattern::constant(1), split});
-    if (model_.family->layer_norm) bias(prefix + name, width, split);
+    if (model_.layer_norm) bias(prefix + name, width, split);
   }
 
   /// Parts of one module have the values that they would have as one matrix.
@@ -64,8 +65,8 @@ class TensorList {
       linear(prefix + names_.qkv[i], i == 0 ? q : kv, d_, Split::outputs, model_.qkv_bias);
       if (colon != std::string::npos && i > 0) all[weight].initial.base = (q + (i - 1) * kv) * d_;
     }
-    if (model_.family->qk_norm == QkNorm::none) return;
-    const bool each = model_.family->qk_norm == QkNorm::each_head;
+    if (model_.qk_norm == QkNorm::none) return;
+    const bool each = model_.qk_norm == QkNorm::each_head;
     norm(prefix, "q_norm", each ? model_.head_dim : q, Split::by_head);
     norm(prefix, "k_norm", each ? model_.head_dim : kv, Split::by_head);
   }
@@ -103,15 +104,25 @@ class TensorList {
     norm(prefix, names_.mlp_norm, d_);
     if (const Experts& experts = model_.experts; model_.has_experts(layer)) {
       const std::string mixture = prefix + names_.mixture + ".";
-      linear(mixture + "gate", experts.count, d_, Split::by_token);
-      if (experts.shared > 0)
-        mlp(mixture + "shared_experts.",
-            checked_product({experts.shared, experts.ffn}, "the shared experts"), false);
+      linear(mixture + "gate", experts.count, d_, Split::by_token, experts.router_bias);
+      if (experts.shared_width() > 0)
+        mlp(mixture + "shared_experts.", experts.shared_width(), false);
       mlp(mixture + "experts.", experts.ffn, false, experts.count);
     } else {
       mlp(prefix + "mlp.", model_.ffn, model_.mlp_bias);
     }
     norm(prefix, names_.after_mlp_norm, d_);
+    for (const CountedTensor& tensor : model_.counted) counted(prefix, layer, tensor);
+  }
+
+  void counted(const std::string& prefix, std::int64_t layer, const CountedTensor& tensor) {
+    if ((tensor.only_with_experts && !model_.has_experts(layer)) ||
+        std::ranges::binary_search(tensor.except_layers, layer))
+      return;
+    std::int64_t count = tensor.factor;
+    for (const std::string& size : tensor.sizes)
+      count = checked_product({count, model_.size(size).value()}, tensor.name);
+    if (count > 0) add({prefix + tensor.name, count, unit_, Pattern::constant(0)});
   }
 
   const Model& model_;

@@ -15,7 +15,12 @@ Transformer::Transformer(ProgramBuilder& program, const Training& training, Weig
       model_(training.model),
       names_(model_.modules()),
       tokens_(training),
-      tensor_(tape_, tokens_, tensor_ranks),
+      tensor_(tape_, tokens_, tensor_ranks, tokens_.own_rows < tokens_.rows),
+      expert_tensor_(training.mesh().etp == training.layout.tp
+                         ? tensor_
+                         : TensorParallel(tape_, tokens_,
+                                          GroupStream::along(program, training, Axis::etp, "etp"),
+                                          true)),
       context_(tape_, tokens_, GroupStream::along(program, training, Axis::cp, "cp")),
       expert_ranks_(GroupStream::along(program, training, Axis::ep, "ep")),
       clock_(clock) {
@@ -100,7 +105,7 @@ View Transformer::embed() {
   if (model_.learns_positions()) add_positions(terms);
   tape_.at(names_.tokens);
   const View x = tensor_.leave(terms);
-  if (model_.family->scaled_embedding) {
+  if (model_.scaled_embedding) {
     const auto scale = [this](View view) {
       program_.add(
           op::Pointwise{op::Formula::scale, view, view, {}, {}, std::sqrt(model_.d_model)});
@@ -126,7 +131,7 @@ void Transformer::add_positions(View x) {
   tape_.record([this, table, rows, x, parts] {
     const auto [d_table, add] = tape_.weights.gradient(table);
     // Rows that this rank does not write may hold what a collective left there.
-    if (!add && (parts > 1 || training_.layout.parallel == Parallel::zero1))
+    if (!add && (parts > 1 || training_.shards_only_optimizer()))
       program_.add(op::Fill{d_table, Pattern::constant(0)});
     for (std::int64_t part = 0; part < parts; ++part)
       column_sum(tape_, {rows(d_table, part), add}, tape_.gradient(x).part(part, parts));
@@ -143,7 +148,7 @@ View Transformer::block(int sublayer, View x) {
   View normed = x, residual = x;
   if (model_.parallel_residual || sublayer % 2 == 1) {
     normed = norm(tape_, prefix, names_.attention_norm, x);
-    const View y = attention(prefix + names_.attention, normed);
+    const View y = attention(prefix + names_.attention, normed, training_.window_of(layer));
     residual = join(names_.attention, 0, norm(tape_, prefix, names_.after_attention_norm, y), x);
     if (!model_.parallel_residual) return residual;
   }
@@ -151,7 +156,7 @@ View Transformer::block(int sublayer, View x) {
   const bool mixes = model_.has_experts(layer);
   const std::string module = mixes ? names_.mixture : "mlp";
   const auto shared = [&] { return mlp(prefix + module + ".shared_experts", normed); };
-  const View y = mixes ? mixture_of_experts(tape_, tokens_, tensor_, expert_ranks_,
+  const View y = mixes ? mixture_of_experts(tape_, tokens_, expert_tensor_, expert_ranks_,
                                             {prefix + module, micro_batch_, shared}, normed)
                        : mlp(prefix + module, normed);
   return join(module, model_.parallel_residual ? 2 : 0,

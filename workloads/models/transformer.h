@@ -44,13 +44,13 @@ class Transformer {
   View head(View x);
 
   // In attention.cpp.
-  View attention(const std::string& module, View x);
+  View attention(const std::string& module, View x, std::int64_t window);
   Heads project(const std::string& module, View x);
   Heads project_latent(const std::string& module, View x);
   View norm_and_rotate(const std::string& module, const char* norm_name, View x,
                        std::int64_t heads);
   void rotate(View x, std::int64_t heads, std::int64_t head_dim);
-  std::vector<op::Attention> attention_core(const Heads& heads);
+  std::vector<op::Attention> attention_core(const Heads& heads, std::int64_t window);
   void attend(std::vector<op::Attention>& parts, const Heads& heads);
   void attend_backward(const std::vector<op::Attention>& parts, const Heads& heads, View d_mixed);
 
@@ -60,7 +60,7 @@ class Transformer {
   const Model& model_;
   const ModuleNames& names_;
   Tokens tokens_;
-  TensorParallel tensor_;
+  TensorParallel tensor_, expert_tensor_;
   ContextParallel context_;
   GroupStream expert_ranks_;
   View clock_, inputs_, targets_, loss_, rotary_;

@@ -69,15 +69,15 @@ View combine(Tape& tape, const std::vector<op::Routing>& pieces, const std::vect
 /// `x` has each sender's slots for this rank's experts in turn, and so has the result.
 View run_experts(Tape& tape, const std::string& module, View x, std::int64_t senders) {
   const Model& model = tape.model;
-  const Layout& layout = tape.training.layout;
-  const std::int64_t own = model.experts.count / layout.ep;
+  const Mesh mesh = tape.training.mesh();
+  const std::int64_t own = model.experts.count / mesh.ep;
   const std::string prefix = module + ".experts.";
   tape.at(module);
   x = swap_axes(tape, x, senders, own);
   std::vector<View> first;
   for (const Linear& layer : mlp_inputs(model, prefix, own))
     first.push_back(linear(tape, layer, x));
-  const View y = linear(tape, {prefix + model.modules().down, model.experts.ffn / layout.tp, own},
+  const View y = linear(tape, {prefix + model.modules().down, model.experts.ffn / mesh.etp, own},
                         activate(tape, prefix + model.modules().activation, first));
   tape.at(module);
   return swap_axes(tape, y, own, senders);
@@ -88,16 +88,17 @@ View run_experts(Tape& tape, const std::string& module, View x, std::int64_t sen
 View mixture_of_experts(Tape& tape, const Tokens& tokens, TensorParallel& tensor,
                         const GroupStream& ranks, const Mixture& mixture, View x) {
   const Model& model = tape.model;
-  const bool overlaps =
-      tape.training.layout.comm_overlap == CommOverlap::all && ranks.size() * tensor.size() > 1;
+  const bool overlaps = tape.training.layout.comm_overlap == CommOverlap::all &&
+                        tape.training.dispatch_overlap == DispatchOverlap::halves &&
+                        ranks.size() * tensor.size() > 1;
   const auto pieces = routed_pieces(model.experts, tokens, mixture.micro_batch, overlaps);
-  const std::int64_t senders = ranks.size() * (tokens.rows / tokens.own_rows);
+  const std::int64_t senders = std::int64_t{ranks.size()} * tensor.gathered_ranks();
   const View logits = linear(tape, {mixture.module + ".gate", model.d_model}, x);
 
   tape.at(mixture.module);
   std::vector<View> slots = dispatch(tape, pieces, x);
   for (View& piece : slots) piece = all_to_all(tape, ranks, piece);
-  const View shared = model.experts.shared > 0 ? mixture.shared_experts() : View{};
+  const View shared = model.experts.shared_width() > 0 ? mixture.shared_experts() : View{};
   tape.at(mixture.module);
   for (View& piece : slots) piece = tensor.enter(piece, /*tokens=*/false);
   for (View& piece : slots) piece = run_experts(tape, mixture.module, piece, senders);

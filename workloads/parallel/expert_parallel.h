@@ -13,7 +13,7 @@ struct Mixture {
 };
 
 /// A mixture of experts, which `ranks` share out. Tokens travel to their experts and back in two
-/// all-to-alls; each expert is split by tensor parallelism, as in Megatron.
+/// all-to-alls; each expert is split over `tensor`'s ranks, as in Megatron.
 View mixture_of_experts(Tape& tape, const Tokens& tokens, TensorParallel& tensor,
                         const GroupStream& ranks, const Mixture& mixture, View x);
 

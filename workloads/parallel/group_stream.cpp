@@ -23,10 +23,14 @@ GroupStream GroupStream::along(ProgramBuilder& program, const Training& training
                                const std::string& name) {
   const Mesh mesh = training.mesh();
   if (mesh.size(axis) == 1) return {};
-  const bool beside = training.layout.comm_overlap == CommOverlap::all;
+  // A schedule that splits backward counts on transfers that do not block, as PyTorch's are.
+  const CommOverlap overlap = training.layout.comm_overlap;
+  const bool beside =
+      overlap == CommOverlap::all || (axis == Axis::pp && overlap == CommOverlap::dp &&
+                                      training.layout.schedule != ScheduleKind::one_f_one_b);
   return {program,
           training,
-          {name, mesh.group(axis, training.rank), name},
+          {name, mesh.group(axis, training.rank), axis == Axis::etp ? "tp" : name},
           beside ? program.add_stream({name, Side::comm}) : kMainStream};
 }
 
@@ -37,8 +41,9 @@ void GroupStream::call_in_turn(const op::Communicate& call) const {
 
 Op GroupStream::placed(Work work) const {
   if (auto* call = std::get_if<op::Communicate>(&work)) call->group = group_;
-  return {std::move(work),  Side::comm,         program_->pass,
-          program_->module, program_->sublayer, stream_};
+  return {
+      std::move(work), Side::comm, program_->pass,          program_->module, program_->sublayer,
+      stream_,         {},         program_->schedule_entry};
 }
 
 }  // namespace overlap::workloads

@@ -11,7 +11,7 @@ class GroupStream {
   GroupStream() = default;
   /// Every rank makes the same ones, in the same order. On the main stream its calls block.
   GroupStream(ProgramBuilder& program, const Training& training, ProcessGroup group, int stream);
-  /// Along one axis of the mesh, with a stream of its own where the layout overlaps everything.
+  /// Along one axis of the mesh, with a stream of its own where the layout overlaps its calls.
   static GroupStream along(ProgramBuilder& program, const Training& training, Axis axis,
                            const std::string& name);
 

@@ -1,6 +1,9 @@
 #include "workloads/parallel/layout.h"
 
+#include <algorithm>
+#include <charconv>
 #include <cmath>
+#include <numeric>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -15,10 +18,12 @@ std::string tensor_obstacle(const Training& training) {
   const Layout& layout = training.layout;
   const bool mixes = model.has_experts();
   const bool dense = !mixes || !model.experts.dense_layers.empty();
-  for (const auto& [size, what] : {std::pair{model.heads, "the {} heads"},
-                                   {model.kv_heads, "the {} key heads"},
-                                   {dense ? model.ffn : 0, "the MLP's width of {}"},
-                                   {mixes ? model.experts.ffn : 0, "an expert's width of {}"}}) {
+  for (const auto& [size, what] :
+       {std::pair{model.heads, "the {} heads"},
+        {model.kv_heads, "the {} key heads"},
+        {dense ? model.ffn : 0, "the MLP's width of {}"},
+        {mixes ? model.experts.shared_width() : 0, "the shared experts' width of {}"},
+        {mixes && layout.etp == 0 ? model.experts.ffn : 0, "an expert's width of {}"}}) {
     if (size % layout.tp != 0)
       return fmt::format("--tp {} does not divide {}", layout.tp,
                          fmt::format(fmt::runtime(what), size));
@@ -40,13 +45,18 @@ std::string pipeline_obstacle(const Training& training) {
   const Layout& layout = training.layout;
   const std::int64_t chunks = std::int64_t{layout.pp} * layout.virtual_stages;
   if (layout.virtual_stages > 1 && layout.pp == 1) return "--virtual-stages needs --pp";
-  if (chunks > training.model.layers) {
+  // Of several chunks on a stage, the embedding and the head may each have one to themselves.
+  const std::int64_t needed = layout.schedule == ScheduleKind::dualpipe_v ? chunks - 1
+                              : layout.virtual_stages > 1                 ? chunks - 2
+                                                                          : chunks;
+  if (layout.stage_layers.empty() && needed > training.model.layers) {
     return fmt::format(
         "--pp {}{} needs {} layers, and the model has {}", layout.pp,
         chunks > layout.pp ? fmt::format(" with --virtual-stages {}", layout.virtual_stages) : "",
-        chunks, training.model.layers);
+        needed, training.model.layers);
   }
-  if (layout.virtual_stages > 1 && training.accumulate % layout.pp != 0) {
+  if (layout.virtual_stages > 1 && layout.schedule != ScheduleKind::dualpipe_v &&
+      training.accumulate % layout.pp != 0) {
     return fmt::format(
         "--virtual-stages interleaves micro-batches {} at a time, as many as --pp, and "
         "--accumulate is {}",
@@ -55,19 +65,67 @@ std::string pipeline_obstacle(const Training& training) {
   return {};
 }
 
-std::string expert_obstacle(const Training& training) {
-  const Mesh mesh = training.mesh();
-  if (mesh.ep == 1) return {};
-  if (!training.model.has_experts())
-    return "--ep needs a mixture of experts, and no layer of this model has one";
-  if (training.model.experts.count % mesh.ep != 0)
-    return fmt::format("--ep {} does not divide the {} experts", mesh.ep,
-                       training.model.experts.count);
-  if (mesh.size(Axis::replicas) % mesh.ep != 0) {
-    return fmt::format("--ep {} does not divide the {} that --tp and --pp leave", mesh.ep,
-                       plural(mesh.size(Axis::replicas), "rank"));
+std::string stage_layers_obstacle(const Training& training) {
+  const Pipeline pipeline = training.pipeline();
+  const std::vector<std::int64_t>& given = pipeline.layers;
+  if (given.empty()) return {};
+  if (std::ssize(given) != pipeline.stages && std::ssize(given) != pipeline.all_chunks()) {
+    return fmt::format(
+        "--stage-layers has {}, and needs one for each of the {}{}",
+        plural(std::ssize(given), "number"), plural(pipeline.stages, "stage"),
+        pipeline.chunks > 1 ? fmt::format(" or of their {} chunks", pipeline.all_chunks()) : "");
+  }
+  if (const std::int64_t sum = std::reduce(given.begin(), given.end());
+      sum != training.model.layers)
+    return fmt::format("--stage-layers adds up to {}, and the model has {}", sum,
+                       plural(training.model.layers, "layer"));
+  const std::vector<std::int64_t> starts = chunk_starts(pipeline, training.model.layers);
+  for (int chunk = 1; chunk + 1 < pipeline.all_chunks(); ++chunk) {
+    if (starts[chunk] == starts[chunk + 1])
+      return fmt::format(
+          "--stage-layers leaves chunk {} empty. Only the first and the last may have no layer, "
+          "since they hold the embedding and the head",
+          chunk);
   }
   return {};
+}
+
+/// No other degrees would mend these.
+std::string schedule_obstacle(const Training& training) {
+  const Layout& layout = training.layout;
+  if (layout.schedule == ScheduleKind::one_f_one_b) return stage_layers_obstacle(training);
+  const std::string flag = "--schedule " + schedule_names()[static_cast<int>(layout.schedule)];
+  if (layout.pp == 1) return flag + " needs --pp";
+  if (layout.parallel == Parallel::hsdp)
+    return flag + " keeps whole gradients until the step ends, so it needs ddp, zero1 or fsdp";
+  if (layout.schedule == ScheduleKind::dualpipe_v && layout.virtual_stages != 2)
+    return flag + " has two chunks on each stage, so leave out --virtual-stages";
+  if (layout.schedule == ScheduleKind::dualpipe_v && training.accumulate < 2 * layout.pp)
+    return fmt::format("{} needs a micro-batch for each of its chunks: --accumulate {} or more",
+                       flag, 2 * layout.pp);
+  return stage_layers_obstacle(training);
+}
+
+std::string expert_obstacle(const Training& training) {
+  const Mesh mesh = training.mesh();
+  const Experts& experts = training.model.experts;
+  if (!mesh.experts_apart() && training.layout.etp == 0) return {};
+  if (!training.model.has_experts())
+    return mesh.ep > 1 ? "--ep needs a mixture of experts, and no layer of this model has one" : "";
+  if (experts.count % mesh.ep != 0)
+    return fmt::format("--ep {} does not divide the {} experts", mesh.ep, experts.count);
+  if (experts.ffn % mesh.etp != 0)
+    return fmt::format("--etp {} does not divide an expert's width of {}", mesh.etp, experts.ffn);
+  if (mesh.etp != mesh.tp && mesh.tp > 1 && !training.layout.sequence_parallel)
+    return "an --etp other than --tp needs --sequence-parallel, so that each rank routes tokens of "
+           "its own";
+  const int of_stage = mesh.size() / mesh.pp;
+  if (of_stage % (std::int64_t{mesh.etp} * mesh.ep) == 0) return {};
+  if (mesh.etp == mesh.tp)
+    return fmt::format("--ep {} does not divide the {} that --tp and --pp leave", mesh.ep,
+                       plural(mesh.size(Axis::replicas), "rank"));
+  return fmt::format("--ep {} x --etp {} does not divide the {} of a stage", mesh.ep, mesh.etp,
+                     plural(of_stage, "rank"));
 }
 
 std::vector<int> divisors_of(int number) {
@@ -91,6 +149,7 @@ std::pair<double, std::vector<std::string>> changes(const Training& from, const 
   compare("--pp", from.layout.pp, to.layout.pp);
   compare("--cp", from.layout.cp, to.layout.cp);
   compare("--ep", from.layout.ep, to.layout.ep);
+  if (from.layout.etp > 0) compare("--etp", from.layout.etp, to.mesh().etp);
   compare("--virtual-stages", from.layout.virtual_stages, to.layout.virtual_stages);
   compare("--accumulate", from.accumulate, to.accumulate);
   return found;
@@ -104,9 +163,13 @@ void fit_the_rest(Training& tried, const Training& wanted) {
   layout.virtual_stages =
       static_cast<int>(std::min<std::int64_t>(wanted.layout.virtual_stages, most));
   tried.accumulate = round_up(wanted.accumulate, layout.virtual_stages > 1 ? layout.pp : 1);
-  layout.ep =
+  const auto most_ep =
       static_cast<int>(std::clamp<std::int64_t>(wanted.model.experts.count, 1, wanted.layout.ep));
-  while (!expert_obstacle(tried).empty()) --layout.ep;
+  for (const int etp : {wanted.layout.etp, 0}) {
+    layout.etp = etp;
+    for (layout.ep = most_ep; layout.ep > 1 && !expert_obstacle(tried).empty();) --layout.ep;
+    if (expert_obstacle(tried).empty()) return;
+  }
 }
 
 /// There always is one: data parallelism alone.
@@ -114,6 +177,8 @@ std::vector<std::string> nearest_flags(const Training& wanted) {
   std::pair<double, std::vector<std::string>> best{INFINITY, {}};
   Training tried = wanted;
   Layout& layout = tried.layout;
+  layout.schedule = ScheduleKind::one_f_one_b;
+  layout.stage_layers.clear();
   const std::vector<int> degrees = divisors_of(wanted.ranks);
   for (const int tp : degrees) {
     for (const int pp : degrees) {
@@ -138,15 +203,59 @@ std::vector<std::string> comm_overlap_names() { return {"none", "dp", "all"}; }
 
 Layout LayoutChoices::with_defaults() const {
   const Layout usual;
+  const int listed = std::max(static_cast<int>(stage_layers.size()), 1);
+  const int chunks = virtual_stages.value_or(schedule == ScheduleKind::dualpipe_v ? 2
+                                             : pp && listed % *pp == 0            ? listed / *pp
+                                                                                  : 1);
   return {tp.value_or(1),
-          pp.value_or(1),
+          pp.value_or(std::max(listed / chunks, 1)),
           cp.value_or(1),
           ep.value_or(1),
-          virtual_stages.value_or(1),
+          chunks,
           sequence_parallel.value_or(false) && tp > 1,
           parallel.value_or(usual.parallel),
           recompute.value_or(usual.recompute),
-          comm_overlap.value_or(usual.comm_overlap)};
+          comm_overlap.value_or(usual.comm_overlap),
+          usual.node_size,
+          etp.value_or(0),
+          schedule.value_or(usual.schedule),
+          stage_layers};
+}
+
+std::string stage_layers_text(const std::vector<std::int64_t>& layers) {
+  std::vector<std::string> runs;
+  for (auto first = layers.begin(), end = first; first != layers.end(); first = end) {
+    end = std::find_if(first, layers.end(), [&](std::int64_t other) { return other != *first; });
+    if (end - first < 3) end = first + 1;
+    runs.push_back(end - first > 1 ? fmt::format("{}x{}", *first, end - first)
+                                   : std::to_string(*first));
+  }
+  return join(runs, ",");
+}
+
+std::vector<std::int64_t> parse_stage_layers(const std::string& text) {
+  constexpr std::size_t most = 1026;  // the most layers, the embedding and the head
+  const auto refusal = [&] {
+    return bad_input(
+        "--stage-layers takes up to {} whole numbers, as in 7,8,8,7 or 7,8x2,7, not '{}'.", most,
+        printable(text));
+  };
+  const auto number = [&](std::string_view digits) {
+    std::size_t value = 0;
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+    if (error != std::errc{} || end != digits.end() || value > most) throw refusal();
+    return value;
+  };
+  std::vector<std::int64_t> layers;
+  for (const std::string& run : split(text, ',')) {
+    const std::size_t times = run.find('x');
+    layers.insert(layers.end(),
+                  times == std::string::npos ? 1 : number(trim(run.substr(times + 1))),
+                  static_cast<std::int64_t>(number(trim(run.substr(0, times)))));
+    if (layers.size() > most) throw refusal();
+  }
+  if (layers.empty()) throw refusal();
+  return layers;
 }
 
 std::string obstacle(const Training& training) {
@@ -157,13 +266,24 @@ std::string obstacle(const Training& training) {
         "--tp {} x --pp {} x --cp {} needs a multiple of {} ranks, and this job has {}", layout.tp,
         layout.pp, layout.cp, needed, training.ranks);
   }
-  for (const auto find : {tensor_obstacle, pipeline_obstacle, expert_obstacle}) {
+  for (const auto find : {schedule_obstacle, tensor_obstacle, pipeline_obstacle, expert_obstacle}) {
     if (std::string found = find(training); !found.empty()) return found;
   }
   return {};
 }
 
+std::optional<int> etp_that_works(Training training) {
+  Layout& layout = training.layout;
+  if (layout.etp > 0 || obstacle(training).empty()) return {};
+  for (layout.etp = layout.tp - 1; layout.etp > 0; --layout.etp) {
+    if (layout.tp % layout.etp == 0 && obstacle(training).empty()) return layout.etp;
+  }
+  return {};
+}
+
 void require_workable(const Training& training) {
+  if (const std::string found = schedule_obstacle(training); !found.empty())
+    throw bad_input("{}.", found);
   const std::string found = obstacle(training);
   if (found.empty()) return;
   throw bad_input("{}. The nearest layout that works on {} has {}.", found,

@@ -5,11 +5,12 @@
 namespace overlap::workloads {
 
 int Mesh::size(Axis axis) const {
-  return std::array{tp, cp, dp, pp, ep, dp * cp, dp * cp / ep}[static_cast<int>(axis)];
+  return std::array{
+      tp, cp, dp, pp, ep, dp * cp, tp * dp * cp / etp / ep, etp}[static_cast<int>(axis)];
 }
 
 int Mesh::stride(Axis axis) const {
-  return std::array{1, tp, tp * cp, tp * cp * dp, tp, tp, tp * ep}[static_cast<int>(axis)];
+  return std::array{1, tp, tp * cp, tp * cp * dp, etp, tp, etp * ep, 1}[static_cast<int>(axis)];
 }
 
 std::vector<int> Mesh::group(Axis axis, int rank) const {

@@ -12,19 +12,20 @@ namespace {
 constexpr int kMostChunks = 4;
 
 Tensor share_of(Tensor tensor, const Mesh& mesh, int rank) {
-  const int index = mesh.index(Axis::tp, rank);
+  const Axis axis = tensor.experts > 0 ? Axis::etp : Axis::tp;
+  const int index = mesh.index(axis, rank), parts = mesh.size(axis);
   const std::int64_t matrix = tensor.count / std::max<std::int64_t>(tensor.experts, 1);
   Pattern& values = tensor.initial;
   tensor.experts /= mesh.ep;
   values.base += mesh.index(Axis::ep, rank) * tensor.experts * matrix;
   tensor.count = matrix * std::max<std::int64_t>(tensor.experts, 1);
-  if (mesh.tp == 1 || (tensor.split != Split::inputs && tensor.split != Split::outputs))
+  if (parts == 1 || (tensor.split != Split::inputs && tensor.split != Split::outputs))
     return tensor;
   // Only the vocabulary may not divide.
   const bool by_row = tensor.split == Split::outputs;
   values.stride = by_row ? matrix : tensor.columns;
-  values.run = by_row ? ceil_div(matrix / tensor.columns, mesh.tp) * tensor.columns
-                      : tensor.columns / mesh.tp;
+  values.run =
+      by_row ? ceil_div(matrix / tensor.columns, parts) * tensor.columns : tensor.columns / parts;
   values.base += index * values.run;
   tensor.count = tensor.count / values.stride * values.run;
   tensor.padding =
@@ -37,13 +38,14 @@ Tensor share_of(Tensor tensor, const Mesh& mesh, int rank) {
 std::vector<Tensor> own_tensors(const Training& training) {
   const Mesh mesh = training.mesh();
   const int stage = mesh.index(Axis::pp, training.rank);
-  const std::vector<std::int64_t> starts = chunk_starts(training.pipeline(), training.model.layers);
+  const Pipeline pipeline = training.pipeline();
+  const std::vector<std::int64_t> starts = chunk_starts(pipeline, training.model.layers);
   std::vector<Tensor> own;
   for (const Tensor& tensor : tensors_of(training.model)) {
     const auto chunk = std::ranges::upper_bound(starts, tensor.unit - 1) - starts.begin() - 1;
-    const bool here = tensor.unit > 0 ? chunk % mesh.pp == stage
+    const bool here = tensor.unit > 0 ? pipeline.stage_of(static_cast<int>(chunk)) == stage
                                       : (tensor.at_input && stage == 0) ||
-                                            (tensor.at_output && stage == mesh.pp - 1);
+                                            (tensor.at_output && stage == pipeline.head_stage());
     if (here) own.push_back(share_of(tensor, mesh, training.rank));
   }
   return own;

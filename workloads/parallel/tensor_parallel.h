@@ -10,11 +10,14 @@ namespace overlap::workloads {
 /// parallelism of its share. On one rank, all of this is plain layers.
 class TensorParallel {
  public:
-  TensorParallel(Tape& tape, const Tokens& tokens, const GroupStream& ranks)
-      : tape_(tape), tokens_(tokens), ranks_(ranks), shares_(tokens.own_rows < tokens.rows) {}
+  /// With `shares`, each rank has tokens of its own outside the region.
+  TensorParallel(Tape& tape, const Tokens& tokens, const GroupStream& ranks, bool shares)
+      : tape_(tape), tokens_(tokens), ranks_(ranks), shares_(shares) {}
 
   int size() const { return ranks_.size(); }
   int index() const { return ranks_.index(); }
+  /// How many ranks' rows `enter` gathers.
+  int gathered_ranks() const { return shares_ ? size() : 1; }
 
   /// The input of some layers that are split by their outputs.
   struct Input;

@@ -41,7 +41,7 @@ Copies copies_along(ProgramBuilder& program, const Training& training, Axis axis
 /// The first stage and the last, where both hold the embedding.
 GroupStream both_ends(ProgramBuilder& program, const Training& training) {
   const std::vector<int> stages = training.mesh().group(Axis::pp, training.rank);
-  if (stages.size() == 1 || !training.model.tied_head) return {};
+  if (training.pipeline().head_stage() == 0 || !training.model.tied_head) return {};
   const bool at_end = training.rank == stages.front() || training.rank == stages.back();
   return {program,
           training,
@@ -55,19 +55,21 @@ GroupStream both_ends(ProgramBuilder& program, const Training& training) {
 Weights::Weights(ProgramBuilder& program, const Training& training, const GroupStream& tensor_ranks)
     : program_(program), by_unit_(training.model.layers + 1) {
   const Layout& layout = training.layout;
+  const bool two_ends = training.pipeline().head_stage() > 0;
+  const bool experts_apart = training.mesh().experts_apart();
   std::vector<Tensor> dense, experts, partial, tied;
   for (const Tensor& tensor : own_tensors(training)) {
     const bool in_parts = tensor.split == Split::by_head ||
                           (tensor.split == Split::by_token && layout.sequence_parallel);
-    (layout.tp > 1 && in_parts                              ? partial
-     : layout.pp > 1 && tensor.at_input && tensor.at_output ? tied
-     : layout.ep > 1 && tensor.experts > 0                  ? experts
-                                                            : dense)
+    (layout.tp > 1 && in_parts                         ? partial
+     : two_ends && tensor.at_input && tensor.at_output ? tied
+     : experts_apart && tensor.experts > 0             ? experts
+                                                       : dense)
         .push_back(tensor);
   }
   const Copies of_dense = copies_along(program, training, Axis::replicas, "dp");
   const Copies of_experts =
-      layout.ep > 1 ? copies_along(program, training, Axis::expert_replicas, "expert_dp")
+      experts_apart ? copies_along(program, training, Axis::expert_replicas, "expert_dp")
                     : Copies();
   const GroupStream ends = both_ends(program, training);
   const auto add = [&](const std::vector<Tensor>& tensors, const Copies& copies,

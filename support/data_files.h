@@ -5,8 +5,8 @@
 
 #include "support/json.h"
 
-/// The files that describe hardware and trainers. `kind` is their folder in planner/.
-namespace overlap::planner {
+/// The files that describe hardware, trainers and model families. `kind` is their folder.
+namespace overlap {
 
 /// Of those that come with the program.
 std::vector<std::string> shipped_names(const std::string& kind);
@@ -32,4 +32,4 @@ class Fields {
   std::vector<std::string> known_;
 };
 
-}  // namespace overlap::planner
+}  // namespace overlap

@@ -1,4 +1,4 @@
-#include "planner/costs/data_files.h"
+#include "support/data_files.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "support/text.h"
 #include "support/units.h"
 
-namespace overlap::planner {
+namespace overlap {
 namespace {
 
 std::filesystem::path folder_of(const std::string& kind) {
@@ -73,4 +73,4 @@ void Fields::refuse_others() const {
   }
 }
 
-}  // namespace overlap::planner
+}  // namespace overlap
