@@ -73,6 +73,14 @@ void refuse_other_jobs(const std::vector<Experiment>& before, const std::vector<
                   causes.empty() ? "" : ": " + printable(join(causes, "; ")));
 }
 
+/// That changes the number of ranks, and is a fault and not another job.
+bool has_lost_gpus(const std::vector<Launch>& baseline, const std::vector<Launch>& candidate) {
+  const auto is_short = [](const HostHealth& host) {
+    return host.reason == Reason::fewer_gpus && host.is_new == true;
+  };
+  return std::ranges::any_of(health_against(baseline, candidate, {}, true).hosts, is_short);
+}
+
 /// The cases of a comparison, as they are gathered.
 struct Pairing {
   std::vector<ComparedCase> cases;
@@ -166,7 +174,7 @@ Pairing pair_cases(const std::vector<Launch>& baseline, const std::vector<Launch
                             match.candidate ? after[*match.candidate] : none);
     if (match.baseline) unused.erase(*match.baseline);
   }
-  if (!pairing.any_in_common)
+  if (!pairing.any_in_common && !has_lost_gpus(baseline, candidate))
     refuse_other_jobs(before, after, !std::ranges::all_of(candidate, &Launch::complete));
   for (const Launch& launch : candidate) {
     if (launch.complete) continue;

@@ -75,6 +75,18 @@ class TierLevels {
   std::map<int, Levels> levels_{{0, {}}};
 };
 
+/// The share of the largest size's time that does not grow with the size. It is read from a line
+/// through that size and one of half its bytes or less, and is not known without one.
+double share_of_latency(const Run& run) {
+  const Sample& largest = run.largest();
+  for (auto smaller = run.samples.rbegin(); smaller != run.samples.rend(); ++smaller) {
+    const double part = smaller->column.bytes / largest.column.bytes;
+    if (part <= 0.5 && smaller->column.in_place == largest.column.in_place)
+      return std::max((std::exp(smaller->cost - largest.cost) - part) / (1 - part), 0.0);
+  }
+  return NAN;
+}
+
 class RunJudge {
  public:
   RunJudge(const References& references, Experiment& experiment, Health& health)
@@ -282,10 +294,14 @@ class RunJudge {
       sockets = sockets || network.transport == kSocketTransport;
       const double share = largest.busbw_GBps / network.expected_busbw_GBps.value_or(NAN);
       if (std::isnan(share) || largest.column.bytes < thresholds::kLeastBytesToFillLinks) continue;
+      // Latency excuses the rest as far as the sweep shows it, and a sound ring could have it.
+      const double rest = 1 - share / thresholds::kLeastShareOfLinks;
+      const double most_latency =
+          run.launch->job().ranks * thresholds::kLatencyPerRankSeconds / std::exp(largest.cost);
+      const double latency = share_of_latency(run);
+      if (rest > 0 && rest <= most_latency && std::isnan(latency)) continue;
       run.judged = run.wholly_judged = true;
-      const double latency_s = run.launch->job().ranks * thresholds::kLatencyPerRankSeconds;
-      if (share / thresholds::kLeastShareOfLinks + latency_s / std::exp(largest.cost) < 1)
-        losses.push_back(-std::log(share));
+      if (rest > std::fmin(latency, most_latency)) losses.push_back(-std::log(share));
     }
     if (sockets) remark(RemarkKind::sockets);
     if (!sockets && !losses.empty()) remark(RemarkKind::below_expected, median(losses));
