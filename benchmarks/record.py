@@ -2,13 +2,14 @@
 
 usage: python benchmarks/record.py [convnet] [fsdp] [tensor_parallel] [trainer] [cost]
 
-The reference runs a script over a slow link, and over one so fast that only its compute is left.
-Its communication takes as long as the slow link needs for the bytes that crossed it. `trainer`
-needs transformers and accelerate in the Python that PYTHON names. It all needs two idle cores.
+The reference runs a script over a link that is slow in every other step, and in the rest so fast
+that only compute is left. Its communication takes as long as the slow link needs for the bytes that
+crossed it. `trainer` needs transformers and accelerate in the Python that PYTHON names. It all needs two idle cores.
 """
 
 import json
 import os
+import statistics
 import sys
 import tempfile
 
@@ -28,12 +29,14 @@ SLOW_MBIT, FAST_MBIT = 160, 20_000
 PYTHON = os.environ.get("PYTHON", BUILD / "torch" / "bin" / "python")
 ENVIRONMENT = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 SHORTEST_STEP_S = 0.01
+WARMUP, ROUNDS = 4, 24
+SMALL_BUCKETS = {"convnet": ["bucket_cap_mb=0.07"], "trainer": ["bucket_cap_mb=0.15"]}
 
 
-def launch(name: str, steps: int, ranks: int = 2) -> tuple[object, ...]:
+def launch(name: str, steps: int, *settings: str, ranks: int = 2) -> tuple[object, ...]:
     torchrun = (PYTHON, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1")
     script = ROOT / "benchmarks" / "recorded_jobs.py"
-    return (*torchrun, "--nproc-per-node", ranks, script, name, steps)
+    return (*torchrun, "--nproc-per-node", ranks, script, name, steps, *settings)
 
 
 def over_link(mbit: int, *command: object) -> str:
@@ -42,19 +45,23 @@ def over_link(mbit: int, *command: object) -> str:
 
 def own_figures(mbit: int, *command: object) -> Document:
     line = next(
-        row for row in over_link(mbit, *command).splitlines() if row.startswith('{"step_s"')
+        row for row in over_link(mbit, *command).splitlines() if row.startswith('{"steps_s"')
     )
     figures: Document = json.loads(line)
     return figures
 
 
 def hidden_share(name: str, scratch: str) -> None:
-    recording = (OVERLAP, "record", "--measure-overlap", "--json", "--base-dir", scratch, "--")
-    fast = own_figures(FAST_MBIT, *launch(name, 20))
-    ours = json.loads(over_link(SLOW_MBIT, *recording, *launch(name, 37)))["measured_overlap"]
-    slow = own_figures(SLOW_MBIT, *launch(name, 20))
-    comm_s = slow["bytes"] * 8 / (SLOW_MBIT * 1e6)
-    reference = (fast["step_s"] + comm_s - slow["step_s"]) / comm_s
+    flags = ("--measure-overlap", "--rounds", ROUNDS, "--json", "--base-dir", scratch)
+    recording = (OVERLAP, "record", *flags, "--")
+    settings = SMALL_BUCKETS.get(name, [])
+    job = launch(name, 14 + 2 * ROUNDS, *settings)
+    ours = json.loads(over_link(SLOW_MBIT, *recording, *job))["measured_overlap"]
+    in_turn = f"link_mbit={SLOW_MBIT},{FAST_MBIT}"
+    own = own_figures(SLOW_MBIT, *launch(name, WARMUP + 2 * ROUNDS + 1, *settings, in_turn))
+    comm_s = statistics.median(own["bytes"][WARMUP::2]) * 8 / (SLOW_MBIT * 1e6)
+    pairs = zip(own["steps_s"][WARMUP::2], own["steps_s"][WARMUP + 1 :: 2], strict=True)
+    reference = statistics.median((fast + comm_s - slow) / comm_s for slow, fast in pairs)
     low, high = ours["hidden_share_interval"]
     share = (ours["in_turn_s"] - ours["step_s"]) / ours["comm_s"]
     print(
@@ -71,7 +78,8 @@ def cost(scratch: str) -> None:
         lambda: own_figures(FAST_MBIT, *job),
         pairs=4,
     )
-    added = [(ours["step_s"] - plain["step_s"]) / SHORTEST_STEP_S for ours, plain in pairs]
+    medians = [[statistics.median(side["steps_s"]) for side in pair] for pair in pairs]
+    added = [(ours - plain) / SHORTEST_STEP_S for ours, plain in medians]
     report(
         "what the hooks add after recording, in % of a 10 ms step",
         estimate([100 * share for share in added]),

@@ -70,7 +70,8 @@ const TraceBuilder::CallName& TraceBuilder::call_named(std::string_view name) {
                            .marks_collective = name.starts_with("nccl:"),
                            .is_step = is_step_name(name),
                            .loads_batch = name.starts_with("enumerate(") && is_input_name(name),
-                           .is_gemm = is_gemm_op(name)};
+                           .is_gemm = is_gemm_op(name),
+                           .ends_gradient = name == kAccumulateGrad};
   }
   return call_names_[number];
 }
@@ -96,6 +97,7 @@ void TraceBuilder::add_range(RowInterval place, std::string_view name, bool anno
         .push_back({place, std::string(name), std::string(input_dims), std::string(input_types)});
     if (call.gloo_runs) return;  // It may outlast the calls that follow it, and encloses none.
   }
+  if (call.ends_gradient && !input_dims.empty()) add_gradient(place, input_dims, input_types);
   uses_gpu_ = uses_gpu_ || call.marks_collective;
   // Older releases of PyTorch record steps and the DataLoader as ops.
   const bool is_annotation = call.is_step || (annotation && !call.marks_collective);
@@ -104,6 +106,14 @@ void TraceBuilder::add_range(RowInterval place, std::string_view name, bool anno
     input_dims = key_.assign(input_dims).append(1, kBeforeTypes).append(input_types);
   host_.add_call(place, call.number, is_annotation ? FrameKind::annotation : FrameKind::op,
                  input_dims);
+}
+
+void TraceBuilder::add_gradient(RowInterval place, std::string_view dims, std::string_view types) {
+  const std::int32_t sized = detail(key_.assign(kAccumulateGrad).append(dims).append(types), [&] {
+    return Detail{.bytes = elements_in(dims) * element_bytes(dtype_of_input(types, 0)).value_or(0)};
+  });
+  if (const std::int64_t bytes = own_details_[sized].bytes.value_or(0); bytes > 0)
+    trace.timeline.gradients.push_back({place.end_ns, bytes, place.row});
 }
 
 void TraceBuilder::add_python_call(RowInterval place, std::string_view name) {

@@ -72,11 +72,12 @@ class TraceBuilder {
     std::int32_t number = -1;              // among the texts of `host_`
     CallEffect effect = CallEffect::none;  // if it is the runtime's
     bool gloo_runs = false, gloo_issues = false, marks_collective = false;
-    bool is_step = false, loads_batch = false, is_gemm = false;
+    bool is_step = false, loads_batch = false, is_gemm = false, ends_gradient = false;
   };
 
   const CallName& call_named(std::string_view name);
   void keep(RowInterval place, std::string_view name, SpanKind kind);
+  void add_gradient(RowInterval place, std::string_view dims, std::string_view types);
   Detail with_origin(const Span& work, std::int32_t number) const;
   void add_cpu_work(std::vector<HostCalls::Launch> tensor_ops);
 

@@ -21,17 +21,6 @@ std::string run_by_gloo_as(std::string_view name) {
   return collective.starts_with("all_gather") ? "all_gather" : collective;
 }
 
-/// Of all the tensors in "[[4, 8], [2]]". 0 where that is unknown.
-std::int64_t elements_in(const std::string& dims) {
-  double total = 0;
-  for (const Shape& shape : shapes_in(dims)) {
-    double count = 1;
-    for (const std::int64_t size : shape) count *= std::max<double>(size, 0);
-    total += count;
-  }
-  return total <= kMaxSize ? static_cast<std::int64_t>(total) : 0;
-}
-
 }  // namespace
 
 std::vector<std::optional<std::size_t>> match_issues(const std::vector<GlooEvent>& issues,

@@ -75,6 +75,13 @@ std::string letters_of(std::string_view name) {
   return letters;
 }
 
+}  // namespace
+
+bool is_integer_type(std::string_view dtype) {
+  return dtype.starts_with("Int") || dtype.starts_with("UInt") || dtype == "Long" ||
+         dtype == "Short" || dtype == "Char" || dtype == "Byte" || dtype == "Bool";
+}
+
 std::optional<std::int64_t> element_bytes(const std::string& dtype) {
   for (const DType known : all_dtypes()) {
     if (dtype == pytorch_name(known)) return size_of(known);
@@ -86,8 +93,6 @@ std::optional<std::int64_t> element_bytes(const std::string& dtype) {
   if (dtype == "ComplexDouble") return 16;
   return std::nullopt;
 }
-
-}  // namespace
 
 bool KernelClassifier::is_communication(std::string_view kernel) const {
   return is_library_kernel(lowercase(kernel)) || is_of_a_family(kernel) ||
@@ -208,6 +213,16 @@ std::vector<Shape> shapes_in(std::string_view dims) {
       shape.push_back(size.is_primitive() ? integer_in(size.dump()).value_or(0) : 0);
   }
   return shapes;
+}
+
+std::int64_t elements_in(std::string_view dims) {
+  double total = 0;
+  for (const Shape& shape : shapes_in(dims)) {
+    double count = 1;
+    for (const std::int64_t size : shape) count *= std::max<double>(size, 0);
+    total += count;
+  }
+  return total <= kMaxSize ? static_cast<std::int64_t>(total) : 0;
 }
 
 std::string dtype_of_input(std::string_view types, std::size_t input) {

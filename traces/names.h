@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,9 @@
 
 /// What the names in a trace mean.
 namespace overlap::traces {
+
+/// The op in which autograd finishes a parameter's gradient.
+inline constexpr std::string_view kAccumulateGrad = "torch::autograd::AccumulateGrad";
 
 /// Tells communication kernels from compute.
 class KernelClassifier {
@@ -39,6 +43,10 @@ bool is_known_compute(std::string_view kernel);
 /// ("ncclKernel_AllReduce_RING"). Empty where it names none.
 std::string collective_named_in(std::string_view name);
 
+/// Of a type by PyTorch's name for it, as "Float".
+std::optional<std::int64_t> element_bytes(const std::string& dtype);
+bool is_integer_type(std::string_view dtype);
+
 /// Fills in `bytes` and `bus_factor`, where the rest is known well enough.
 void derive_sizes(CollectiveInfo& call);
 
@@ -57,6 +65,9 @@ bool is_tensor_op(std::string_view op);
 using Shape = std::vector<std::int64_t>;
 /// From an op's "Input Dims", as "[[4, 8], [2]]". What is no whole number becomes 0.
 std::vector<Shape> shapes_in(std::string_view dims);
+
+/// Of all those tensors. 0 where that is unknown.
+std::int64_t elements_in(std::string_view dims);
 
 /// PyTorch's name for a dtype in an op's "Input type": "Float" for "float". Empty without one.
 std::string dtype_of_input(std::string_view types, std::size_t input);

@@ -125,6 +125,12 @@ struct StreamWait {
   std::int32_t on_row = -1;  ///< -1 where `on_correlation` is that work's own
 };
 
+/// The moment at which autograd was done with a parameter's gradient, on the host.
+struct GradientMark {
+  std::int64_t time_ns = 0, bytes = 0;
+  std::int32_t row = 0;
+};
+
 /// One rank's activity: measured, predicted or imported.
 struct Timeline {
   std::optional<int> rank;
@@ -143,6 +149,7 @@ struct Timeline {
   std::vector<Frame> frames;
   std::vector<Span> spans;
   std::vector<StreamWait> waits;
+  std::vector<GradientMark> gradients;  ///< where shapes were recorded
 
   /// An empty one for a span that has none.
   const Detail& detail_of(const Span& span) const;

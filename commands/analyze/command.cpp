@@ -25,8 +25,14 @@ class Analyze final : public Command {
                   request_.reading.stream.max_bytes, 1, kMaxSize);
     flags.add("--comm-scale", "F", "Predict the step if transfers took F times as long",
               [this](const std::string& text) {
-                request_.comm_scale = Flags::parse_real(text, "--comm-scale", 0, 1e6);
+                request_.what_if.comm_scale = Flags::parse_real(text, "--comm-scale", 0, 1e6);
               });
+    flags.add(
+        "--what-if", "KEY=VALUE",
+        "Predict the step with another bucket_cap_mb, reduce_dtype, no_sync or "
+        "reshard_after_forward",
+        [this](const std::string& setting) { request_.what_if.set(setting); },
+        Flag::Takes::repeated);
     output_.declare(flags);
   }
 

@@ -42,6 +42,9 @@ void add_remedy_lines(Report& report, const Finding& finding) {
   if (!finding.caveat.empty()) report.answer.emplace_back("but", finding.caveat);
   if (!finding.advice.empty()) report.answer.emplace_back("try", finding.advice);
   if (!finding.change.empty()) report.answer.emplace_back("with", finding.change);
+  if (finding.expected_gain_ns && !finding.advice.empty())
+    report.answer.emplace_back("expect",
+                               "A step that is " + show(*finding.expected_gain_ns) + " shorter.");
 }
 
 /// The first is the headline's, unless `with_first`.
@@ -140,9 +143,15 @@ Section path_section(std::string title, const std::vector<PathEntry>& path, doub
 }
 
 Line what_if_line(const traces::WhatIf& what_if, const traces::ReplayedJob& job, bool name_job) {
-  return {"WHAT IF", fmt::format("With transfers {:g} times as long, {}{} would take {}, {} "
-                                 "against {} replayed unchanged.{}",
-                                 +what_if.comm_scale, job.steps > 0 ? "a step" : "the recording",
+  std::vector<std::string> changes = what_if.settings;
+  if (what_if.comm_scale.known())
+    changes.push_back(fmt::format("transfers {:g} times as long", +what_if.comm_scale));
+  const std::string with = join(changes, " and ");
+  if (!what_if.step_ns.known())
+    return {"WHAT IF",
+            fmt::format("There is no prediction for {}. {}", with, what_if.caveat.c_str())};
+  return {"WHAT IF", fmt::format("With {}, {}{} would take {}, {} against {} replayed unchanged.{}",
+                                 with, job.steps > 0 ? "a step" : "the recording",
                                  name_job ? " of " + job.file : "", show(what_if.step_ns),
                                  format_change(what_if.step_ns / what_if.replayed_step_ns - 1, 1),
                                  show(what_if.replayed_step_ns),

@@ -1,6 +1,5 @@
 """Jobs with a known fault. Each expected gain comes from simulating the job again without it."""
 
-import re
 
 import pytest
 from harness import overlap, results, shared
@@ -41,8 +40,7 @@ def test_a_heavy_stage_is_named():
     found = findings("heavy_stage")
     assert (found[0]["cause"], found[0]["rank"]) == ("stage_imbalance", 1)
     assert found[0]["gain_ns"] >= 31_500_000
-    shared_evenly_ms = re.search(r"take on that work, the gain is (\S+) ms", found[0]["caveat"])[1]
-    assert float(shared_evenly_ms) == pytest.approx(31.5, rel=0.02)
+    assert found[0]["expected_gain_ns"] == pytest.approx(31.5e6, rel=0.02)
     assert "last stage" in found[0]["text"]
     assert "straggler" not in causes(found)
 

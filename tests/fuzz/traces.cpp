@@ -19,7 +19,7 @@ std::string outcome(std::string_view text, const StreamOptions& stream) {
     const JobRanks job{one.devices.data(), other.devices.data()};
     match_collectives(job);
     std::vector<std::string> notices;
-    if (one.result.has_work()) diagnose({job}, 2, notices);
+    if (one.result.has_work()) diagnose({job}, {.comm_scale = 2}, notices);
     return compact_json(encode(one.result));
   } catch (const Error&) {
     return "refused";

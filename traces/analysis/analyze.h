@@ -7,6 +7,7 @@
 
 #include "traces/analysis/findings.h"
 #include "traces/chrome/reader.h"
+#include "traces/diagnosis/job_changes.h"
 
 /// `analyze`, from paths to its part of the Results document.
 namespace overlap::traces {
@@ -15,7 +16,7 @@ struct AnalyzeRequest {
   std::vector<std::string> paths;  ///< files and folders
   ReadOptions reading;
   std::string merge_into;  ///< empty for no merged trace; whatever is there is replaced
-  std::optional<double> comm_scale;
+  JobChanges what_if;
   std::optional<NamePattern> step_pattern;  ///< of the annotation that ends each step
   /// Called from any thread.
   std::function<void(std::string_view)> progress;

@@ -49,6 +49,8 @@ struct Call {
 
   /// As a buffered send does, or a broadcast's root.
   bool leaves_before_all_came() const { return early_ns > end_ns - start_ns; }
+  /// Its time once all had come.
+  double transfer_ns() const { return time_ns - (early_ns < time_ns ? early_ns : 0); }
 };
 
 struct Calls {

@@ -1,5 +1,7 @@
 #include "traces/diagnosis/advice.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "support/text.h"
@@ -75,6 +77,13 @@ std::vector<AdviceRow> host_advice() {
        "it "
        "on the GPU. Otherwise give it more cores.",
        "Turn optimizer offloading off, or raise OMP_NUM_THREADS"},
+      {host,
+       Why::optimizer,
+       {},
+       {fused},
+       "The optimizer passes over each parameter several times. Use its fused form, and leave out "
+       "parameters that do not train.",
+       "torch.optim.AdamW(..., fused=True)"},
       {host,
        Why::synchronisation,
        {reads_a_value},
@@ -232,6 +241,54 @@ std::vector<AdviceRow> communication_advice() {
        "for block in model.layers: fully_shard(block)"},
       {exposed,
        Why::one_bucket,
+       {bucket_cap_gains},
+       {},
+       "Use smaller buckets, so that reductions start during the backward pass.",
+       "DistributedDataParallel(model, {what_if})"},
+      {exposed,
+       Why::small_messages,
+       {bucket_cap_gains},
+       {},
+       "Use larger buckets, so that fewer calls pay the latency.",
+       "DistributedDataParallel(model, {what_if})"},
+      {exposed,
+       {},
+       {bucket_cap_gains},
+       {},
+       "With buckets of another size, less is left to reduce when the backward pass ends.",
+       "DistributedDataParallel(model, {what_if})"},
+      {exposed,
+       {},
+       {keeping_weights_gains},
+       {},
+       "The weights are gathered again for the backward pass. Keep them, if all of them fit.",
+       "fully_shard(block, reshard_after_forward=False)"},
+      {exposed,
+       {},
+       {half_gains, fsdp},
+       {},
+       "Reduce the gradients in 16 bits, and check that the loss follows the same curve.",
+       "fully_shard(..., mp_policy=MixedPrecisionPolicy(reduce_dtype=torch.bfloat16))"},
+      {exposed,
+       {},
+       {half_gains, ddp, on_gpu},
+       {},
+       "Reduce the gradients in 16 bits, and check that the loss follows the same curve.",
+       "model.register_comm_hook(None, default_hooks.bf16_compress_hook)"},
+      {exposed,
+       {},
+       {half_gains, ddp},
+       {},
+       "Reduce the gradients in 16 bits, and check that the loss follows the same curve.",
+       "model.register_comm_hook(None, default_hooks.fp16_compress_hook)"},
+      {exposed,
+       {},
+       {half_gains},
+       {},
+       "Reduce the gradients in 16 bits, and check that the loss follows the same curve.",
+       "dist.all_reduce(gradients.bfloat16()), or Megatron's --grad-reduce-in-bf16"},
+      {exposed,
+       Why::one_bucket,
        {ddp},
        {},
        "Use smaller buckets, so that reductions start during the backward pass. One tensor is "
@@ -258,14 +315,8 @@ std::vector<AdviceRow> communication_advice() {
        "Halve the tensor parallel size"},
       {exposed,
        Why::small_messages,
-       {ddp, gradients},
        {},
-       "Use larger buckets, so that fewer calls pay the latency.",
-       "DistributedDataParallel(model, bucket_cap_mb=25)"},
-      {exposed,
-       Why::small_messages,
-       {},
-       {between_layers},
+       {between_layers, ddps},
        "Each call pays the latency, and waits for all ranks. Put the tensors together, and make "
        "one "
        "call.",
@@ -278,28 +329,16 @@ std::vector<AdviceRow> communication_advice() {
        ""},
       {exposed,
        {},
-       {fsdp, gathers_in_backward},
+       {fsdp, fp32, all_gather, on_gpu},
        {},
-       "The weights are gathered again for the backward pass. If they fit, keep them.",
-       "fully_shard(block, reshard_after_forward=False)"},
-      {exposed,
-       {},
-       {fsdp, fp32},
-       {},
-       "Gather and reduce in 16 bits, or shard within a node only.",
-       "fully_shard(..., mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.bfloat16))"},
+       "Gather and compute in 16 bits, or shard within a node only.",
+       "fully_shard(..., mp_policy=MixedPrecisionPolicy(param_dtype=torch.bfloat16))"},
       {exposed,
        {},
        {fsdp, all_gather},
        {},
        "Prefetch further ahead, shard within a node only, or raise the batch.",
        "block.set_modules_to_forward_prefetch(next_two_blocks)"},
-      {exposed,
-       Why::bandwidth,
-       {all_ranks, ddp, gradients, fp32},
-       {},
-       "The gradients' transfers outlast the backward pass. Reduce them in 16 bits.",
-       "model.register_comm_hook(None, default_hooks.fp16_compress_hook)"},
       {exposed,
        Why::bandwidth,
        {all_ranks, gradients},
@@ -357,6 +396,7 @@ Evidence evidence_in(const JobModel& job, const CodePlace& place) {
   // Autograd has `save_for_backward` and saved tensors.
   if (names.find("save_for") == names.npos && names.find("saved") == names.npos)
     note_signs(Fact::checkpoint, {"save"});
+  note_signs(Fact::fused, {"aten::_fused"});
   note_signs(Fact::compiles, {"dynamo", "_compile"});
   return evidence;
 }
@@ -371,7 +411,8 @@ void advise(Finding& finding, const Evidence& evidence) {
   for (const auto& table : {rank_advice(), host_advice(), communication_advice()}) {
     if (const auto row = std::ranges::find_if(table, fits); row != table.end()) {
       finding.advice = row->advice;
-      finding.change = row->change;
+      finding.change =
+          fmt::format(fmt::runtime(row->change), fmt::arg("what_if", finding.what_if.value_or("")));
       return;
     }
   }

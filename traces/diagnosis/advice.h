@@ -30,21 +30,28 @@ enum class Fact : std::uint8_t {
   between_host_and_gpu,
   checkpoint,
   compiles,
+  fused,
   // Of the collectives.
   all_reduce,
   all_gather,
   all_to_all,
-  gathers_in_backward,
   between_layers,
   gradients,
+  ddps,  ///< they are its buckets
   fp32,
+  // The setting that gains most in a replay.
+  bucket_cap_gains,
+  no_sync_gains,
+  keeping_weights_gains,
+  half_gains,
 };
 using Evidence = std::set<Fact>;
 
 /// What is known of a job, and of one place in it.
 Evidence evidence_in(const JobModel& job, const CodePlace& place);
 
-/// Sets `advice` and `change` from the first row that fits the finding's cause and reason.
+/// Sets `advice` and `change` from the first row that fits the finding's cause and reason. A
+/// row's `{what_if}` stands for the finding's.
 void advise(Finding& finding, const Evidence& evidence);
 
 }  // namespace overlap::traces

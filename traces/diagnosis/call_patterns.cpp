@@ -6,6 +6,7 @@
 #include <map>
 
 #include "support/units.h"
+#include "traces/names.h"
 
 namespace overlap::traces {
 namespace {
@@ -21,11 +22,10 @@ constexpr std::ptrdiff_t kFewestLayers = 3;
 constexpr double kMostOfTheBytes = 0.6, kMostOfThePass = 0.9;
 /// After more buckets than this, the cap is small already, and a large bucket is a single tensor.
 constexpr std::ptrdiff_t kMostOtherBuckets = 2;
-/// Into how many buckets the replay splits it.
-constexpr double kBucketsAfterSplit = 8;
 
 struct BackwardPass {
   double start = 0, end = 0, compute = 0;
+  double next_start = INFINITY;
 };
 
 /// By step. Compute of another phase ends a pass, unless it is little beside it.
@@ -44,17 +44,20 @@ std::vector<std::vector<BackwardPass>> backward_passes(const Graph& graph) {
     passes.back().compute += node.length();
     between = 0;
   }
+  BackwardPass* previous = nullptr;
+  for (std::vector<BackwardPass>& passes : by_step) {
+    for (BackwardPass& pass : passes) {
+      if (previous != nullptr) previous->next_start = pass.start;
+      previous = &pass;
+    }
+  }
   return by_step;
-}
-
-double transfer_time(const Call& call) {
-  return call.time_ns - std::min(call.early_ns, call.time_ns);
 }
 
 /// By kind of call, whether latency takes most of its time.
 std::vector<bool> small_kinds(const Calls& calls) {
   Columns times(calls.kinds.size());
-  for (const Call& call : calls.calls) times[call.kind].push_back(transfer_time(call));
+  for (const Call& call : calls.calls) times[call.kind].push_back(call.transfer_ns());
   std::multimap<std::int64_t, std::size_t, std::greater<>> largest_first;
   for (std::size_t i = 0; i < times.size(); ++i) {
     if (calls.kinds[i].bytes) largest_first.emplace(*calls.kinds[i].bytes, i);
@@ -73,9 +76,13 @@ std::vector<bool> small_kinds(const Calls& calls) {
 /// A step's calls of one collective in one role.
 class CallsAlike {
  public:
-  CallsAlike(const Calls& calls, const std::vector<bool>& small, std::vector<const Node*> nodes,
-             std::vector<CallPattern>& patterns)
-      : calls_(calls), small_(small), nodes_(std::move(nodes)), patterns_(patterns) {}
+  CallsAlike(const RankRecord& rank, const std::vector<bool>& small, std::vector<const Node*> nodes,
+             CallPatterns& found)
+      : graph_(rank.graph),
+        calls_(rank.calls),
+        small_(small),
+        nodes_(std::move(nodes)),
+        found_(found) {}
 
   void judge(const std::vector<BackwardPass>& passes) {
     const double backward = passes.empty() ? INFINITY : passes[0].start;
@@ -83,8 +90,8 @@ class CallsAlike {
         count([&](const Node* node) { return node->start < backward; }) >= kFewestLayers;
     const bool many = count([&](const Node* node) { return is_small(node); }) >= kManyMessages;
     for (const Node* node : nodes_) {
-      patterns_[node->call].between_layers = between_layers;
-      if (many && is_small(node)) patterns_[node->call].reason = FindingReason::small_messages;
+      found_.calls[node->call].between_layers = between_layers;
+      if (many && is_small(node)) found_.calls[node->call].reason = FindingReason::small_messages;
     }
     const std::string& collective = calls_.kind_of(nodes_[0]->call).collective;
     if (!passes.empty() && !between_layers &&
@@ -100,64 +107,103 @@ class CallsAlike {
 
   bool is_small(const Node* node) const { return small_[calls_.calls[node->call].kind]; }
 
-  double transfer_of(const Node* node) const { return transfer_time(calls_.calls[node->call]); }
-
   double size_of(const Node* node) const {
     const std::optional<std::int64_t> bytes = calls_.kind_of(node->call).bytes;
-    return bytes ? *bytes : transfer_of(node);
+    return bytes ? *bytes : calls_.calls[node->call].transfer_ns();
   }
 
   bool has_large(const std::vector<const Node*>& some) const {
     return std::ranges::any_of(some, [&](const Node* node) { return !is_small(node); });
   }
 
+  /// Where the trace shows which calls are DDP's or FSDP's, others in the pass reduce no gradients:
+  /// they may be SyncBatchNorm's. Nor do those of integers.
+  std::vector<const Node*> reductions_since(double start) const {
+    const auto is_wrappers = [&](const Node* node) {
+      return graph_.label_of(*node).wrapper == WrapperWork::reduces_gradients;
+    };
+    const bool are_known = count(is_wrappers) > 0;
+    std::vector<const Node*> found;
+    for (const Node* node : nodes_) {
+      if (node->start >= start && (!are_known || is_wrappers(node)) &&
+          !is_integer_type(calls_.kind_of(node->call).dtype))
+        found.push_back(node);
+    }
+    return found;
+  }
+
   void judge_reductions(const std::vector<BackwardPass>& passes) {
     const BackwardPass& last = passes.back();
-    std::vector<const Node*> earlier, during, after;
-    for (const Node* node : nodes_) {
-      if (node->start < passes[0].start) continue;
+    std::vector<std::vector<const Node*>> during(passes.size());
+    std::vector<const Node*> earlier, after;
+    for (const Node* node : reductions_since(passes[0].start)) {
+      const auto next = std::ranges::upper_bound(passes, node->start, {}, &BackwardPass::start);
       const bool is_after = node->start >= last.end && node->phase != StepPhase::backward;
-      (node->start < last.start ? earlier : is_after ? after : during).push_back(node);
+      (is_after ? after : during[next - passes.begin() - 1]).push_back(node);
+      if (next != passes.end()) earlier.push_back(node);
     }
-    if (has_large(earlier)) mark(earlier, FindingReason::every_micro_batch, 0);
+    if (has_large(earlier)) {
+      mark(earlier, FindingReason::every_micro_batch);
+      found_.last_pass_start[nodes_[0]->step] = last.start;
+      for (std::size_t i = 0; i + 1 < passes.size(); ++i) add_pass(passes[i], during[i], true);
+    }
     // With gradients reduced during the pass, what follows it is something else.
-    if (has_large(after) && !has_large(during))
-      mark(after, FindingReason::after_backward, beside(last, after));
-    double size = 0;
-    for (const Node* node : during) {
-      size += size_of(node);
-      patterns_[node->call].reduces_gradients = true;
+    if (has_large(after) && !has_large(during.back())) {
+      mark(after, FindingReason::after_backward);
+      add_pass(last, after, /*is_during=*/false);
     }
-    const auto buckets = std::ranges::count_if(during, [&](auto* node) { return !is_small(node); });
-    if (!during.empty() && !is_small(during.back()) && buckets <= kMostOtherBuckets + 1 &&
-        size_of(during.back()) >= kMostOfTheBytes * size &&
-        during.back()->start >= std::lerp(last.start, last.end, kMostOfThePass))
-      mark({during.back()}, FindingReason::one_bucket, beside(last, {during.back()}));
+    if (during.back().empty()) return;
+    found_.skips_reductions |= passes.size() > 1 && earlier.empty();
+    add_pass(last, during.back(), /*is_during=*/true);
+    if (is_one_bucket(found_.passes.back()))
+      mark({during.back().back()}, FindingReason::one_bucket);
   }
 
-  /// The share of these transfers that would not fit beside the pass. The first cannot start before
-  /// some of it is done, and the last not before all is.
-  float beside(const BackwardPass& pass, const std::vector<const Node*>& some) const {
-    double time = 0;
-    for (const Node* node : some) time += transfer_of(node);
-    const double parts = some.size() > 1 ? some.size() : kBucketsAfterSplit;
-    return time > 0 ? static_cast<float>(1 - std::min(pass.compute / time, 1.0) * (1 - 1 / parts))
-                    : 1;
+  bool is_one_bucket(const ReducedPass& pass) const {
+    double size = 0, largest_gradient = 0;
+    for (const Node* node : pass.calls) size += size_of(node);
+    for (const Graph::Gradient& gradient : pass.gradients(graph_))
+      largest_gradient = std::max<double>(largest_gradient, gradient.bytes);
+    const Node* last = pass.calls.back();
+    const bool is_one_tensor =
+        calls_.kind_of(last->call).bytes && largest_gradient >= kMostOfTheBytes * size_of(last);
+    const auto buckets =
+        std::ranges::count_if(pass.calls, [&](auto* node) { return !is_small(node); });
+    return !is_small(last) && !is_one_tensor && buckets <= kMostOtherBuckets + 1 &&
+           size_of(last) >= kMostOfTheBytes * size &&
+           last->start >= std::lerp(pass.start, pass.end, kMostOfThePass);
   }
 
-  void mark(const std::vector<const Node*>& some, FindingReason reason, float remaining) {
-    for (const Node* node : some) patterns_[node->call] = {reason, remaining, true};
+  void add_pass(const BackwardPass& pass, const std::vector<const Node*>& some, bool is_during) {
+    if (some.empty()) return;
+    found_.passes.push_back({pass.start, pass.end, pass.next_start, some});
+    for (const Node* node : some) {
+      found_.calls[node->call].reduces_gradients = true;
+      found_.calls[node->call].is_ddps = is_during && graph_.features.ddp && !graph_.features.fsdp;
+    }
   }
 
+  void mark(const std::vector<const Node*>& some, FindingReason reason) {
+    for (const Node* node : some) found_.calls[node->call].reason = reason;
+  }
+
+  const Graph& graph_;
   const Calls& calls_;
   const std::vector<bool>& small_;
   const std::vector<const Node*> nodes_;
-  std::vector<CallPattern>& patterns_;
+  CallPatterns& found_;
 };
 
 }  // namespace
 
-std::vector<CallPattern> find_call_patterns(const JobModel& job, std::size_t rank) {
+std::span<const Graph::Gradient> ReducedPass::gradients(const Graph& graph) const {
+  const auto from = [&](double time) {
+    return std::ranges::lower_bound(graph.gradients, time, {}, &Graph::Gradient::ready);
+  };
+  return {from(start), from(std::max(start, next_start))};
+}
+
+CallPatterns find_call_patterns(const JobModel& job, std::size_t rank) {
   const Calls& calls = job.ranks[rank]->calls;
   std::map<std::tuple<std::int32_t, std::size_t, std::string_view>, std::vector<const Node*>> alike;
   for (const Node& node : job.graph(rank).nodes) {
@@ -167,9 +213,10 @@ std::vector<CallPattern> find_call_patterns(const JobModel& job, std::size_t ran
   }
   const std::vector<std::vector<BackwardPass>> passes = backward_passes(job.graph(rank));
   const std::vector<bool> small = small_kinds(calls);
-  std::vector<CallPattern> patterns(calls.calls.size());
+  CallPatterns patterns{.calls = std::vector<CallPattern>(calls.calls.size()),
+                        .last_pass_start = std::vector<double>(passes.size(), -INFINITY)};
   for (auto& [key, nodes] : alike)
-    CallsAlike(calls, small, std::move(nodes), patterns).judge(passes[std::get<0>(key)]);
+    CallsAlike(*job.ranks[rank], small, std::move(nodes), patterns).judge(passes[std::get<0>(key)]);
   return patterns;
 }
 

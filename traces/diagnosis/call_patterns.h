@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "traces/diagnosis/job_model.h"
@@ -11,12 +12,32 @@ namespace overlap::traces {
 struct CallPattern {
   /// one_bucket, small_messages, every_micro_batch, after_backward, or else bandwidth.
   FindingReason reason = FindingReason::bandwidth;
-  float remaining = 0;  ///< the share of its time that would stay exposed, were that mended
   bool reduces_gradients = false;
+  bool is_ddps = false;         ///< it is one of DDP's buckets
   bool between_layers = false;  ///< its like runs again and again in the forward pass
 };
 
-/// By call.
-std::vector<CallPattern> find_call_patterns(const JobModel& job, std::size_t rank);
+/// A backward pass, with the calls of one group that reduce its gradients.
+struct ReducedPass {
+  double start = 0, end = 0;
+  double next_start = 0;           ///< of the rank's next pass, or infinity
+  std::vector<const Node*> calls;  ///< in order; there is at least one
+
+  std::span<const Graph::Gradient> gradients(const Graph& graph) const;
+};
+
+struct CallPatterns {
+  std::vector<CallPattern> calls;
+  std::vector<ReducedPass> passes;
+  /// By step, when its last backward pass starts, if earlier ones are reduced too.
+  std::vector<double> last_pass_start;
+  bool skips_reductions = false;  ///< a step has several passes, and only the last is reduced
+
+  bool is_before_last_pass(const Node& task) const {
+    return task.step >= 0 && task.start < last_pass_start[task.step];
+  }
+};
+
+CallPatterns find_call_patterns(const JobModel& job, std::size_t rank);
 
 }  // namespace overlap::traces

@@ -5,6 +5,7 @@
 
 #include "traces/analysis/stages.h"
 #include "traces/diagnosis/job_model.h"
+#include "traces/diagnosis/what_if.h"
 
 /// A cause is a set of tasks that lie on the critical path, and its gain is what a replay gains
 /// with those tasks shortened. Each function here covers one part of the path. They may return
@@ -22,7 +23,7 @@ inline constexpr std::array kAvoidableHostWork{FindingReason::input, FindingReas
 LocatedFindings find_slow_ranks(JobModel& job, const PipelineStages& stages);
 
 /// Transfers, and what they cost the compute beside them.
-LocatedFindings find_exposed_communication(const JobModel& job);
+LocatedFindings find_exposed_communication(const JobModel& job, const WhatIfModel& model);
 
 /// Copies, and the host's time. It claims the time of the causes that have names.
 LocatedFindings find_host_and_copies(JobModel& job);

@@ -53,6 +53,8 @@ std::vector<Finding> changes_in_gains(const DiagnosedJob& before, const Diagnose
                               change.text.substr(0, change.text.rfind(": ")), more_or_less(gain));
     change.file.reset();
     change.phases.reset();
+    change.expected_gain_ns.reset();
+    change.what_if.reset();
     if (gain < 0) change.advice = change.change = "";
     changes.push_back(std::move(change));
   }

@@ -9,8 +9,8 @@
 #include "support/input_files.h"
 #include "support/text.h"
 #include "traces/diagnosis/advice.h"
-#include "traces/diagnosis/call_patterns.h"
 #include "traces/diagnosis/causes.h"
+#include "traces/diagnosis/settings_advice.h"
 #include "traces/diagnosis/wording.h"
 
 namespace overlap::traces {
@@ -19,6 +19,8 @@ namespace {
 constexpr std::size_t kMostReplayedGroups = 6;
 /// Where all transfers together gain this many times the sum of each, they hide each other.
 constexpr double kLeastGainTogether = 1.5;
+/// Where the backward pass could hide less than this share of a transfer, the link is its cause.
+constexpr double kLeastHiddenShare = 0.05;
 
 /// The calls of one role that are exposed for one reason. In DDP's group, what is not a reduction
 /// of gradients is the user's own call, and stands apart.
@@ -28,22 +30,23 @@ struct CallClass {
   bool is_ddps = false;
   auto operator<=>(const CallClass&) const = default;
 };
-using CallPatterns = std::vector<std::vector<CallPattern>>;  // by rank
 
-CallClass class_of(const JobModel& job, const CallPatterns& patterns, std::size_t rank,
+CallClass class_of(const JobModel& job, const WhatIfModel& model, std::size_t rank,
                    std::int32_t call) {
-  const CallPattern& pattern = patterns[rank][call];
-  const JobFeatures& features = job.graph(rank).features;
-  return {job.roles.of(rank, call), pattern.reason,
-          features.ddp && !features.fsdp && pattern.reduces_gradients};
+  const CallPattern& pattern = model.pattern(rank, call);
+  return {job.roles.of(rank, call), pattern.reason, pattern.is_ddps};
 }
 
 /// A faster link shortens only the transfer. A call that is not made costs the host nothing either.
-bool is_cost_of_call(const CallPatterns& patterns, std::size_t rank, const Node& task) {
+bool is_cost_of_call(const WhatIfModel& model, std::size_t rank, const Node& task) {
   if (task.call < 0) return false;
-  const FindingReason reason = patterns[rank][task.call].reason;
+  const FindingReason reason = model.pattern(rank, task.call).reason;
   return task.category == TimeCategory::transfer || reason == FindingReason::small_messages ||
          reason == FindingReason::every_micro_batch;
+}
+
+bool can_be_hidden(FindingReason reason) {
+  return reason == FindingReason::one_bucket || reason == FindingReason::after_backward;
 }
 
 /// A gain, shared out as the time on the critical path is.
@@ -62,21 +65,21 @@ std::vector<NamedTime> by_phase(const JobModel& job, const std::vector<Stretch>&
 }
 
 /// What holds for at least a third of the stretches' time.
-Evidence evidence_of_calls(const JobModel& job, const CallPatterns& patterns,
+Evidence evidence_of_calls(const JobModel& job, const WhatIfModel& model,
                            const std::vector<Stretch>& places) {
   std::map<Fact, double> times;
   for (const Stretch& stretch : places) {
     const Node& node = job.node_of(stretch);
     const CallKind& kind = job.ranks[stretch.rank]->calls.kind_of(node.call);
-    const CallPattern& pattern = patterns[stretch.rank][node.call];
+    const CallPattern& pattern = model.pattern(stretch.rank, node.call);
     const bool gathers = kind.collective.starts_with("all_gather");
     const auto note = [&](Fact fact, bool holds) { times[fact] += holds ? stretch.length() : 0; };
     note(Fact::all_reduce, kind.collective == "all_reduce");
     note(Fact::all_gather, gathers);
     note(Fact::all_to_all, kind.collective == "all_to_all");
-    note(Fact::gathers_in_backward, gathers && node.phase == StepPhase::backward);
     note(Fact::between_layers, pattern.between_layers);
     note(Fact::gradients, pattern.reduces_gradients);
+    note(Fact::ddps, pattern.is_ddps);
     note(Fact::fp32, kind.dtype == "Float");
   }
   Evidence evidence = evidence_in(job, job.locate(places));
@@ -101,13 +104,26 @@ std::string why_exposed(FindingReason reason, std::size_t calls) {
   }
 }
 
-Finding exposure_of(const JobModel& job, const CallPatterns& patterns, const CallClass& calls,
+/// What removing the cause would gain. It may turn out that the reason is another.
+double gain_without(const JobModel& job, const WhatIfModel& model, const CallClass& calls,
+                    double exposed, FindingReason& reason) {
+  const TaskFilter is_of_class = [&](std::size_t rank, const Node& task) {
+    return is_cost_of_call(model, rank, task) && class_of(job, model, rank, task.call) == calls;
+  };
+  if (can_be_hidden(reason)) {
+    const double gain = job.gain_of(model.overlapping(is_of_class));
+    if (job.is_notable(gain) && gain >= kLeastHiddenShare * exposed) return gain;
+    reason = FindingReason::bandwidth;
+  }
+  return job.gain_of(reason == FindingReason::every_micro_batch
+                         ? model.scenario_of({.no_sync = true})
+                         : without(is_of_class));
+}
+
+Finding exposure_of(const JobModel& job, const WhatIfModel& model, const CallClass& calls,
                     const std::vector<Stretch>& places) {
-  const double gain = job.gain_of({[&](std::size_t rank, const Node& task) -> double {
-    if (!is_cost_of_call(patterns, rank, task)) return 1;
-    const CallPattern& pattern = patterns[rank][task.call];
-    return class_of(job, patterns, rank, task.call) == calls ? pattern.remaining : 1;
-  }});
+  FindingReason reason = calls.reason;
+  const double gain = gain_without(job, model, calls, total_length(places), reason);
   std::set<std::string> collectives;
   std::size_t count = 0;
   for (const Stretch& stretch : places) {
@@ -120,40 +136,35 @@ Finding exposure_of(const JobModel& job, const CallPatterns& patterns, const Cal
                   .gain_ns = gain,
                   .where = job.locate(places).where,
                   .group = role.label,
-                  .reason = calls.reason,
+                  .reason = reason,
                   .phases = by_phase(job, places, gain)};
   std::vector<std::string> phases;
   for (const NamedTime& phase : *finding.phases)
     phases.push_back(show(phase.time_ns) + " in " + phase.name);
-  const bool can_be_hidden =
-      calls.reason == FindingReason::one_bucket || calls.reason == FindingReason::after_backward;
   finding.text = fmt::format(
       "Exposed {}{}{}{} {}{}.",
       shortened(some_of({collectives.begin(), collectives.end()}, 3), 120),
-      role.named ? " in group " + shortened(role.label, 60) : "", why_exposed(calls.reason, count),
-      can_be_hidden ? fmt::format(". It takes {}, and overlapping it would gain",
-                                  show(Unit::nanoseconds, total_length(places)))
-                    : ":",
+      role.named ? " in group " + shortened(role.label, 60) : "", why_exposed(reason, count),
+      can_be_hidden(reason) ? fmt::format(". It takes {}, and overlapping it would gain",
+                                          show(Unit::nanoseconds, total_length(places)))
+                            : ":",
       job.of_each_step(gain), phases.size() < 2 ? "" : " (" + join(phases, ", ") + ")");
-  if (can_be_hidden && job.graph(job.reference).features.streams_are_threads)
+  if (can_be_hidden(reason) && job.graph(job.reference).features.streams_are_threads)
     finding.caveat = "On CPUs a transfer needs a core too. Without a spare one, the gain is less.";
-  advise(finding, evidence_of_calls(job, patterns, places));
+  advise_on_settings(finding, evidence_of_calls(job, model, places), job, model, places);
   return finding;
 }
 
-LocatedFindings exposed_transfers(const JobModel& job) {
-  CallPatterns patterns;
-  for (std::size_t rank = 0; rank < job.ranks.size(); ++rank)
-    patterns.push_back(find_call_patterns(job, rank));
+LocatedFindings exposed_transfers(const JobModel& job, const WhatIfModel& model) {
   const TaskFilter communicates = [&](std::size_t rank, const Node& task) {
-    return is_cost_of_call(patterns, rank, task);
+    return is_cost_of_call(model, rank, task);
   };
   const std::vector<Stretch> all = job.stretches(communicates);
   if (!job.is_notable(total_length(all))) return {};
   std::map<CallClass, std::vector<Stretch>> by_class;
   for (const Stretch& stretch : all) {
     const std::int32_t call = job.node_of(stretch).call;
-    by_class[class_of(job, patterns, stretch.rank, call)].push_back(stretch);
+    by_class[class_of(job, model, stretch.rank, call)].push_back(stretch);
   }
   std::vector<std::pair<CallClass, std::vector<Stretch>>> longest(by_class.begin(), by_class.end());
   std::ranges::stable_sort(longest, {}, [](auto& entry) { return -total_length(entry.second); });
@@ -162,10 +173,10 @@ LocatedFindings exposed_transfers(const JobModel& job) {
   double each_alone = 0;
   for (const auto& [calls, places] : longest) {
     if (!job.is_notable(total_length(places))) break;
-    found.push_back({exposure_of(job, patterns, calls, places), places});
+    found.push_back({exposure_of(job, model, calls, places), places});
     // Overlapping takes only some of a transfer off the step.
-    const bool partly = patterns[places[0].rank][job.node_of(places[0]).call].remaining > 0;
-    each_alone += partly ? total_length(places) : +found.back().finding.gain_ns;
+    const Finding& last = found.back().finding;
+    each_alone += can_be_hidden(calls.reason) ? total_length(places) : +last.gain_ns;
   }
   if (job.roles.all.size() == 1 && by_class.size() == 1) return found;
   if (const double gain = job.gain_of(without(communicates));
@@ -201,12 +212,12 @@ LocatedFindings interference(const JobModel& job) {
 
 }  // namespace
 
-LocatedFindings find_exposed_communication(const JobModel& job) {
-  LocatedFindings found = exposed_transfers(job);
+LocatedFindings find_exposed_communication(const JobModel& job, const WhatIfModel& model) {
+  LocatedFindings found = exposed_transfers(job, model);
   if (!job.missing_ranks.empty()) {
     for (LocatedFinding& each : found)
-      add_caveat(each.finding.caveat,
-                 job.missing_ranks + ", so this may be waiting for others, and not the network.");
+      add_sentence(each.finding.caveat,
+                   job.missing_ranks + ", so this may be waiting for others, and not the network.");
   }
   std::ranges::move(interference(job), std::back_inserter(found));
   return found;

@@ -39,10 +39,10 @@ std::string missing_ranks_warning(const JobModel& job) {
 }
 
 /// Largest first, and then the pauses.
-LocatedFindings findings_in(JobModel& job, const ReplayedJob& summary) {
+LocatedFindings findings_in(JobModel& job, const WhatIfModel& model, const ReplayedJob& summary) {
   const PipelineStages stages = find_stages(job.ranks);
   LocatedFindings found = find_slow_ranks(job, stages);
-  std::ranges::move(find_exposed_communication(job), std::back_inserter(found));
+  std::ranges::move(find_exposed_communication(job, model), std::back_inserter(found));
   std::ranges::move(find_host_and_copies(job), std::back_inserter(found));
   for (LocatedFinding& waiting : find_waiting(job, stages)) {
     // What is left of a slow rank's lateness is no second cause.
@@ -56,24 +56,12 @@ LocatedFindings findings_in(JobModel& job, const ReplayedJob& summary) {
   for (auto& [finding, places] : found) {
     if (summary.steps <= 1 &&
         (finding.cause == Cause::straggler || finding.cause == Cause::uneven_arrival))
-      add_caveat(finding.caveat, "One step cannot show whether this lasts.");
-    add_caveat(finding.caveat, replay_caveat(summary));
+      add_sentence(finding.caveat, "One step cannot show whether this lasts.");
+    add_sentence(finding.caveat, replay_caveat(summary));
   }
   std::ranges::stable_sort(found, {}, [](auto& each) { return -each.finding.gain_ns; });
   for (Finding& pause : find_pauses(job)) found.push_back({std::move(pause)});
   return found;
-}
-
-WhatIf what_if(const JobModel& job, const ReplayedJob& summary, double scale) {
-  WhatIf answer{scale, summary.recorded_step_ns, summary.replayed_step_ns,
-                explained_step_ns(job, {[&](std::size_t, const Node& task) {
-                                    return task.category == TimeCategory::transfer ? scale : 1;
-                                  }})};
-  if (!job.missing_ranks.empty())
-    answer.caveat =
-        job.missing_ranks + ", so waiting for others is scaled too, which overstates the change.";
-  add_caveat(answer.caveat, replay_caveat(summary));
-  return answer;
 }
 
 }  // namespace
@@ -94,7 +82,7 @@ std::string replay_warning(const ReplayedJob& job) {
       format_change(error));
 }
 
-Diagnosis diagnose(std::vector<JobRanks> jobs, std::optional<double> comm_scale,
+Diagnosis diagnose(std::vector<JobRanks> jobs, const JobChanges& changes,
                    std::vector<std::string>& warnings) {
   for (JobRanks& job : jobs)
     std::erase_if(job, [](const RankRecord* rank) { return recorded_steps(rank->graph).empty(); });
@@ -111,7 +99,8 @@ Diagnosis diagnose(std::vector<JobRanks> jobs, std::optional<double> comm_scale,
   for (const JobRanks& ranks : jobs) {
     JobModel job(ranks);
     const ReplayedJob& summary = diagnosis.replays.emplace_back(summary_of(job));
-    const LocatedFindings found = findings_in(job, summary);
+    const WhatIfModel model(job);
+    const LocatedFindings found = findings_in(job, model, summary);
     for (const LocatedFinding& each : found) {
       diagnosis.findings.push_back(each.finding);
       if (jobs.size() > 1) diagnosis.findings.back().file = summary.file;
@@ -121,7 +110,10 @@ Diagnosis diagnose(std::vector<JobRanks> jobs, std::optional<double> comm_scale,
     }
     if (&ranks != jobs.data()) continue;
     diagnosis.critical_path = summary.critical_path;
-    if (comm_scale) diagnosis.what_if = what_if(job, summary, *comm_scale);
+    if (changes.any()) {
+      WhatIf& answer = diagnosis.what_if.emplace(what_if(job, model, changes));
+      if (answer.step_ns.known()) add_sentence(answer.caveat, replay_caveat(summary));
+    }
     diagnosis.window = costliest_window(job);
     diagnosis.step_timeline = step_timeline_of(job, found);
   }

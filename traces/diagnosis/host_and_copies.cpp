@@ -10,6 +10,9 @@
 namespace overlap::traces {
 namespace {
 
+/// On CPUs the optimizer is compute, which every job needs some of. This share of a step is more.
+constexpr double kMostShareOfOptimizer = 0.25;
+
 using LabelFilter = std::function<bool(const Label&)>;
 
 /// Asks once for each label.
@@ -36,7 +39,8 @@ class HostCauses {
     for (const FindingReason reason : kAvoidableHostWork) add(on_host_for(reason));
     // Where kernels are missing, a host that waits for them looks busy.
     if (job_.missing_kernels_share > 0) return std::move(found_);
-    add(on_host_for(FindingReason::optimizer));
+    if (!graph_.features.on_cpu || !add_optimizer_on_cpu())
+      add(on_host_for(FindingReason::optimizer));
     const LabelFilter longest = longest_cpu_work();
     const bool is_named = add(longest);
     // A host that launched in no time would also hide all of those.
@@ -62,6 +66,25 @@ class HostCauses {
              label.caller() == main.caller() &&
              (label.name == main.name || !main.annotation.empty() || !main.callers.empty());
     };
+  }
+
+  bool add_optimizer_on_cpu() {
+    const TaskFilter tasks = [](std::size_t, const Node& task) {
+      return task.phase == StepPhase::optimizer && task.lane == kHostLane;
+    };
+    const std::vector<Stretch> places = job_.stretches(tasks);
+    if (total_length(places) < kMostShareOfOptimizer * job_.usual_step_ns()) return false;
+    const CodePlace place = job_.locate(places);
+    Finding finding{.cause = Cause::host_bound,
+                    .gain_ns = job_.gain_of(without(tasks)),
+                    .where = place.where,
+                    .caveat = "Some of that time any optimizer needs.",
+                    .reason = FindingReason::optimizer};
+    finding.text = fmt::format("The step waits for the optimizer{}: {}.", mostly_in(place),
+                               job_.of_each_step(finding.gain_ns));
+    advise(finding, evidence_in(job_, place));
+    found_.push_back({finding, places});
+    return true;
   }
 
   /// Returns whether these tasks are worth a finding.

@@ -58,6 +58,18 @@ JobModel::JobModel(const JobRanks& job)
   find_missing_ranks();
 }
 
+double JobModel::mean_usual_step(const std::vector<StepSpans>& by_rank) const {
+  double total = 0;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    std::vector<double> lengths;
+    for (std::size_t i = 0; i < steps[rank].size(); ++i) {
+      if (is_usual(rank, steps[rank][i])) lengths.push_back(by_rank[rank][i].length());
+    }
+    total += mean(lengths);
+  }
+  return total / ranks.size();
+}
+
 std::string JobModel::name_of_step(std::size_t rank, std::int32_t step) const {
   if (!graph(rank).has_steps || step < 0) return {};
   const std::vector<std::string>& names = ranks[rank]->step_names;

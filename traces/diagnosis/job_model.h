@@ -67,6 +67,8 @@ class JobModel {
     return !usual[rank].is_pause(step.length());
   }
   bool is_notable(double time_ns) const { return time_ns > kLeastGain * usual_step_ns(); }
+  /// Over all ranks, of `steps` or of a replay's.
+  double mean_usual_step(const std::vector<StepSpans>& by_rank) const;
   /// Empty where the trace marks no steps.
   std::string name_of_step(std::size_t rank, std::int32_t step) const;
   /// A time of a rank's graph on the job's common clock, from the start of the usual step.

@@ -45,8 +45,11 @@ struct Finding {
   std::optional<std::string> step;  ///< of a pause
   std::optional<std::vector<NamedTime>> phases, kernels;
   std::optional<std::string> file;  ///< its job's first, where there are several jobs
+  /// What `change` gains, where it was replayed, and the `--what-if` that stands for it.
+  std::optional<Nanoseconds> expected_gain_ns;
+  std::optional<std::string> what_if;
   OVERLAP_KEYS(cause, gain_ns, text, where, advice, change, caveat, rank, group, reason, step,
-               phases, kernels, file)
+               phases, kernels, file, expected_gain_ns, what_if)
 };
 
 /// The name of the entries that sum what is too short to list.
@@ -83,11 +86,14 @@ struct ReplayedJob {
   double step_ns() const { return usual_step_ns.or_else(recorded_step_ns); }
 };
 
+/// Times are means over the steps that hold no pause.
 struct WhatIf {
   Number comm_scale;
-  Nanoseconds recorded_step_ns, replayed_step_ns, step_ns;
+  std::vector<std::string> settings;  ///< as KEY=VALUE
+  Nanoseconds recorded_step_ns, replayed_step_ns;
+  Nanoseconds step_ns;  ///< where it is not known, the caveat says why
   Text caveat;
-  OVERLAP_KEYS(comm_scale, recorded_step_ns, replayed_step_ns, step_ns, caveat)
+  OVERLAP_KEYS(comm_scale, settings, recorded_step_ns, replayed_step_ns, step_ns, caveat)
 };
 
 /// The collective that costs a job most, and the GEMMs beside it, for `run` to measure.

@@ -209,8 +209,8 @@ class SlowRanks {
               : "Some of that gain needs " + rest + " to catch up as well.";
     }
     if (!job_.missing_ranks.empty()) {
-      add_caveat(finding.caveat,
-                 job_.missing_ranks + ", so another may be as late, and the gain smaller.");
+      add_sentence(finding.caveat,
+                   job_.missing_ranks + ", so another may be as late, and the gain smaller.");
     }
     advise(finding, evidence_in(job_, place));
     return finding;
@@ -261,15 +261,12 @@ class SlowRanks {
                         show(Unit::nanoseconds, others), job_.of_each_step(gain)),
                     .where = place.where,
                     .rank = job_.ranks[heavy[0]]->rank};
-    if (job_.is_notable(gain - moved)) {
-      finding.caveat = fmt::format(
-          "That brings it down to the stages' mean. If the others take on that work, the gain is "
-          "{}.",
-          show(Unit::nanoseconds, std::max(moved, 0.0)));
-    }
+    finding.expected_gain_ns = std::max(moved, 0.0);
+    if (job_.is_notable(gain - moved))
+      finding.caveat = "That brings it down to the stages' mean, and no other takes on its work.";
     if (heavy.size() == 1)
-      add_caveat(finding.caveat,
-                 "No other rank does the same work, so this one may be slow instead.");
+      add_sentence(finding.caveat,
+                   "No other rank does the same work, so this one may be slow instead.");
     advise(finding, evidence_in(job_, place));
     found_.push_back({finding, places});
     job_.claim(lighter);

@@ -104,13 +104,12 @@ void add_median_compute(const JobModel& job, ReplayedJob& summary) {
 
 }  // namespace
 
-double explained_step_ns(const JobModel& job, const ReplayScenario& scenario) {
+std::vector<StepSpans> explained_steps(const JobModel& job, const ReplayScenario& scenario) {
   // Missing kernels explain the gaps of a thinned trace.
-  return std::round(
-      mean_step(replay(job.ranks, scenario + without([&](std::size_t rank, const Node& task) {
-                                    return task.category == TimeCategory::not_recorded &&
-                                           job.graph(rank).missing_kernels_share == 0;
-                                  }))));
+  return replay(job.ranks, scenario + without([&](std::size_t rank, const Node& task) {
+                             return task.category == TimeCategory::not_recorded &&
+                                    job.graph(rank).missing_kernels_share == 0;
+                           }));
 }
 
 ReplayedJob summary_of(const JobModel& job) {
@@ -123,7 +122,7 @@ ReplayedJob summary_of(const JobModel& job) {
                       .usual_step = job.name_of_step(job.reference, job.usual_step().step),
                       .usual_step_ns = std::round(job.usual_step_ns()),
                       .recorded_step_ns = std::round(mean_step(job.steps)),
-                      .replayed_step_ns = explained_step_ns(job),
+                      .replayed_step_ns = std::round(mean_step(explained_steps(job))),
                       .unrecorded_share = missing > 0 ? missing : NAN,
                       .critical_path = path_entries(job)};
   for (const StepSpan& step : steps) summary.steps_ns.emplace_back(std::round(step.length()));

@@ -7,8 +7,8 @@ namespace overlap::traces {
 
 ReplayedJob summary_of(const JobModel& job);
 
-/// The mean step of all ranks in a replay that leaves out the gaps that nothing explains. With no
-/// other change, its distance from the recorded step shows how much is understood.
-double explained_step_ns(const JobModel& job, const ReplayScenario& scenario = {});
+/// A replay that leaves out the gaps that nothing explains. With no other change, its distance from
+/// the recorded steps shows how much is understood.
+std::vector<StepSpans> explained_steps(const JobModel& job, const ReplayScenario& scenario = {});
 
 }  // namespace overlap::traces

@@ -50,8 +50,8 @@ std::string capitalised(std::string text) {
   return text;
 }
 
-void add_caveat(Text& caveat, const std::string& more) {
-  if (!more.empty()) caveat += (caveat.empty() ? "" : " ") + more;
+void add_sentence(Text& text, const std::string& more) {
+  if (!more.empty()) text += (text.empty() ? "" : " ") + more;
 }
 
 }  // namespace overlap::traces

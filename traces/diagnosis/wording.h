@@ -18,6 +18,6 @@ const char* host_activity(FindingReason reason);
 std::string capitalised(std::string text);
 
 /// Appends a sentence, if there is one.
-void add_caveat(Text& caveat, const std::string& more);
+void add_sentence(Text& text, const std::string& more);
 
 }  // namespace overlap::traces

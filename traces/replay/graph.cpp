@@ -83,6 +83,26 @@ JobFeatures features_of(const DeviceTrace& trace) {
   return features;
 }
 
+/// A gradient is ready once the compute that was launched before its mark has ended.
+std::vector<Graph::Gradient> ready_gradients(const Timeline& timeline, const Queue& queue) {
+  std::vector<GradientMark> marks = timeline.gradients;
+  std::erase_if(marks,
+                [&](auto& mark) { return std::ranges::count(queue.threads, mark.row) == 0; });
+  std::ranges::stable_sort(marks, {}, &GradientMark::time_ns);
+  std::vector<Graph::Gradient> gradients;
+  auto next = queue.by_launch.begin();
+  double ready = -INFINITY;
+  for (const GradientMark& mark : marks) {
+    const double time = queue.host_time(mark.time_ns);
+    for (; next != queue.by_launch.end() && queue.work[*next].issued <= time; ++next) {
+      const Queue::Work& work = queue.work[*next];
+      if (work.span->kind == SpanKind::compute) ready = std::max(ready, work.end);
+    }
+    gradients.push_back({ready = std::max(ready, time), mark.bytes});
+  }
+  return gradients;
+}
+
 class GraphBuilder {
  public:
   explicit GraphBuilder(const DeviceTrace& trace)
@@ -119,6 +139,7 @@ class GraphBuilder {
     if (!graph_.has_steps) graph_.steps = {{}};
     if (idle_gaps_ >= kFewestGaps && idle_in_gaps_ > kLeastShareOfGaps * reach_)
       graph_.missing_kernels_share = idle_in_gaps_ / reach_;
+    graph_.gradients = ready_gradients(trace_.timeline, queue_);
     graph_.idle = idle_times(trace_, queue_, code_, host_);
     return std::move(graph_);
   }
@@ -157,6 +178,7 @@ class GraphBuilder {
       label.launches = launches || is_autograd;
       label.reason = label.launches ? FindingReason::launches : FindingReason::cpu_work;
     }
+    label.wrapper = site.wrapper;
     return known = number_of(std::move(label));
   }
 
@@ -241,7 +263,8 @@ class GraphBuilder {
                 .name = shortened(is_copy ? name : function_name(name), kLongestKernelName),
                 .issuer = site.is_runtime_call ? site.annotation : site.name,
                 .annotation = site.annotation,
-                .callers = site.callers});
+                .callers = site.callers,
+                .wrapper = site.wrapper});
   }
 
   Node node_for(const Queue::Work& work) {

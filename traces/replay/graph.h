@@ -59,6 +59,11 @@ struct Graph {
     std::int32_t start = -1, end = -1;
   };
 
+  struct Gradient {
+    double ready = 0;  ///< on the device
+    std::int64_t bytes = 0;
+  };
+
   std::vector<Node> nodes;  ///< each after all that it waits for. One without edges stays put
   std::vector<Edge> edges;
   std::vector<Label> labels;
@@ -66,7 +71,8 @@ struct Graph {
   std::vector<Marks> steps;          ///< where the trace marks none, all of it is one
   std::vector<std::int32_t> blocks;  ///< the nodes at which a blocked host went on, ascending
   std::vector<GemmSize> gemms;
-  std::int64_t origin_ns = 0;  ///< on the trace's clock
+  std::vector<Gradient> gradients;  ///< in order of time
+  std::int64_t origin_ns = 0;       ///< on the trace's clock
   /// Where the device was still busy with unrecorded work, its first node. The steps start there.
   std::int32_t lead_in = -1;
   bool has_steps = false, has_launches = false;

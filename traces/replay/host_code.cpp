@@ -75,7 +75,21 @@ std::string enter_python(CallSite& site, const std::string& name) {
   return function;
 }
 
+/// By the ranges that DDP and both FSDPs record.
+WrapperWork wrapper_work_within(const CallSite& site, const std::string& name) {
+  if (starts_with_any(name,
+                      {"FSDP::all_gather", "FSDP::pre_backward", "FSDP::backward_prefetch"}) ||
+      (name.starts_with("FullyShardedDataParallel.") && has_any(name, {"._pre_", "_prefetch"})))
+    return WrapperWork::gathers_weights;
+  if (has_any(name, {"reducer::", "FSDP::post_backward_reduce", "Parallel._post_backward_hook"}) ||
+      (site.ends_gradient && site.wrapper == WrapperWork::none && is_communication_plumbing(name)))
+    return WrapperWork::reduces_gradients;
+  return site.wrapper;
+}
+
 CallSite site_within(CallSite site, const std::string& name, FrameKind kind) {
+  site.ends_gradient |= name.ends_with(kAccumulateGrad);
+  if (kind != FrameKind::python) site.wrapper = wrapper_work_within(site, name);
   const StepPhase phase = kind == FrameKind::python ? StepPhase::other : phase_named_in(name);
   // Recomputation is a forward pass within the backward one.
   if (phase != StepPhase::other && site.phase != StepPhase::backward) site.phase = phase;

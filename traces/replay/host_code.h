@@ -23,6 +23,8 @@ struct CallSite {
   bool is_runtime_call = false;  ///< made from no op
   bool communicates = false;     ///< it is in torch.distributed's own code
   bool may_wait = true;          ///< for a collective: it is in no op that computes
+  bool ends_gradient = false;    ///< it is in AccumulateGrad, whose hooks reduce gradients
+  WrapperWork wrapper = WrapperWork::none;
   auto operator<=>(const CallSite&) const = default;
 };
 

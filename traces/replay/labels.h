@@ -24,6 +24,9 @@ struct UserFunction {
   auto operator<=>(const UserFunction&) const = default;
 };
 
+/// What DDP or FSDP does around the model's own work.
+enum class WrapperWork : std::uint8_t { none, gathers_weights, reduces_gradients };
+
 struct Label {
   TimeCategory category = TimeCategory::not_recorded;
   /// For the host: input, allocator, garbage_collection, optimizer, launches, cpu_work or unknown.
@@ -34,6 +37,7 @@ struct Label {
   std::string annotation;  ///< the innermost
   std::vector<UserFunction> callers;  ///< outermost first
   bool users_code = false;            ///< the host was in the user's own function or annotation
+  WrapperWork wrapper = WrapperWork::none;
 
   /// The innermost, or an empty one.
   const UserFunction& caller() const {
