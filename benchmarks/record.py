@@ -4,7 +4,8 @@ usage: python benchmarks/record.py [convnet] [fsdp] [tensor_parallel] [trainer] 
 
 The reference runs a script over a link that is slow in every other step, and in the rest so fast
 that only compute is left. Its communication takes as long as the slow link needs for the bytes that
-crossed it. `trainer` needs transformers and accelerate in the Python that PYTHON names. It all needs two idle cores.
+crossed it. `trainer` needs transformers and accelerate in the Python that PYTHON names. It all
+needs two idle cores.
 """
 
 import json

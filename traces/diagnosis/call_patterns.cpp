@@ -26,6 +26,7 @@ constexpr std::ptrdiff_t kMostOtherBuckets = 2;
 struct BackwardPass {
   double start = 0, end = 0, compute = 0;
   double next_start = INFINITY;
+  bool is_applied = false;  ///< an optimizer's step follows it
 };
 
 /// By step. Compute of another phase ends a pass, unless it is little beside it.
@@ -34,12 +35,14 @@ std::vector<std::vector<BackwardPass>> backward_passes(const Graph& graph) {
   double between = 0;
   for (const Node& node : graph.nodes) {
     if (node.category != TimeCategory::compute || node.step < 0) continue;
+    std::vector<BackwardPass>& passes = by_step[node.step];
     if (node.phase != StepPhase::backward) {
       between += node.length();
+      if (node.phase == StepPhase::optimizer && !passes.empty()) passes.back().is_applied = true;
       continue;
     }
-    std::vector<BackwardPass>& passes = by_step[node.step];
     if (passes.empty() || between > 0.2 * passes.back().compute) passes.push_back({node.start});
+    passes.back().is_applied = false;
     passes.back().end = node.end;
     passes.back().compute += node.length();
     between = 0;
@@ -63,12 +66,18 @@ std::vector<bool> small_kinds(const Calls& calls) {
     if (calls.kinds[i].bytes) largest_first.emplace(*calls.kinds[i].bytes, i);
   }
   std::vector<bool> small(times.size());
+  const auto rate_of = [&](const auto& entry) {
+    return entry.first / std::max(median(times[entry.second]), 1.0);
+  };
   double best_rate = 0;
-  for (const auto& [bytes, kind] : largest_first) {
-    const double rate = bytes / std::max(median(times[kind]), 1.0);
+  auto larger = largest_first.begin();
+  for (const auto& entry : largest_first) {
+    const auto [bytes, kind] = entry;
+    // Latency cannot make one message slower than another by more than it is smaller.
+    for (; larger != largest_first.end() && larger->first > kLeastSpeedup * bytes; ++larger)
+      best_rate = std::max(best_rate, rate_of(*larger));
     small[kind] = bytes < kTinyMessageBytes ||
-                  (bytes < kSmallMessageBytes && best_rate > kLeastSpeedup * rate);
-    best_rate = std::max(best_rate, rate);
+                  (bytes < kSmallMessageBytes && best_rate > kLeastSpeedup * rate_of(entry));
   }
   return small;
 }
@@ -94,9 +103,14 @@ class CallsAlike {
       if (many && is_small(node)) found_.calls[node->call].reason = FindingReason::small_messages;
     }
     const std::string& collective = calls_.kind_of(nodes_[0]->call).collective;
-    if (!passes.empty() && !between_layers &&
-        (collective == "all_reduce" || collective.starts_with("reduce_scatter")))
-      judge_reductions(passes);
+    if (between_layers || (collective != "all_reduce" && !collective.starts_with("reduce_scatter")))
+      return;
+    // A step may update several models, one after another.
+    for (auto first = passes.begin(), last = first; last != passes.end(); ++last) {
+      if (!last->is_applied && last + 1 != passes.end()) continue;
+      judge_reductions({first, last + 1});
+      first = last + 1;
+    }
   }
 
  private:
@@ -118,34 +132,51 @@ class CallsAlike {
 
   /// Where the trace shows which calls are DDP's or FSDP's, others in the pass reduce no gradients:
   /// they may be SyncBatchNorm's. Nor do those of integers.
-  std::vector<const Node*> reductions_since(double start) const {
+  std::vector<const Node*> reductions_between(double start, double end) const {
     const auto is_wrappers = [&](const Node* node) {
       return graph_.label_of(*node).wrapper == WrapperWork::reduces_gradients;
     };
     const bool are_known = count(is_wrappers) > 0;
     std::vector<const Node*> found;
     for (const Node* node : nodes_) {
-      if (node->start >= start && (!are_known || is_wrappers(node)) &&
+      if (node->start >= start && node->start < end && (!are_known || is_wrappers(node)) &&
           !is_integer_type(calls_.kind_of(node->call).dtype))
         found.push_back(node);
     }
     return found;
   }
 
-  void judge_reductions(const std::vector<BackwardPass>& passes) {
+  double size_of(const std::vector<const Node*>& some) const {
+    double size = 0;
+    for (const Node* node : some) size += size_of(node);
+    return size;
+  }
+
+  /// Micro-batches have the same gradients. Passes that reduce other amounts are of other models.
+  bool are_micro_batches(const std::vector<std::vector<const Node*>>& by_pass) const {
+    const double last = size_of(by_pass.back());
+    return last == 0 || !calls_.kind_of(by_pass.back()[0]->call).bytes ||
+           std::any_of(by_pass.begin(), by_pass.end() - 1,
+                       [&](auto& some) { return std::abs(size_of(some) / last - 1) < 0.05; });
+  }
+
+  void judge_reductions(std::span<const BackwardPass> passes) {
     const BackwardPass& last = passes.back();
     std::vector<std::vector<const Node*>> during(passes.size());
     std::vector<const Node*> earlier, after;
-    for (const Node* node : reductions_since(passes[0].start)) {
+    for (const Node* node : reductions_between(passes[0].start, last.next_start)) {
       const auto next = std::ranges::upper_bound(passes, node->start, {}, &BackwardPass::start);
       const bool is_after = node->start >= last.end && node->phase != StepPhase::backward;
       (is_after ? after : during[next - passes.begin() - 1]).push_back(node);
       if (next != passes.end()) earlier.push_back(node);
     }
     if (has_large(earlier)) {
-      mark(earlier, FindingReason::every_micro_batch);
-      found_.last_pass_start[nodes_[0]->step] = last.start;
-      for (std::size_t i = 0; i + 1 < passes.size(); ++i) add_pass(passes[i], during[i], true);
+      for (std::size_t i = 0; i + 1 < passes.size(); ++i)
+        add_pass(passes[i], during[i], /*is_during=*/true);
+      if (are_micro_batches(during)) {
+        mark(earlier, FindingReason::every_micro_batch);
+        found_.early_passes[passes[0].start] = last.start;
+      }
     }
     // With gradients reduced during the pass, what follows it is something else.
     if (has_large(after) && !has_large(during.back())) {
@@ -160,8 +191,7 @@ class CallsAlike {
   }
 
   bool is_one_bucket(const ReducedPass& pass) const {
-    double size = 0, largest_gradient = 0;
-    for (const Node* node : pass.calls) size += size_of(node);
+    double largest_gradient = 0;
     for (const Graph::Gradient& gradient : pass.gradients(graph_))
       largest_gradient = std::max<double>(largest_gradient, gradient.bytes);
     const Node* last = pass.calls.back();
@@ -170,7 +200,7 @@ class CallsAlike {
     const auto buckets =
         std::ranges::count_if(pass.calls, [&](auto* node) { return !is_small(node); });
     return !is_small(last) && !is_one_tensor && buckets <= kMostOtherBuckets + 1 &&
-           size_of(last) >= kMostOfTheBytes * size &&
+           size_of(last) >= kMostOfTheBytes * size_of(pass.calls) &&
            last->start >= std::lerp(pass.start, pass.end, kMostOfThePass);
   }
 
@@ -213,8 +243,7 @@ CallPatterns find_call_patterns(const JobModel& job, std::size_t rank) {
   }
   const std::vector<std::vector<BackwardPass>> passes = backward_passes(job.graph(rank));
   const std::vector<bool> small = small_kinds(calls);
-  CallPatterns patterns{.calls = std::vector<CallPattern>(calls.calls.size()),
-                        .last_pass_start = std::vector<double>(passes.size(), -INFINITY)};
+  CallPatterns patterns{std::vector<CallPattern>(calls.calls.size())};
   for (auto& [key, nodes] : alike)
     CallsAlike(*job.ranks[rank], small, std::move(nodes), patterns).judge(passes[std::get<0>(key)]);
   return patterns;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -29,12 +30,13 @@ struct ReducedPass {
 struct CallPatterns {
   std::vector<CallPattern> calls;
   std::vector<ReducedPass> passes;
-  /// By step, when its last backward pass starts, if earlier ones are reduced too.
-  std::vector<double> last_pass_start;
+  /// From the start of a first micro-batch's pass to that of the last, where each is reduced.
+  std::map<double, double> early_passes;
   bool skips_reductions = false;  ///< a step has several passes, and only the last is reduced
 
   bool is_before_last_pass(const Node& task) const {
-    return task.step >= 0 && task.start < last_pass_start[task.step];
+    const auto next = early_passes.upper_bound(task.start);
+    return next != early_passes.begin() && task.start < std::prev(next)->second;
   }
 };
 

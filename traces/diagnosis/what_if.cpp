@@ -104,6 +104,12 @@ bool WhatIfModel::gathers_again(std::size_t rank, const Node& task) const {
          job_.graph(rank).label_of(task).wrapper == WrapperWork::gathers_weights;
 }
 
+bool WhatIfModel::is_not_made(std::size_t rank, const Node& call, const JobChanges& changes) const {
+  return (changes.reshard_after_forward == false && gathers_again(rank, call)) ||
+         (changes.no_sync == true &&
+          pattern(rank, call.call).reason == FindingReason::every_micro_batch);
+}
+
 bool WhatIfModel::knows_ddps_gradients() const {
   const std::vector<const Pass*> passes = ddps_passes(job_.reference);
   const auto known = std::ranges::count_if(
@@ -192,11 +198,7 @@ void WhatIfModel::scale_rank(std::size_t rank, const JobChanges& changes, Scales
     }
   }
   for (const Node& node : job_.graph(rank).nodes) {
-    if (!node.opens_call) continue;
-    const bool is_early = pattern(rank, node.call).reason == FindingReason::every_micro_batch;
-    if ((changes.no_sync == true && is_early) ||
-        (changes.reshard_after_forward == false && gathers_again(rank, node)))
-      scales.of(rank, node.call) = {0, 0};
+    if (node.opens_call && is_not_made(rank, node, changes)) scales.of(rank, node.call) = {0, 0};
   }
 }
 
@@ -211,21 +213,26 @@ ReplayScenario WhatIfModel::scenario_of(const JobChanges& changes) const {
     if (job_.graph(rank).label_of(task).wrapper == WrapperWork::reduces_gradients) return 0;
     return task.slowed > 0 ? 1 - task.slowed / task.length() : 1;
   };
-  return std::move(scales).scenario() + ReplayScenario{beside_calls};
+  const auto left_out = [this, changes](std::size_t rank, const Node& call) {
+    return is_not_made(rank, call, changes);
+  };
+  return std::move(scales).scenario() +
+         ReplayScenario{.scale = beside_calls, .leaves_out = left_out};
 }
 
 /// In bytes. It tries 1, 2 and 5 times the powers of ten of a MiB, from one bucket down.
 double WhatIfModel::best_cap(const std::vector<const Pass*>& passes) const {
-  const double size = std::max(passes[0]->buckets.size(), 1.0);
+  double size = 1;
+  for (const Pass* pass : passes) size = std::max(size, pass->buckets.size());
+  const auto steps = static_cast<double>(job_.steps[job_.reference].size());
   std::vector<std::pair<double, double>> tails;  // with their caps
   for (int power = static_cast<int>(std::ceil(std::log10(size / kMiB)));
        tails.empty() || tails.back().second * kMostBuckets > size; --power) {
     for (const double digit : {1.0, 0.5, 0.2}) {
       const double cap = digit * std::pow(10, power) * kMiB;
-      std::vector<double> each;
-      each.reserve(passes.size());
-      for (const Pass* pass : passes) each.push_back(pass->buckets.reduce(cap).tail);
-      tails.emplace_back(median(each), cap);
+      double tail = 0;
+      for (const Pass* pass : passes) tail += pass->buckets.reduce(cap).tail / steps;
+      tails.emplace_back(tail, cap);
     }
   }
   const double enough = std::ranges::min(tails).first + kEqualTails * job_.usual_step_ns();

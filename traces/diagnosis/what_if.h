@@ -45,6 +45,7 @@ class WhatIfModel {
   double best_cap(const std::vector<const Pass*>& passes) const;
   bool any_call(const TaskFilter& wanted) const;
   bool gathers_again(std::size_t rank, const Node& task) const;
+  bool is_not_made(std::size_t rank, const Node& call, const JobChanges& changes) const;
   double byte_scale(std::size_t rank, std::int32_t call, const JobChanges& changes) const;
   void scale_rank(std::size_t rank, const JobChanges& changes, Scales& scales) const;
 

@@ -107,6 +107,7 @@ CallSite site_within(CallSite site, const std::string& name, FrameKind kind) {
   }
   if (is_communication_plumbing(name) || name.starts_with("gloo:")) {
     if (site.name.empty()) site.name = name;
+    if (site.reason == FindingReason::input) site.reason = FindingReason::unknown;
     site.may_wait = site.communicates = true;
     return site;
   }

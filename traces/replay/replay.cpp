@@ -83,10 +83,16 @@ class Replay {
 
   const Call* matched_call(std::size_t rank, const Node& node) const {
     const Call* call = node.opens_call ? &job_[rank]->calls.calls[node.call] : nullptr;
-    return call != nullptr && call->match >= 0 ? call : nullptr;
+    return call != nullptr && call->match >= 0 && !is_left_out(rank, node) ? call : nullptr;
+  }
+
+  bool is_left_out(std::size_t rank, const Node& node) const {
+    return node.category == TimeCategory::transfer && scenario_.leaves_out &&
+           scenario_.leaves_out(rank, node);
   }
 
   double scale_of(std::size_t rank, const Node& node) const {
+    if (is_left_out(rank, node)) return 0;
     return scenario_.scale ? scenario_.scale(rank, node) : 1;
   }
 
@@ -141,7 +147,9 @@ class Replay {
         edges = edges.first(1);
       double start = edges.empty() ? node.start : -INFINITY;
       for (const Edge& edge : edges) {
-        const Call* call = matched_call(rank, graph.nodes[edge.from]);
+        const Node& before = graph.nodes[edge.from];
+        if (before.lane != node.lane && edges.size() > 1 && is_left_out(rank, before)) continue;
+        const Call* call = matched_call(rank, before);
         if (call != nullptr && !call->leaves_before_all_came() &&
             !rendezvous_[call->match].is_open) {
           rendezvous_[call->match].blocked.push_back(rank);
@@ -150,6 +158,7 @@ class Replay {
         }
         start = std::max(start, end_of(rank, edge.from) + edge.lag);
       }
+      if (std::isinf(start)) start = times_[rank].back();
       const Call* call = matched_call(rank, node);
       times_[rank].push_back(call != nullptr ? start
                                              : start + scale_of(rank, node) * node.length());
@@ -183,7 +192,7 @@ ReplayScenario operator+(const ReplayScenario& a, const ReplayScenario& b) {
             return (a.scale ? a.scale(rank, task) : 1) * (b.scale ? b.scale(rank, task) : 1);
           },
           either(a.skips_wait, b.skips_wait), either(a.arrives_evenly, b.arrives_evenly),
-          a.no_pipeline_waits || b.no_pipeline_waits};
+          a.no_pipeline_waits || b.no_pipeline_waits, either(a.leaves_out, b.leaves_out)};
 }
 
 std::vector<StepSpans> replay(const JobRanks& job, const ReplayScenario& scenario) {

@@ -33,6 +33,8 @@ struct ReplayScenario {
   /// Where this holds for all the calls of a collective, its ranks come at their mean time.
   TaskFilter arrives_evenly;
   bool no_pipeline_waits = false;  ///< a send or a receive finds its partner ready
+  /// Whether this transfer is not made at all. Other streams then do not wait for it.
+  TaskFilter leaves_out;
 };
 
 /// The changes of both.
