@@ -160,10 +160,29 @@ def test_16_bits_are_not_advised_on_a_link_so_fast_that_converting_takes_as_long
     assert first["cause"] == "exposed_communication" and "what_if" not in first
 
 
-def test_a_transfer_that_no_backward_pass_could_hide_is_put_down_to_the_link():
-    first = analysed(Settings(us_per_mib=50_000))["findings"][0]
-    assert first["reason"] == "bandwidth"
-    assert first["gain_ns"] == pytest.approx(192 * 50e6, rel=0.02)
+def test_a_transfer_that_the_backward_pass_is_too_short_to_hide_is_put_down_to_the_link():
+    first, second = analysed(Settings(us_per_mib=2000))["findings"]
+    assert (first["reason"], first["what_if"]) == ("bandwidth", "reduce_dtype=bf16")
+    assert first["gain_ns"] == pytest.approx(192 * 2e6, rel=0.02)
+    assert (second["reason"], second["what_if"]) == ("one_bucket", "bucket_cap_mb=10")
+
+
+@pytest.mark.parametrize("between", ["an update", "other sizes"])
+def test_the_passes_of_two_models_are_no_micro_batches(between):
+    class TwoModels(Wrapped):
+        def backward(self, reduces):
+            super().backward(reduces)
+            if between == "an update":
+                since = self.hosts()
+                self.gemm(0.5)
+                self.mark("Optimizer.step#Adam.step", since)
+            else:
+                sizes = tuple(24 - mib for mib in self.settings.gradient_mib)
+                self.settings = replace(self.settings, gradient_mib=sizes)
+
+    found = results("analyze", TwoModels(Settings(micro_batches=2)).save(Path("job")))["findings"]
+    assert "every_micro_batch" not in [finding.get("reason") for finding in found]
+    assert found[0]["what_if"].startswith("bucket_cap_mb")
 
 
 def test_without_shapes_gradients_are_taken_to_come_evenly():

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
 #include "support/encoding.h"
 #include "support/input_files.h"
@@ -19,8 +18,8 @@ namespace {
 constexpr std::size_t kMostReplayedGroups = 6;
 /// Where all transfers together gain this many times the sum of each, they hide each other.
 constexpr double kLeastGainTogether = 1.5;
-/// Where the backward pass could hide less than this share of a transfer, the link is its cause.
-constexpr double kLeastHiddenShare = 0.05;
+/// Where the backward pass could hide less than this share of a transfer, the link is a cause too.
+constexpr double kLeastHiddenShare = 1.0 / 3;
 
 /// The calls of one role that are exposed for one reason. In DDP's group, what is not a reduction
 /// of gradients is the user's own call, and stands apart.
@@ -104,33 +103,37 @@ std::string why_exposed(FindingReason reason, std::size_t calls) {
   }
 }
 
-/// What removing the cause would gain. It may turn out that the reason is another.
+/// What removing the cause would gain.
 double gain_without(const JobModel& job, const WhatIfModel& model, const CallClass& calls,
-                    double exposed, FindingReason& reason) {
+                    FindingReason reason) {
   const TaskFilter is_of_class = [&](std::size_t rank, const Node& task) {
     return is_cost_of_call(model, rank, task) && class_of(job, model, rank, task.call) == calls;
   };
-  if (can_be_hidden(reason)) {
-    const double gain = job.gain_of(model.overlapping(is_of_class));
-    if (job.is_notable(gain) && gain >= kLeastHiddenShare * exposed) return gain;
-    reason = FindingReason::bandwidth;
+  if (reason == FindingReason::every_micro_batch)
+    return job.gain_of(model.scenario_of({.no_sync = true}));
+  return job.gain_of(can_be_hidden(reason) ? model.overlapping(is_of_class) : without(is_of_class));
+}
+
+/// Those with a tenth of the time or more, the longest first.
+std::string collectives_at(const JobModel& job, const std::vector<Stretch>& places) {
+  std::map<std::string, double> times;
+  for (const Stretch& stretch : places) {
+    const Calls& calls = job.ranks[stretch.rank]->calls;
+    times[calls.kind_of(job.node_of(stretch).call).collective] += stretch.length();
   }
-  return job.gain_of(reason == FindingReason::every_micro_batch
-                         ? model.scenario_of({.no_sync = true})
-                         : without(is_of_class));
+  std::vector<std::string> names;
+  names.reserve(times.size());
+  for (const auto& [name, time] : times) names.push_back(name);
+  std::ranges::stable_sort(names, {}, [&](const std::string& name) { return -times[name]; });
+  while (names.size() > 1 && times[names.back()] < total_length(places) / 10) names.pop_back();
+  return shortened(some_of(names, 3), 120);
 }
 
 Finding exposure_of(const JobModel& job, const WhatIfModel& model, const CallClass& calls,
-                    const std::vector<Stretch>& places) {
-  FindingReason reason = calls.reason;
-  const double gain = gain_without(job, model, calls, total_length(places), reason);
-  std::set<std::string> collectives;
-  std::size_t count = 0;
-  for (const Stretch& stretch : places) {
-    const Node& node = job.node_of(stretch);
-    collectives.insert(job.ranks[stretch.rank]->calls.kind_of(node.call).collective);
-    count += node.opens_call ? 1 : 0;
-  }
+                    FindingReason reason, const std::vector<Stretch>& places) {
+  const double gain = gain_without(job, model, calls, reason);
+  const std::size_t count = std::ranges::count_if(
+      places, [&](const Stretch& stretch) { return job.node_of(stretch).opens_call; });
   const GroupRoles::Role& role = job.roles.all[calls.role];
   Finding finding{.cause = Cause::exposed_communication,
                   .gain_ns = gain,
@@ -142,8 +145,7 @@ Finding exposure_of(const JobModel& job, const WhatIfModel& model, const CallCla
   for (const NamedTime& phase : *finding.phases)
     phases.push_back(show(phase.time_ns) + " in " + phase.name);
   finding.text = fmt::format(
-      "Exposed {}{}{}{} {}{}.",
-      shortened(some_of({collectives.begin(), collectives.end()}, 3), 120),
+      "Exposed {}{}{}{} {}{}.", collectives_at(job, places),
       role.named ? " in group " + shortened(role.label, 60) : "", why_exposed(reason, count),
       can_be_hidden(reason) ? fmt::format(". It takes {}, and overlapping it would gain",
                                           show(Unit::nanoseconds, total_length(places)))
@@ -173,22 +175,25 @@ LocatedFindings exposed_transfers(const JobModel& job, const WhatIfModel& model)
   double each_alone = 0;
   for (const auto& [calls, places] : longest) {
     if (!job.is_notable(total_length(places))) break;
-    found.push_back({exposure_of(job, model, calls, places), places});
-    // Overlapping takes only some of a transfer off the step.
-    const Finding& last = found.back().finding;
-    each_alone += can_be_hidden(calls.reason) ? total_length(places) : +last.gain_ns;
+    found.push_back({exposure_of(job, model, calls, calls.reason, places), places});
+    const double gain = found.back().finding.gain_ns, exposed = total_length(places);
+    each_alone += can_be_hidden(calls.reason) ? exposed : gain;
+    if (can_be_hidden(calls.reason) && gain < kLeastHiddenShare * exposed)
+      found.push_back({exposure_of(job, model, calls, FindingReason::bandwidth, places), places});
   }
   if (job.roles.all.size() == 1 && by_class.size() == 1) return found;
-  if (const double gain = job.gain_of(without(communicates));
-      gain > kLeastGainTogether * each_alone) {
-    found.push_back(
-        {{.cause = Cause::exposed_communication,
-          .gain_ns = gain,
-          .text = fmt::format("Exposed communication of several kinds, which hide each other: {}.",
-                              job.of_each_step(gain)),
-          .where = job.locate(all).where,
-          .reason = FindingReason::bandwidth},
-         all});
+  const double gain = job.gain_of(without(communicates));
+  if (const double together = std::min(gain, total_length(all));
+      together > kLeastGainTogether * each_alone &&
+      together - each_alone > kLeastGainBeyondNoise * job.usual_step_ns()) {
+    found.push_back({{.cause = Cause::exposed_communication,
+                      .gain_ns = gain,
+                      .text = fmt::format(
+                          "Exposed {}, in calls that hide each other and must all get shorter: {}.",
+                          collectives_at(job, all), job.of_each_step(gain)),
+                      .where = job.locate(all).where,
+                      .reason = FindingReason::bandwidth},
+                     all});
   }
   return found;
 }

@@ -111,7 +111,10 @@ void add_customary_waits(const Timeline& timeline, const Queue& queue, WorkWaits
       const bool due =
           wait_calls > 0 || evident[index] >= unused[i] || work.step > collective.step ||
           (work.phase == StepPhase::optimizer && collective.phase != StepPhase::optimizer);
-      if (due && add_wait(queue, waits, index, unused[i])) {
+      // The wait for a later one on its stream says nothing of a wait for this one.
+      const bool is_implied = evident[index] > unused[i] &&
+                              queue.work[evident[index]].span->row == collective.span->row;
+      if (is_implied || (due && add_wait(queue, waits, index, unused[i]))) {
         unused.erase(unused.begin() + static_cast<std::ptrdiff_t>(i));
         --wait_calls;
       } else {
