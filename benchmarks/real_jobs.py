@@ -4,8 +4,8 @@ usage: python benchmarks/real_jobs.py record FOLDER [JOB...]
        python benchmarks/real_jobs.py score FOLDER [JOB...]
 
 The jobs are in pytorch_jobs/. `record` runs them on two ranks with gloo, over a link of known rate,
-and needs two idle cores. It leaves each job's traces, and what its fault costs in interleaved
-steps with and without it. `score` reads only those, so it can be repeated.
+and needs two idle cores. It leaves several recordings of each job, and what the fault costs against
+the steps without it that follow each. `score` reads only those, so it can be repeated.
 """
 
 import argparse
@@ -55,57 +55,73 @@ def first_finding(traces: Path, once: bool) -> Document:
     return {"cause": "nothing", "gain_ns": 0}
 
 
-def halves(values: list[float]) -> tuple[list[float], list[float]]:
-    return values[: len(values) // 2], values[len(values) // 2 :]
+Marks = list[tuple[str, bool]]
 
 
-def score_faulty(job: Path, truth: Document) -> dict[str, bool]:
-    fault, gains_ms = truth["fault"], sorted(gain * 1e3 for gain in truth["gains_s"])
-    first = first_finding(job / "traces", once=fault["step"] is not None)
+def marks_of(first: Document, truth: Document) -> Marks:
+    fault = truth["fault"]
     right = (
         first["cause"] == fault["cause"]
         and fault["rank"] in (None, first.get("rank"))
         and (fault["step"] is None or first["step"] == f"ProfilerStep#{fault['step']}")
     )
-    error = first["gain_ns"] / 1e6 / statistics.median(gains_ms) - 1
-    marks = {"cause": right, "gain": right and abs(error) <= GAIN_TOLERANCE}
-    early, late = (statistics.median(half) for half in halves(truth["gains_s"]))
-    marks["steady"] = abs(early - late) <= GAIN_TOLERANCE * abs(late)
+    marks = [("cause", right)]
     if fault["reason"]:
-        marks["reason"] = right and first.get("reason") == fault["reason"]
+        marks.append(("reason", right and first.get("reason") == fault["reason"]))
     if fault["function"]:
         said = json.dumps(first)
-        marks["function"] = right and (fault["function"] in said or f'{truth["source"]}"' in said)
-    wrong = "".join(f"; missed: {mark}" for mark, passed in marks.items() if not passed)
-    low, middle, high = statistics.quantiles(gains_ms)
-    really = f"really {middle:.1f} ms (quartiles {low:.1f} and {high:.1f})"
-    print(f"  {job.name}: {described(first)}; {really}: {error:+.0%}{wrong}")
+        named = fault["function"] in said or f'{truth["source"]}"' in said
+        marks.append(("function", right and named))
     return marks
 
 
-def score_healthy(job: Path, truth: Document) -> dict[str, bool]:
-    limit_ns = FALSE_FINDING_SHARE * statistics.median(truth["steps_s"]) * 1e9
-    false = [f for f in faults_found(job / "traces") if f["gain_ns"] > limit_ns]
-    print(f"  {job.name}: {'; '.join(map(described, false)) or 'no finding'} above the limit")
-    return {"healthy": not false}
+def score_faulty(job: Path, truth: Document) -> Marks:
+    """A job's gain is the median over its recordings. Moving layers gains `expected_gain_ns`."""
+    once = truth["fault"]["step"] is not None
+    firsts = [first_finding(traces, once) for traces in sorted(job.glob("round*"))]
+    marks = [mark for first in firsts for mark in marks_of(first, truth)]
+    key = "expected_gain_ns" if truth["fault"]["cause"] == "stage_imbalance" else "gain_ns"
+    said_ms = statistics.median(first.get(key, first["gain_ns"]) for first in firsts) / 1e6
+    low, middle, high = statistics.quantiles(gain * 1e3 for gain in truth["gains_s"])
+    wrong = [described(first) for first in firsts if not all(dict(marks_of(first, truth)).values())]
+    print(
+        f"  {job.name}: {said_ms:.1f} ms; really {middle:.1f} ms (quartiles {low:.1f} and"
+        f" {high:.1f}): {said_ms / middle - 1:+.0%}" + "".join(f"\n    wrong: {w}" for w in wrong)
+    )
+    return [
+        *marks,
+        ("gain", abs(said_ms / middle - 1) <= GAIN_TOLERANCE),
+        ("between", low <= said_ms <= high),
+    ]
+
+
+def score_healthy(job: Path, truth: Document) -> Marks:
+    marks = []
+    for traces, step_s in zip(sorted(job.glob("round*")), truth["steps_s"], strict=True):
+        limit_ns = FALSE_FINDING_SHARE * step_s * 1e9
+        false = [f for f in faults_found(traces) if f["gain_ns"] > limit_ns]
+        marks.append(("healthy", not false))
+        if false:
+            print(f"  {job.name}: {'; '.join(map(described, false))}, of {step_s * 1e3:.0f} ms")
+    return marks
 
 
 def score(folder: Path, names: list[str]) -> None:
-    scores = []
+    scores: Marks = []
     for name in names or sorted(path.parent.name for path in folder.glob("*/truth.json")):
         truth = json.loads((folder / name / "truth.json").read_text())
-        scores.append((score_faulty if truth["fault"] else score_healthy)(folder / name, truth))
+        scores += (score_faulty if truth["fault"] else score_healthy)(folder / name, truth)
     if not scores:
         raise SystemExit(f"{folder} holds no recorded job")
     for mark, claim, least in (
         ("cause", "the planted cause is first", 0.95),
-        ("gain", f"and its gain is within {GAIN_TOLERANCE:.0%}", 0.95),
         ("reason", "and its reason is right", -math.inf),
         ("function", "and the function is named", -math.inf),
-        ("steady", "the two halves of the real gain's measurement agree that well", -math.inf),
+        ("gain", f"a job's gain is within {GAIN_TOLERANCE:.0%}", 0.95),
+        ("between", "it lies between the quartiles of the real gains", -math.inf),
         ("healthy", f"a healthy job has no finding above {FALSE_FINDING_SHARE:.0%}", 1),
     ):
-        if marks := [marks[mark] for marks in scores if mark in marks]:
+        if marks := [passed for name, passed in scores if name == mark]:
             report(f"{claim}, in {sum(marks)} of {len(marks)}", statistics.fmean(marks), least)
 
 

@@ -116,7 +116,7 @@ def transformer_one_slow_loader(faulty: bool) -> Step:
 @job(Fault("exposed_communication", reason="one_bucket"))
 def mlp_one_bucket(faulty: bool) -> Step:
     """All gradients are in one bucket, which cannot start before the backward pass ends."""
-    return plain(ddp(mlp(96, 12), 100 if faulty else 0.03), rows(1536, 96))
+    return plain(ddp(mlp(96, 12), 100 if faulty else 0.1), rows(1536, 96))
 
 
 @job(Fault("exposed_communication", reason="every_micro_batch"))
@@ -158,7 +158,7 @@ def mlp_reduced_by_hand(faulty: bool) -> Step:
     """Gradients are reduced block by block after the backward pass, and not by DDP."""
     model, batch = mlp(96, 12), rows(1536, 96)
     if not faulty:
-        return plain(ddp(model, 0.03), batch)
+        return plain(ddp(model, 0.07), batch)
     optimizer = sgd(model)
 
     def average_gradients() -> None:

@@ -3,6 +3,7 @@
 import gc
 import inspect
 import json
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -12,8 +13,8 @@ import torch
 import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile, schedule
 
-PAIRS = 16
-SAVED_STEPS = 9
+ROUNDS = 7
+STEPS = 5
 
 # Runs one step. Its argument is the step's number, as the trace's ProfilerStep#N gives it.
 Step = Callable[[int], None]
@@ -51,16 +52,16 @@ def job(fault: Fault | None = None) -> Callable[[Setup], Setup]:
     return register
 
 
-def traced(steps: list[tuple[Step, int]], folder: Path | None = None) -> list[float]:
+def traced(step: Step, folder: Path | None = None) -> list[float]:
     """Runs steps under the profiler, after one to warm it up. Returns their times in seconds."""
     times = []
-    plan = schedule(wait=0, warmup=1, active=len(steps), repeat=1)
+    plan = schedule(wait=0, warmup=1, active=STEPS, repeat=1)
     gc.collect()
     dist.barrier()
     with profile(
         activities=[ProfilerActivity.CPU], record_shapes=True, with_stack=True, schedule=plan
     ) as profiler:
-        for step, number in [(steps[0][0], 0), *steps]:
+        for number in range(STEPS + 1):
             start = time.perf_counter()
             step(number)
             times.append(time.perf_counter() - start)
@@ -79,22 +80,10 @@ def set_up(name: str, faulty: bool) -> Step:
     return step
 
 
-def gains_s(faulty: Step, healthy: Step, only_step: int | None) -> list[float]:
-    """What the fault costs in pairs of steps, so that a drift in the machine's speed cancels.
-
-    Each step ends with a barrier, so that no rank carries its lateness into the other variant.
-    """
-
-    def alone(step: Step) -> Step:
-        def run(number: int) -> None:
-            step(number)
-            dist.barrier()
-
-        return run
-
-    pairs = [(alone(step), only_step or n) for n in range(PAIRS) for step in (faulty, healthy)]
-    times = traced(pairs)
-    return [slow - fast for slow, fast in zip(times[::2], times[1::2])]
+def gain_s(faulty: list[float], healthy: list[float], only_step: int | None) -> float:
+    if only_step:
+        return faulty[only_step - 1] - statistics.median(faulty)
+    return statistics.median(faulty) - statistics.median(healthy)
 
 
 def source_of(function: str, setup: Setup) -> str:
@@ -106,14 +95,22 @@ def source_of(function: str, setup: Setup) -> str:
 
 
 def record(name: str, folder: Path) -> None:
+    """Each recording is held against the steps right after it, since a machine's speed drifts."""
     fault = JOBS[name].fault
     step = set_up(name, faulty=fault is not None)
+    healthy = set_up(name, faulty=False)
+    steps_s, gains_s = [], []
+    for number in range(ROUNDS):
+        times = traced(step, folder / f"round{number}")
+        steps_s.append(statistics.median(times))
+        if fault:
+            gains_s.append(gain_s(times, [] if fault.step else traced(healthy), fault.step))
     truth = {
         "about": JOBS[name].setup.__doc__,
         "fault": fault and asdict(fault),
         "source": fault and fault.function and source_of(fault.function, JOBS[name].setup),
-        "steps_s": traced([(step, n + 1) for n in range(SAVED_STEPS)], folder / "traces"),
-        "gains_s": fault and gains_s(step, set_up(name, faulty=False), fault.step),
+        "steps_s": steps_s,
+        "gains_s": gains_s,
     }
     if dist.get_rank() == 0:
         (folder / "truth.json").write_text(json.dumps(truth))

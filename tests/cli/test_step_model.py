@@ -247,7 +247,7 @@ def test_the_link_is_blamed_only_with_the_traces_of_all_ranks():
     assert "all ranks" not in (results("analyze", folder)["findings"][0]["advice"] or "")
 
 
-@pytest.mark.parametrize("late_us", [0, 500, 4000])
+@pytest.mark.parametrize("late_us", [0, 500, 4000, 9000])
 def test_a_wait_for_gloo_is_found_though_its_end_is_recorded_late(late_us):
     for rank in range(2):
         events = []
@@ -257,16 +257,18 @@ def test_a_wait_for_gloo_is_found_though_its_end_is_recorded_late(late_us):
                 ("cpu_op", "aten::mm", 1, 0, 10000),
                 ("cpu_op", "c10d::allreduce_", 1, 10000, 20),
                 ("user_annotation", "gloo:all_reduce", 2, 10030, 9950 + late_us * rank),
-                ("cpu_op", "aten::add_", 1, 20000, 10000),
+                *(("cpu_op", "aten::add_", 1, 20000 + 10 * i, 8) for i in range(1000)),
             ]:
                 place = {"pid": 1, "tid": thread, "ts": 1000 + 30000 * step + start, "dur": length}
                 events.append({"ph": "X", "cat": category, "name": name, **place})
         about = {"backend": "gloo", "rank": rank, "world_size": 2, "pg_config": [{"pg_size": 2}]}
         trace = {"distributedInfo": about, "host_name": "a", "traceEvents": events}
         Path(f"rank{rank}.json").write_text(json.dumps(trace))
-    (found,) = results("analyze", ".")["findings"]
+    document = results("analyze", ".", "--comm-scale", 0.5)
+    found = document["findings"][0]
     assert found["cause"] == "exposed_communication"
     assert found["gain_ns"] == pytest.approx(10e6, rel=0.02)
+    assert document["what_if"]["step_ns"] == pytest.approx(25e6, rel=0.01)
 
 
 @pytest.mark.parametrize(("elements", "reason"), [(4, "small_messages"), (16384, "after_backward")])

@@ -41,7 +41,8 @@ struct Call {
   std::int64_t hidden_ns = 0;  ///< of that, beside compute
   std::int32_t kind = 0;
   std::int32_t step = -1;
-  std::int32_t span = 0;  ///< its first kernel, in Timeline::spans
+  std::int32_t span = 0;     ///< its first kernel, in Timeline::spans
+  std::int64_t late_ns = 0;  ///< of `time_ns`, what gloo recorded after the host had gone on
   // From `match_collectives`.
   std::int32_t match = -1;      ///< the same for its partners on other ranks; -1 without any
   std::int64_t early_ns = 0;    ///< until the last of them arrived, though it may have ended
@@ -50,7 +51,9 @@ struct Call {
   /// As a buffered send does, or a broadcast's root.
   bool leaves_before_all_came() const { return early_ns > end_ns - start_ns; }
   /// Its time once all had come.
-  double transfer_ns() const { return time_ns - (early_ns < time_ns ? early_ns : 0); }
+  double transfer_ns() const {
+    return time_ns - late_ns - (early_ns < time_ns - late_ns ? early_ns : 0);
+  }
 };
 
 struct Calls {

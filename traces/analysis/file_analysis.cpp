@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -126,6 +127,14 @@ void add_step_times(Steps& all, const Steps& own) {
     same.times += step.times;
     same.has_work = same.has_work || step.has_work;
     unmatched.erase(first);
+  }
+}
+
+void note_late_ends(RankRecord& record) {
+  for (const Node& node : record.graph.nodes) {
+    if (!node.opens_call) continue;
+    Call& call = record.calls.calls[node.call];
+    call.late_ns = std::max<std::int64_t>(call.time_ns - std::llround(node.length()), 0);
   }
 }
 
@@ -316,6 +325,7 @@ FileAnalysis analyse_trace(const std::string& file, const ImportedTrace& trace,
     record.calls = find_calls(timeline, device, steps, call_of_work);
     record.graph =
         build_graph({timeline, device, steps, call_of_work, slowdowns, trace.written_by_us});
+    if (timeline.on_cpu) note_late_ends(record);
     for (const Step& step : steps.steps) record.step_names.push_back(step.name);
     times += device.times();
     result.early_launch_ns = result.early_launch_ns.or_else(0) + early_launch_ns(device);

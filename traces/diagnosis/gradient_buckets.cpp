@@ -8,8 +8,9 @@
 namespace overlap::traces {
 namespace {
 
-/// For each doubling of the ranks. NCCL's is on the slow side, which favours larger buckets.
-constexpr double kNcclLatencyNs = 30e3, kGlooLatencyNs = 300e3;
+/// For each doubling of the ranks, under the profiler. Both are on the slow side, which favours
+/// larger buckets.
+constexpr double kNcclLatencyNs = 30e3, kGlooLatencyNs = 600e3;
 constexpr std::int64_t kMostBytesOfLatency = 2 * kKiB;
 constexpr double kMostShareOfLatency = 0.9;
 /// Into how many gradients a bucket is cut where they were not recorded.
@@ -53,7 +54,8 @@ GradientBuckets::GradientBuckets(const RankRecord& rank, const ReducedPass& pass
   double busy = 0, busy_until = -INFINITY, busy_periods = 0;
   for (const Node* node : pass.calls) {
     const Call& call = rank.calls.calls[node->call];
-    const double end = node->start + static_cast<double>(call.end_ns - call.start_ns);
+    const double end =
+        node->start + static_cast<double>(call.end_ns - call.start_ns - call.late_ns);
     const double start = end - call.transfer_ns();
     busy += std::max(end - std::max(start, busy_until), 0.0);
     busy_periods += start >= busy_until ? 1 : 0;

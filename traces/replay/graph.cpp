@@ -126,6 +126,9 @@ class GraphBuilder {
       for (const Span* run : kernel.touched)
         lost_share_[run] = 1 - kernel.alone_ns / kernel.beside_ns;
     }
+    for (const HostMoment& moment : host_.moments) {
+      if (graph_.features.on_cpu && moment.was_blocked) true_ends_[moment.awaited] = moment.time;
+    }
     // Growing would hold two copies at once, and what is not used takes no memory.
     graph_.nodes.reserve(2 * (queue_.work.size() + host_.moments.size()) + code_.runs.size());
     graph_.edges.reserve(2 * graph_.nodes.capacity());
@@ -323,7 +326,9 @@ class GraphBuilder {
 
   void add_work(std::int32_t index) {
     const Queue::Work& work = queue_.work[index];
-    const Node node = node_for(work);
+    Node node = node_for(work);
+    if (const auto end = true_ends_.find(index); end != true_ends_.end())
+      node.end = std::clamp(end->second, node.start, node.end);
     edges_.clear();
     if (work.previous >= 0) {
       // Since Hopper, a kernel may start while the one before it ends.
@@ -386,6 +391,7 @@ class GraphBuilder {
   std::unordered_map<std::int64_t, std::int32_t> work_labels_;  // by name and site
   std::map<std::int32_t, std::size_t> lanes_;                   // by row
   std::unordered_map<const Span*, double> lost_share_;
+  std::unordered_map<std::int32_t, double> true_ends_;  // of the work that gloo records late
   std::map<GemmSize, std::int32_t> gemms_;
   std::size_t next_wait_ = 0;
   std::int32_t calls_ = 0, last_on_host_ = -1;

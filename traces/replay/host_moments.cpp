@@ -5,6 +5,7 @@
 #include <map>
 
 #include "traces/names.h"
+#include "traces/replay/gloo_waits.h"
 
 namespace overlap::traces {
 namespace {
@@ -13,10 +14,6 @@ namespace {
 constexpr std::ptrdiff_t kFullQueue = 900;
 /// No job has more at work at once.
 constexpr std::size_t kMostAwaitedStreams = 64;
-/// The longest that a thread takes to go on once another has woken it.
-constexpr double kThreadWakingNs = 500e3;
-/// How far back from a collective's end the wait for it is looked for.
-constexpr std::size_t kMostSearchedRuns = 512;
 
 struct HostEvent {
   enum class Kind : std::uint8_t { collective_ends, step_end, step_start, other, sync, work };
@@ -64,41 +61,6 @@ class MomentFinder {
     return effect_of_call(trace_.timeline.names[call.name]);
   }
 
-  /// gloo records no waits, and a collective's end only when its thread next gets a core. So the
-  /// host has waited where it is in no op, and goes on at about the time at which a collective
-  /// ends. It has also waited if it has done nothing since it issued that collective.
-  void add_waits_for_collectives(std::vector<HostEvent>& events) const {
-    const HostCode::Run* blocked_in = nullptr;
-    for (auto index = queue_.by_end.rbegin(); index != queue_.by_end.rend(); ++index) {
-      const Queue::Work& work = queue_.work[*index];
-      const std::size_t last = code_.run_at(work.span->end_ns - 1);
-      HostEvent wait{0, Kind::collective_ends, *index, 0};
-      const HostCode::Run* const known = blocked_in;
-      for (std::size_t i = last; i > 0 && last - i < kMostSearchedRuns; --i) {
-        const HostCode::Run& run = code_.runs[i];
-        if (run.end_ns <= work.span->start_ns) break;
-        const CallSite& site = code_.sites[run.site];
-        if (!site.may_wait || run.end_ns == INT64_MAX) continue;
-        const double start = queue_.host_time(run.start_ns), end = queue_.host_time(run.end_ns);
-        const double until = std::min(end, work.end);
-        const bool is_plain = site.reason == FindingReason::unknown;
-        const double slack = std::max(kThreadWakingNs, 0.25 * (until - start));
-        const bool only_waits = site.communicates || !site.users_code;
-        const bool goes_on = (i == last || is_plain) && end - work.end <= slack &&
-                             work.end - end <= std::max(slack, only_waits ? until - start : 0);
-        const bool has_just_issued = i == last && is_plain && work.launch != nullptr &&
-                                     start - queue_.host_time(work.launch->end_ns) <= kWakingNs;
-        if ((!goes_on && !has_just_issued && &run != known) ||
-            until - start <= wait.time - wait.since)
-          continue;
-        wait.time = until;
-        wait.since = start;
-        blocked_in = &run;
-      }
-      if (wait.time > wait.since) events.push_back(wait);
-    }
-  }
-
   std::vector<HostEvent> events_in_order() {
     std::vector<HostEvent> events;
     for (const std::int32_t i : queue_.by_launch) {
@@ -122,7 +84,8 @@ class MomentFinder {
       events.push_back({queue_.host_time(step.host_end_ns), Kind::step_end, i});
     }
     if (trace_.timeline.on_cpu) {
-      add_waits_for_collectives(events);
+      for (const GlooWait& wait : find_gloo_waits(queue_, code_))
+        events.push_back({wait.until, Kind::collective_ends, wait.work, wait.since});
       events.push_back({0, Kind::other});
       events.push_back({queue_.host_time(trace_.activity.last_ns), Kind::other});
     } else if (!records_syncs_) {
