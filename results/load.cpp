@@ -203,6 +203,10 @@ void note_other_files(const std::vector<std::filesystem::path>& others, Loaded& 
     const std::string ending = lowercase(path.extension().string());
     const bool is_log = ending == ".log" || ending == ".out" || ending == ".err";
     const std::string failure = is_log ? failure_in(read_head(path)) : "";
+    // A recording keeps its traces and dumps in folders beside its Results.
+    std::error_code ignored;
+    if (failure.empty() && exists(path.parent_path().parent_path() / "results.json", ignored))
+      continue;
     (failure.empty() ? skipped : failed).push_back(printable(path.string()));
     if (first_failure.empty()) first_failure = failure;
   }

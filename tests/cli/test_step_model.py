@@ -213,8 +213,11 @@ def test_ranks_that_take_turns_at_being_slow_are_no_stragglers():
             self.job = replace(self.job, slow_rank=number)
             super().step(number)
 
-    found = results("analyze", InTurn(Job(slowness=1.4)).save(Path("job")))["findings"]
-    assert [finding["cause"] for finding in found] == ["uneven_arrival"]
+    uneven = InTurn(Job(slowness=1.4))
+    (found,) = results("analyze", uneven.save(Path("job")))["findings"]
+    assert found["cause"] == "uneven_arrival"
+    even = Simulation(Job(gemm_us=1.1 * Job.gemm_us))
+    assert found["gain_ns"] == pytest.approx(uneven.step_ns - even.step_ns, rel=0.05)
 
 
 @pytest.mark.parametrize("layer", ["model.blocks.{}.attention", "layer {}"])
@@ -312,11 +315,11 @@ def ddp_job(bucket_us, gather_us=0):
     return results("analyze", Buckets(Job()).save(Path("job")))["findings"]
 
 
-@pytest.mark.parametrize(("earlier", "reason"), [(1, "one_bucket"), (6, "bandwidth")])
-def test_a_large_last_bucket_after_many_small_ones_cannot_be_split(earlier, reason):
-    first = ddp_job([200] * earlier + [9000])[0]
-    assert first["reason"] == reason
-    assert ("bucket_cap_mb" in first["change"]) == (reason == "one_bucket")
+@pytest.mark.parametrize(("earlier", "splits"), [(1, True), (6, False)])
+def test_a_large_last_bucket_after_many_small_ones_cannot_be_split(earlier, splits):
+    found = ddp_job([200] * earlier + [9000])
+    assert [finding["reason"] for finding in found] == ["bandwidth"] + ["one_bucket"] * splits
+    assert ("bucket_cap_mb" in found[-1]["change"]) == splits
 
 
 def test_the_users_own_collective_is_not_taken_for_ddps():

@@ -17,6 +17,8 @@ namespace overlap::traces {
 
 /// Healthy ranks differ a little, some rank always comes last, and Python always takes some time.
 inline constexpr double kLeastGainBeyondNoise = 0.03;
+/// Cores share their caches and their power, so the same ops differ more from one to another.
+inline constexpr double kLeastGainBetweenCores = 0.1;
 
 /// These tasks take no time.
 ReplayScenario without(TaskFilter tasks);
@@ -67,6 +69,11 @@ class JobModel {
     return !usual[rank].is_pause(step.length());
   }
   bool is_notable(double time_ns) const { return time_ns > kLeastGain * usual_step_ns(); }
+  /// For a gain from ranks that take unequal times for the same work.
+  bool is_beyond_noise_of_compute(double gain) const {
+    const bool on_cpu = graph(reference).features.on_cpu;
+    return gain >= (on_cpu ? kLeastGainBetweenCores : kLeastGainBeyondNoise) * usual_step_ns();
+  }
   /// Over all ranks, of `steps` or of a replay's.
   double mean_usual_step(const std::vector<StepSpans>& by_rank) const;
   /// Empty where the trace marks no steps.

@@ -31,6 +31,11 @@ struct Excess {
   double time = 0;
   std::map<std::int32_t, double> by_label;  ///< shared among those that have more than the peer's
   double from_more_tasks = 0;               ///< a share of it
+
+  FindingReason reason() const {
+    return kind == FindingReason::compute && from_more_tasks > 0.5 ? FindingReason::more_work
+                                                                   : kind;
+  }
 };
 
 /// How many times as long each rank's tasks take, by their labels. Empty where nothing changes.
@@ -156,7 +161,9 @@ class SlowRanks {
     }
     const ReplayScenario like_their_peers = scaled_by(std::move(scales));
     const double gain = job_.gain_of(like_their_peers);
-    if (gain < kLeastGainBeyondNoise * job_.usual_step_ns()) return;
+    if (gain < kLeastGainBeyondNoise * job_.usual_step_ns() ||
+        (worst.reason() == FindingReason::compute && !job_.is_beyond_noise_of_compute(gain)))
+      return;
     found_.push_back({straggler_finding(excesses, worst, gain),
                       job_.stretches([&](std::size_t rank, const Node& task) {
                         return rank == worst.rank && worst.by_label.contains(task.label);
@@ -191,12 +198,11 @@ class SlowRanks {
     for (const std::size_t rank : named) others.erase(rank);
     const CodePlace place = locate_growth(times_by_label(worst.rank, worst.kind),
                                           times_by_label(worst.peer, worst.kind));
-    const bool has_more_work = worst.kind == FindingReason::compute && worst.from_more_tasks > 0.5;
     Finding finding{.cause = Cause::straggler,
                     .gain_ns = gain,
                     .where = place.where,
                     .rank = job_.ranks[worst.rank]->rank,
-                    .reason = has_more_work ? FindingReason::more_work : worst.kind};
+                    .reason = worst.reason()};
     const double slower = worst.time / own_[worst.peer].in_median_step(worst.kind);
     finding.text =
         fmt::format("{} {}: {}.", capitalised(job_.name_of_ranks(named)),
@@ -216,14 +222,31 @@ class SlowRanks {
     return finding;
   }
 
-  /// Each stage's compute takes as long as `scale_of` its time says.
+  /// By stage, its median rank's.
+  std::vector<double> stage_times(FindingReason kind) const {
+    std::vector<double> by_stage;
+    for (const std::vector<std::size_t>& stage : stages_) {
+      const std::vector<double> times = times_of(stage, kind);
+      by_stage.push_back(times[position_of_median(times)]);
+    }
+    return by_stage;
+  }
+
+  /// Each stage's compute takes as long as `scale_of` its time says. gloo does not record the wait
+  /// for a send, so there a light stage's CPU time beyond the heaviest's is taken as waiting.
   template <class ScaleOf>
   ReplayScenario with_stages(const std::vector<double>& loads, ScaleOf scale_of) const {
+    const std::vector<double> hosts = stage_times(FindingReason::host);
+    const double needed = hosts[std::ranges::max_element(loads) - loads.begin()];
     LabelScales scales(job_.ranks.size());
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       for (const std::size_t rank : stages_[i]) {
-        for (const Label& label : job_.graph(rank).labels)
-          scales[rank].push_back(label.category == TimeCategory::compute ? scale_of(loads[i]) : 1);
+        const bool waits = job_.graph(rank).features.on_cpu && hosts[i] > needed;
+        for (const Label& label : job_.graph(rank).labels) {
+          scales[rank].push_back(label.category == TimeCategory::compute ? scale_of(loads[i])
+                                 : waits && label.is_plain_host()        ? needed / hosts[i]
+                                                                         : 1);
+        }
       }
     }
     return scaled_by(std::move(scales));
@@ -231,11 +254,7 @@ class SlowRanks {
 
   /// The gain is that of bringing the heavy stages down to the mean.
   void add_stage_imbalance() {
-    std::vector<double> loads;
-    for (const std::vector<std::size_t>& stage : stages_) {
-      const std::vector<double> times = times_of(stage, FindingReason::compute);
-      loads.push_back(times[position_of_median(times)]);
-    }
+    const std::vector<double> loads = stage_times(FindingReason::compute);
     if (!(std::ranges::min(loads) > 0)) return;
     const double even = mean(loads);
     const ReplayScenario lighter =

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <memory>
 
 #include "traces/diagnosis/advice.h"
 #include "traces/diagnosis/causes.h"
@@ -60,7 +61,51 @@ std::optional<std::size_t> always_last(const JobModel& job, const TaskFilter& in
   return last;
 }
 
-LocatedFinding uneven_arrival(const JobModel& job) {
+/// Each rank's compute in each usual step, over its own mean. Other steps have 0.
+std::vector<double> relative_loads(const Graph& graph, const std::vector<bool>& is_usual) {
+  std::vector<double> loads(graph.steps.size());
+  double total = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.category != TimeCategory::compute || node.step < 0 || !is_usual[node.step]) continue;
+    loads[node.step] += node.length() - node.slowed;
+    total += node.length() - node.slowed;
+  }
+  const auto steps = static_cast<double>(std::ranges::count(is_usual, true));
+  for (double& load : loads) load *= steps / std::max(total, 1.0);
+  return loads;
+}
+
+/// A step's load varies alike on all ranks of a stage. Coming evenly to each collective is not
+/// enough, since a rank goes on computing while its calls run.
+ReplayScenario even_loads(const JobModel& job, const PipelineStages& stages,
+                          const std::vector<std::vector<bool>>& is_usual) {
+  const auto scales = std::make_shared<std::vector<std::vector<double>>>(job.ranks.size());
+  for (const std::vector<std::size_t>& stage : stages) {
+    std::map<std::pair<std::string, int>, std::vector<double*>> by_step;  // name, and repeat
+    for (const std::size_t rank : stage) {
+      if (!job.graph(rank).has_steps) continue;
+      (*scales)[rank] = relative_loads(job.graph(rank), is_usual[rank]);
+      std::map<std::string, int> seen;
+      for (std::size_t step = 0; step < (*scales)[rank].size(); ++step) {
+        const std::string& name = job.ranks[rank]->step_names[step];
+        std::vector<double*>& peers = by_step[{name, seen[name]++}];
+        if ((*scales)[rank][step] > 0) peers.push_back(&(*scales)[rank][step]);
+      }
+    }
+    for (const auto& [step, loads] : by_step) {
+      double even = 0;
+      for (const double* load : loads) even += *load / loads.size();
+      for (double* load : loads) *load = even / *load;
+    }
+  }
+  return {[scales](std::size_t rank, const Node& task) {
+    const std::vector<double>& own = (*scales)[rank];
+    const bool applies = task.category == TimeCategory::compute && task.step >= 0 && !own.empty();
+    return applies && own[task.step] > 0 ? own[task.step] : 1;
+  }};
+}
+
+LocatedFinding uneven_arrival(const JobModel& job, const PipelineStages& stages) {
   std::vector<std::vector<bool>> is_usual(job.ranks.size());
   for (std::size_t rank = 0; rank < job.ranks.size(); ++rank) {
     is_usual[rank].resize(job.graph(rank).steps.size());
@@ -70,8 +115,9 @@ LocatedFinding uneven_arrival(const JobModel& job) {
   const TaskFilter in_usual_step = [&](std::size_t rank, const Node& call) {
     return call.step >= 0 && is_usual[rank][call.step];
   };
-  const double gain = job.gain_of({.arrives_evenly = in_usual_step});
-  if (gain < kLeastGainBeyondNoise * job.usual_step_ns()) return {};
+  const double gain = job.gain_of(even_loads(job, stages, is_usual) +
+                                  ReplayScenario{.arrives_evenly = in_usual_step});
+  if (!job.is_beyond_noise_of_compute(gain)) return {};
   Finding finding{Cause::uneven_arrival, gain,
                   fmt::format("Ranks wait for each other, and the late one changes: {}.",
                               job.of_each_step(gain))};
@@ -103,7 +149,7 @@ LocatedFinding pipeline_wait(JobModel& job, bool is_pipeline) {
 
 LocatedFindings find_waiting(JobModel& job, const PipelineStages& stages) {
   if (job.ranks.size() == 1) return {};
-  return {pipeline_wait(job, stages.size() > 1), uneven_arrival(job)};
+  return {pipeline_wait(job, stages.size() > 1), uneven_arrival(job, stages)};
 }
 
 }  // namespace overlap::traces
