@@ -31,6 +31,11 @@ struct Excess {
   double time = 0;
   std::map<std::int32_t, double> by_label;  ///< shared among those that have more than the peer's
   double from_more_tasks = 0;               ///< a share of it
+
+  FindingReason reason() const {
+    return kind == FindingReason::compute && from_more_tasks > 0.5 ? FindingReason::more_work
+                                                                   : kind;
+  }
 };
 
 /// How many times as long each rank's tasks take, by their labels. Empty where nothing changes.
@@ -156,7 +161,9 @@ class SlowRanks {
     }
     const ReplayScenario like_their_peers = scaled_by(std::move(scales));
     const double gain = job_.gain_of(like_their_peers);
-    if (gain < kLeastGainBeyondNoise * job_.usual_step_ns()) return;
+    if (gain < kLeastGainBeyondNoise * job_.usual_step_ns() ||
+        (worst.reason() == FindingReason::compute && !job_.is_beyond_noise_of_compute(gain)))
+      return;
     found_.push_back({straggler_finding(excesses, worst, gain),
                       job_.stretches([&](std::size_t rank, const Node& task) {
                         return rank == worst.rank && worst.by_label.contains(task.label);
@@ -191,12 +198,11 @@ class SlowRanks {
     for (const std::size_t rank : named) others.erase(rank);
     const CodePlace place = locate_growth(times_by_label(worst.rank, worst.kind),
                                           times_by_label(worst.peer, worst.kind));
-    const bool has_more_work = worst.kind == FindingReason::compute && worst.from_more_tasks > 0.5;
     Finding finding{.cause = Cause::straggler,
                     .gain_ns = gain,
                     .where = place.where,
                     .rank = job_.ranks[worst.rank]->rank,
-                    .reason = has_more_work ? FindingReason::more_work : worst.kind};
+                    .reason = worst.reason()};
     const double slower = worst.time / own_[worst.peer].in_median_step(worst.kind);
     finding.text =
         fmt::format("{} {}: {}.", capitalised(job_.name_of_ranks(named)),
@@ -209,21 +215,38 @@ class SlowRanks {
               : "Some of that gain needs " + rest + " to catch up as well.";
     }
     if (!job_.missing_ranks.empty()) {
-      add_caveat(finding.caveat,
-                 job_.missing_ranks + ", so another may be as late, and the gain smaller.");
+      add_sentence(finding.caveat,
+                   job_.missing_ranks + ", so another may be as late, and the gain smaller.");
     }
     advise(finding, evidence_in(job_, place));
     return finding;
   }
 
-  /// Each stage's compute takes as long as `scale_of` its time says.
+  /// By stage, its median rank's.
+  std::vector<double> stage_times(FindingReason kind) const {
+    std::vector<double> by_stage;
+    for (const std::vector<std::size_t>& stage : stages_) {
+      const std::vector<double> times = times_of(stage, kind);
+      by_stage.push_back(times[position_of_median(times)]);
+    }
+    return by_stage;
+  }
+
+  /// Each stage's compute takes as long as `scale_of` its time says. gloo does not record the wait
+  /// for a send, so there a light stage's CPU time beyond the heaviest's is taken as waiting.
   template <class ScaleOf>
   ReplayScenario with_stages(const std::vector<double>& loads, ScaleOf scale_of) const {
+    const std::vector<double> hosts = stage_times(FindingReason::host);
+    const double needed = hosts[std::ranges::max_element(loads) - loads.begin()];
     LabelScales scales(job_.ranks.size());
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       for (const std::size_t rank : stages_[i]) {
-        for (const Label& label : job_.graph(rank).labels)
-          scales[rank].push_back(label.category == TimeCategory::compute ? scale_of(loads[i]) : 1);
+        const bool waits = job_.graph(rank).features.on_cpu && hosts[i] > needed;
+        for (const Label& label : job_.graph(rank).labels) {
+          scales[rank].push_back(label.category == TimeCategory::compute ? scale_of(loads[i])
+                                 : waits && label.is_plain_host()        ? needed / hosts[i]
+                                                                         : 1);
+        }
       }
     }
     return scaled_by(std::move(scales));
@@ -231,11 +254,7 @@ class SlowRanks {
 
   /// The gain is that of bringing the heavy stages down to the mean.
   void add_stage_imbalance() {
-    std::vector<double> loads;
-    for (const std::vector<std::size_t>& stage : stages_) {
-      const std::vector<double> times = times_of(stage, FindingReason::compute);
-      loads.push_back(times[position_of_median(times)]);
-    }
+    const std::vector<double> loads = stage_times(FindingReason::compute);
     if (!(std::ranges::min(loads) > 0)) return;
     const double even = mean(loads);
     const ReplayScenario lighter =
@@ -261,15 +280,12 @@ class SlowRanks {
                         show(Unit::nanoseconds, others), job_.of_each_step(gain)),
                     .where = place.where,
                     .rank = job_.ranks[heavy[0]]->rank};
-    if (job_.is_notable(gain - moved)) {
-      finding.caveat = fmt::format(
-          "That brings it down to the stages' mean. If the others take on that work, the gain is "
-          "{}.",
-          show(Unit::nanoseconds, std::max(moved, 0.0)));
-    }
+    finding.expected_gain_ns = std::max(moved, 0.0);
+    if (job_.is_notable(gain - moved))
+      finding.caveat = "That brings it down to the stages' mean, and no other takes on its work.";
     if (heavy.size() == 1)
-      add_caveat(finding.caveat,
-                 "No other rank does the same work, so this one may be slow instead.");
+      add_sentence(finding.caveat,
+                   "No other rank does the same work, so this one may be slow instead.");
     advise(finding, evidence_in(job_, place));
     found_.push_back({finding, places});
     job_.claim(lighter);

@@ -83,6 +83,26 @@ JobFeatures features_of(const DeviceTrace& trace) {
   return features;
 }
 
+/// A gradient is ready once the compute that was launched before its mark has ended.
+std::vector<Graph::Gradient> ready_gradients(const Timeline& timeline, const Queue& queue) {
+  std::vector<GradientMark> marks = timeline.gradients;
+  std::erase_if(marks,
+                [&](auto& mark) { return std::ranges::count(queue.threads, mark.row) == 0; });
+  std::ranges::stable_sort(marks, {}, &GradientMark::time_ns);
+  std::vector<Graph::Gradient> gradients;
+  auto next = queue.by_launch.begin();
+  double ready = -INFINITY;
+  for (const GradientMark& mark : marks) {
+    const double time = queue.host_time(mark.time_ns);
+    for (; next != queue.by_launch.end() && queue.work[*next].issued <= time; ++next) {
+      const Queue::Work& work = queue.work[*next];
+      if (work.span->kind == SpanKind::compute) ready = std::max(ready, work.end);
+    }
+    gradients.push_back({ready = std::max(ready, time), mark.bytes});
+  }
+  return gradients;
+}
+
 class GraphBuilder {
  public:
   explicit GraphBuilder(const DeviceTrace& trace)
@@ -106,6 +126,9 @@ class GraphBuilder {
       for (const Span* run : kernel.touched)
         lost_share_[run] = 1 - kernel.alone_ns / kernel.beside_ns;
     }
+    for (const HostMoment& moment : host_.moments) {
+      if (graph_.features.on_cpu && moment.was_blocked) true_ends_[moment.awaited] = moment.time;
+    }
     // Growing would hold two copies at once, and what is not used takes no memory.
     graph_.nodes.reserve(2 * (queue_.work.size() + host_.moments.size()) + code_.runs.size());
     graph_.edges.reserve(2 * graph_.nodes.capacity());
@@ -119,6 +142,7 @@ class GraphBuilder {
     if (!graph_.has_steps) graph_.steps = {{}};
     if (idle_gaps_ >= kFewestGaps && idle_in_gaps_ > kLeastShareOfGaps * reach_)
       graph_.missing_kernels_share = idle_in_gaps_ / reach_;
+    graph_.gradients = ready_gradients(trace_.timeline, queue_);
     graph_.idle = idle_times(trace_, queue_, code_, host_);
     return std::move(graph_);
   }
@@ -157,6 +181,7 @@ class GraphBuilder {
       label.launches = launches || is_autograd;
       label.reason = label.launches ? FindingReason::launches : FindingReason::cpu_work;
     }
+    label.wrapper = site.wrapper;
     return known = number_of(std::move(label));
   }
 
@@ -241,7 +266,8 @@ class GraphBuilder {
                 .name = shortened(is_copy ? name : function_name(name), kLongestKernelName),
                 .issuer = site.is_runtime_call ? site.annotation : site.name,
                 .annotation = site.annotation,
-                .callers = site.callers});
+                .callers = site.callers,
+                .wrapper = site.wrapper});
   }
 
   Node node_for(const Queue::Work& work) {
@@ -300,7 +326,9 @@ class GraphBuilder {
 
   void add_work(std::int32_t index) {
     const Queue::Work& work = queue_.work[index];
-    const Node node = node_for(work);
+    Node node = node_for(work);
+    if (const auto end = true_ends_.find(index); end != true_ends_.end())
+      node.end = std::clamp(end->second, node.start, node.end);
     edges_.clear();
     if (work.previous >= 0) {
       // Since Hopper, a kernel may start while the one before it ends.
@@ -363,6 +391,7 @@ class GraphBuilder {
   std::unordered_map<std::int64_t, std::int32_t> work_labels_;  // by name and site
   std::map<std::int32_t, std::size_t> lanes_;                   // by row
   std::unordered_map<const Span*, double> lost_share_;
+  std::unordered_map<std::int32_t, double> true_ends_;  // of the work that gloo records late
   std::map<GemmSize, std::int32_t> gemms_;
   std::size_t next_wait_ = 0;
   std::int32_t calls_ = 0, last_on_host_ = -1;
