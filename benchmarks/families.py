@@ -40,6 +40,8 @@ SWITCHES += ("qk_norm", "qk_norm_across_heads")
 
 def random_config(model_type: str, family: Document, draw: random.Random) -> Document:
     parts = family.get("parts", {})
+    if "experts" in parts:
+        parts = {"top_k": "num_experts_per_tok"} | parts
     config: Document = {"model_type": model_type, "vocab_size": 96, "pad_token_id": 0}
     config |= {"num_hidden_layers": draw.choice([4, 5]), "hidden_size": 64}
     config |= {"num_attention_heads": 4, "intermediate_size": 80}

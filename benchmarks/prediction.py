@@ -131,7 +131,7 @@ def shape_errors(flags: tuple[object, ...]) -> dict[str, float]:
     case = first_case("estimate", *flags, "--validate", "--recalibrate")
     again = first_case("step", *flags)
     found = {mode["mode"]: mode["error"] for mode in case["validation"]["modes"]}
-    found["memory"] = case["peak_bytes"] / again["memory"]["device_growth_bytes"] - 1
+    found["memory"] = case["needed_bytes"] / again["memory"]["device_growth_bytes"] - 1
     found["noise"] = again["step_s"] / case["validation"]["step_s"] - 1
     return {key: 100 * error for key, error in found.items()}
 
