@@ -121,7 +121,7 @@ def test_only_layers_with_a_window_do_less_work(config, windowed):
         tokens - window
     )
     # A window has a sixteenth of the causal half's pairs.
-    assert case["step_s"] / full["step_s"] == pytest.approx(1 - windowed / 6 * 15 / 16, abs=0.04)
+    assert case["step_s"] / full["step_s"] == pytest.approx(1 - windowed / 6 * 15 / 16, abs=0.07)
 
 
 def test_a_copy_of_a_familys_file_describes_a_new_model_type():

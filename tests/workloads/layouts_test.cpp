@@ -162,11 +162,13 @@ TEST_CASE("a pipeline's bubble is the textbook's, even where every send blocks")
   }
 }
 
-TEST_CASE("a split backward leaves the bubble that its paper gives") {
+TEST_CASE("a split backward takes a third off the bubble, even where every send blocks") {
   for (int stages = 2; stages <= 8; ++stages) {
     for (const int count : {2 * stages, 2 * stages + 1, 5 * stages}) {
       CAPTURE(stages, count);
-      CHECK(blocking_end({stages, 1, count, ScheduleKind::zero_bubble}) == 3 * count + stages - 1);
+      // Sends that do not block halve this bubble.
+      CHECK(blocking_end({stages, 1, count, ScheduleKind::zero_bubble}) ==
+            3 * count + 2 * (stages - 1));
       CHECK(blocking_end({stages, 2, count, ScheduleKind::dualpipe_v}) <=
             6 * count + 2 * (stages - 1));
       if (count % stages == 0)
