@@ -275,7 +275,7 @@ def test_memory_has_three_answers_and_fits_is_false_only_for_the_last():
     for room, verdict in verdicts.items():
         Path("own.json").write_text(json.dumps(profile | {"memory_bytes": room}))
         text = overlap(*LLAMA, "--hardware", "own.json").stdout
-        (case,) = saved_results()["cases"]
+        case = estimate("--hardware", "own.json")
         assert (case["memory_verdict"], case["fits"]) == (verdict, verdict != "does_not_fit")
         assert ("BORDERLINE" in text) == (verdict == "borderline")
 

@@ -97,10 +97,14 @@ def test_torchtitans_flags_name_its_versions_and_need_a_micro_batch_for_each_sta
 def test_a_layout_that_safely_fits_comes_before_a_faster_one_that_may_not():
     job = ("plan", *MODEL, "--world-size", 2, "--global-batch", 4, "--tp", 1, "--pp", 1, "--cp", 1)
     job += ("--parallel", "fsdp", "--comm-overlap", "dp", "--batch-size", 1)
-    fastest = results(*job)["cases"][0]
     profile = json.loads((ROOT / "planner/hardware/a100-40.json").read_text())
-    Path("tight.json").write_text(json.dumps(profile | {"memory_bytes": fastest["needed_bytes"]}))
-    first, *others = results(*job, "--hardware", "tight.json", "--seq-len", 4096)["cases"]
+
+    def with_memory(room):
+        Path("own.json").write_text(json.dumps(profile | {"memory_bytes": room}))
+        return results(*job, "--hardware", "own.json")["cases"]
+
+    fastest = with_memory(2**40)[0]
+    first, *others = with_memory(fastest["needed_interval_bytes"][1] - 1)
     assert "borderline" in {case["memory_verdict"] for case in (first, *others)}
     assert (fastest["recompute"], first["fastest"]) == ("none", True)
     assert first["memory_verdict"] == "fits" and first["step_s"] > fastest["step_s"]
