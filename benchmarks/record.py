@@ -1,11 +1,11 @@
-"""`record --measure-overlap` against a reference that uses no hook, and what the hooks cost.
+"""`record --measure-overlap` against a reference without our hooks, and what the hooks cost.
 
 usage: python benchmarks/record.py [convnet] [fsdp] [tensor_parallel] [trainer] [cost]
 
-The reference runs a script over a link that is slow in every other step, and in the rest so fast
-that only compute is left. Its communication takes as long as the slow link needs for the bytes that
-crossed it. `trainer` needs transformers and accelerate in the Python that PYTHON names. It all
-needs two idle cores.
+In the reference's launch every second step sends nothing, by DDP's no-op hook or PyTorch's fake
+process group. Its communication takes as long as the link needs for the bytes that crossed it.
+`trainer` needs transformers and accelerate in the Python that PYTHON names. It all needs two idle
+cores.
 """
 
 import json
@@ -58,11 +58,12 @@ def hidden_share(name: str, scratch: str) -> None:
     settings = SMALL_BUCKETS.get(name, [])
     job = launch(name, 14 + 2 * ROUNDS, *settings)
     ours = json.loads(over_link(SLOW_MBIT, *recording, *job))["measured_overlap"]
-    in_turn = f"link_mbit={SLOW_MBIT},{FAST_MBIT}"
-    own = own_figures(SLOW_MBIT, *launch(name, WARMUP + 2 * ROUNDS + 1, *settings, in_turn))
-    comm_s = statistics.median(own["bytes"][WARMUP::2]) * 8 / (SLOW_MBIT * 1e6)
+    own = own_figures(
+        SLOW_MBIT, *launch(name, WARMUP + 2 * ROUNDS + 1, *settings, "silent_steps=1")
+    )
+    comm_s = statistics.median(own["bytes"][WARMUP + 1 :: 2]) * 8 / (SLOW_MBIT * 1e6)
     pairs = zip(own["steps_s"][WARMUP::2], own["steps_s"][WARMUP + 1 :: 2], strict=True)
-    reference = statistics.median((fast + comm_s - slow) / comm_s for slow, fast in pairs)
+    reference = statistics.median((silent + comm_s - both) / comm_s for silent, both in pairs)
     low, high = ours["hidden_share_interval"]
     share = (ours["in_turn_s"] - ours["step_s"]) / ours["comm_s"]
     print(
