@@ -34,8 +34,8 @@ CHOICES: dict[str, list[object]] = {
     "unrotated_dim": [8, 12],
     "window": [4, 64],
 }
-SWITCHES = ("qkv_bias", "attention_out_bias", "mlp_bias", "head_bias", "parallel_residual")
-SWITCHES += ("qk_norm", "qk_norm_across_heads")
+SWITCHES = ["qkv_bias", "attention_out_bias", "mlp_bias", "head_bias", "parallel_residual"]
+SWITCHES += ["qk_norm", "qk_norm_across_heads"]
 
 
 def random_config(model_type: str, family: Document, draw: random.Random) -> Document:
@@ -83,7 +83,8 @@ def our_count(config: Document) -> int:
 def main() -> None:
     transformers.logging.set_verbosity_error()
     draw = random.Random(0)
-    rows, wrong = [], 0
+    rows: list[Document] = []
+    wrong = 0
     for path in sorted((ROOT / "workloads" / "family").glob("*.json")):
         family = json.loads(path.read_text())
         for model_type in family["model_types"] * CONFIGS_EACH:

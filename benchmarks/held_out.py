@@ -152,7 +152,7 @@ def checked(outcomes: Sequence[Outcome], trainer: str) -> Document:
 
 
 def after_one_step(outcomes: Sequence[Outcome], files: Files) -> list[Outcome]:
-    """On each cluster, each model's first row is the measured step, and its others are predicted."""
+    """On each cluster, each model's first row is the measured step, and predicts its others."""
     wanted = [one for one in outcomes if one.ran and "relabelled" not in one.row]
     models = [group for group in groups(wanted, Outcome.model) if len(group) > 1]
     measured = [
