@@ -22,7 +22,7 @@ def test_an_estimate_says_everywhere_that_it_does_not_fit_and_folds_its_layers()
 
 
 def test_an_estimates_page_has_its_checkpoint_plan():
-    overlap("estimate", "--hardware", "h100", "--batch-size", 16, "--budget", "6G")
+    overlap("estimate", "--hardware", "h100", "--batch-size", 16, "--budget", "8G")
     (page,) = Path("overlap-runs").glob("*/report.html")
     assert "torch.utils.checkpoint" in page.read_text()
 
