@@ -30,6 +30,8 @@ constexpr double kForVariety = 0.015;
 /// Of the layouts that nothing beats in both time and memory, so many are tried in any case.
 constexpr std::size_t kOfTheFrontier = 8, kFastestFirst = 12;
 constexpr std::int64_t kFewestContextTokens = 1024;
+/// So many experts are spread over ranks whole, and splitting them only narrows their GEMMs.
+constexpr std::int64_t kManyExperts = 64;
 
 struct Candidate {
   workloads::Layout layout;
@@ -95,8 +97,11 @@ class Candidates {
   void add_experts() {
     workloads::Layout& layout = tried_.layout;
     const bool mixes = tried_.model.has_experts();
-    for (const int etp :
-         choices(pins_.etp, mixes && layout.tp > 1 ? std::vector{1, 0} : std::vector{0})) {
+    std::vector etps = mixes && layout.tp > 1 ? std::vector{1, 0} : std::vector{0};
+    if (tried_.model.experts.count >= kManyExperts && pins_.sequence_parallel.value_or(true) &&
+        !pins_.ep)
+      etps.resize(1);
+    for (const int etp : choices(pins_.etp, etps)) {
       const int others = tried_.ranks / layout.pp / (etp > 0 ? etp : layout.tp);
       for (const int ep :
            choices(pins_.ep, divisors<int>(others, mixes ? tried_.model.experts.count : 1))) {

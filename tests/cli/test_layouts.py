@@ -79,7 +79,7 @@ def test_each_group_has_the_time_of_its_own_bytes_on_a_slow_link():
     ],
 )
 def test_a_rank_sends_the_textbooks_bytes(flags, group, elements):
-    where = ("--hardware", "h100", "--world-size", 2)
+    where = ("--hardware", "h100", "--trainer", "ideal", "--world-size", 2)
     (case,) = results("estimate", *MODEL, *where, *flags)["cases"]
     assert {g["name"]: g["sent_bytes"] for g in case["groups"]}[group] == 2 * elements
 
