@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from common import ROOT, Document, measure
 from fit_ops import rounded, write_data
-from held_out import Outcome, after_one_step, checked, judge, shares_within
+from held_out import Outcome, after_one_step, checked, coverages, judge
 from published_steps import Files, Row, predict, published_rows
 from scipy.optimize import least_squares
 
@@ -187,10 +187,8 @@ def main() -> None:
         calibrated += after_one_step(own, own_files)
     judge(outcomes, calibrated)
     if "--write" in sys.argv:
-        # The label is the lowest coverage of any of the intervals, rounded down.
-        coverage = math.floor(100 * min(shares_within(outcomes, calibrated))) / 100
         ran = [outcome for outcome in outcomes if outcome.ran]
-        for name, data in with_checked(files, ran, coverage=coverage).items():
+        for name, data in with_checked(files, ran, **coverages(outcomes, calibrated)).items():
             write_data(PATHS[name], data)
         write_references()
 

@@ -183,10 +183,18 @@ def as_labelled(outcomes: Iterable[Outcome]) -> list[Outcome]:
     return [one for one in outcomes if "relabelled" not in one.row]
 
 
-def shares_within(outcomes: Sequence[Outcome], calibrated: Sequence[Outcome]) -> list[float]:
+def coverages(outcomes: Sequence[Outcome], calibrated: Sequence[Outcome]) -> dict[str, float]:
+    """The intervals' labels, rounded down. None claims more than its interval was made for."""
     ran = [one for one in as_labelled(outcomes) if one.ran]
-    kinds = [*groups(ran, lambda one: one.has_experts), calibrated]
-    return [percent(one.covered for one in kind) / 100 for kind in kinds]
+    kinds = {
+        "coverage": [one for one in ran if not one.has_experts],
+        "coverage_with_experts": [one for one in ran if one.has_experts],
+        "coverage_after_measured_step": calibrated,
+    }
+    return {
+        key: min(math.floor(percent(one.covered for one in kind)) / 100, COVERAGE)
+        for key, kind in kinds.items()
+    }
 
 
 def describe(name: str, outcomes: Sequence[Outcome], most: float = math.inf) -> None:

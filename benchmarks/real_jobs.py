@@ -81,7 +81,7 @@ def score_faulty(job: Path, truth: Document) -> Marks:
     firsts = [first_finding(traces, once) for traces in sorted(job.glob("round*"))]
     marks = [mark for first in firsts for mark in marks_of(first, truth)]
     key = "expected_gain_ns" if truth["fault"]["cause"] == "stage_imbalance" else "gain_ns"
-    said_ms = statistics.median(first.get(key, first["gain_ns"]) for first in firsts) / 1e6
+    said_ms = statistics.median(first.get(key) or first["gain_ns"] for first in firsts) / 1e6
     low, middle, high = statistics.quantiles(gain * 1e3 for gain in truth["gains_s"])
     wrong = [described(first) for first in firsts if not all(dict(marks_of(first, truth)).values())]
     print(

@@ -38,9 +38,14 @@ Checked checked_from(const Json& json, bool ideal) {
   checked.after_another_models_step = interval("after_another_models_step", usual);
   checked.memory = interval("memory", checked.memory);
   checked.coverage = fields.number("coverage", 0);
+  checked.coverage_with_experts = fields.number("coverage_with_experts", checked.coverage);
+  checked.coverage_after_measured_step =
+      fields.number("coverage_after_measured_step", checked.coverage);
   checked.difference_error = fields.number("difference_error", checked.difference_error);
   fields.refuse_others();
-  if (checked.coverage > 1) throw bad_input("coverage is a share, up to 1");
+  if (std::max({checked.coverage, checked.coverage_with_experts,
+                checked.coverage_after_measured_step}) > 1)
+    throw bad_input("coverage is a share, up to 1");
   for (const auto& [name, range] : field(json, "ranges").items())
     checked.ranges[name] = interval_from(range, name);
   for (const Json& feature : field(json, "features")) {

@@ -20,7 +20,8 @@ struct Checked {
   /// another dense one.
   Interval after_measured_step{0.8, 1.25}, after_measured_step_with_experts = after_measured_step;
   Interval after_another_models_step = measured_over_predicted;
-  double coverage = 0;            ///< the share of those steps that the intervals held
+  /// The shares of those steps that the intervals held.
+  double coverage = 0, coverage_with_experts = 0, coverage_after_measured_step = 0;
   double difference_error = 0.1;  ///< of the ratio of two layouts' times
   Interval memory{1, 1};          ///< what a step needed, over its prediction
 };

@@ -31,14 +31,19 @@ void add_traits(Checked& checked, const results::Traits& traits) {
 Uncertainty uncertainty_of(const results::Traits& traits, Checked checked,
                            const MeasuredStep* measured, double parameters) {
   Interval held_out = has_experts(traits) ? checked.with_experts : checked.measured_over_predicted;
-  if (measured != nullptr && measured->parameters == parameters)
+  double coverage = has_experts(traits) ? checked.coverage_with_experts : checked.coverage;
+  if (measured != nullptr && measured->parameters == parameters) {
     held_out = has_experts(traits) ? checked.after_measured_step_with_experts
                                    : checked.after_measured_step;
-  else if (measured != nullptr && !has_experts(traits) && !has_experts(measured->traits))
+    coverage = checked.coverage_after_measured_step;
+  } else if (measured != nullptr && !has_experts(traits) && !has_experts(measured->traits)) {
     held_out = checked.after_another_models_step;
-  if (checked.features.empty()) return {held_out, {"any step without a fitted --trainer"}};
+    coverage = checked.coverage_after_measured_step;
+  }
+  if (checked.features.empty())
+    return {held_out, {"any step without a fitted --trainer"}, coverage};
   if (measured != nullptr) add_traits(checked, measured->traits);
-  Uncertainty uncertainty;
+  Uncertainty uncertainty{.coverage = coverage};
   double variance = 0;
   for (const std::string& feature : traits.features) {
     if (std::ranges::count(checked.features, feature) > 0) continue;

@@ -10,6 +10,7 @@ namespace overlap::planner {
 struct Uncertainty {
   Interval measured_over_predicted;
   std::vector<std::string> unchecked;
+  double coverage = 0;  ///< 0 where it was never measured
 };
 
 /// The errors on sources that were left out, widened for each trait that none of their steps had.

@@ -115,7 +115,7 @@ void add_interval(results::StepCase& step, const CostInputs& inputs) {
   step.step_interval_s = Interval{step.step_s * uncertainty.measured_over_predicted.low,
                                   step.step_s * uncertainty.measured_over_predicted.high};
   step.unchecked = uncertainty.unchecked;
-  if (trainer.checked.coverage > 0) step.step_interval_coverage = trainer.checked.coverage;
+  if (uncertainty.coverage > 0) step.step_interval_coverage = uncertainty.coverage;
   step.difference_error = trainer.checked.difference_error;
   if (measured) step.measured_step_s = measured->step_s;
 }

@@ -290,6 +290,10 @@ def test_the_interval_is_wider_on_a_gpu_that_no_published_step_used():
 def test_an_interval_is_labelled_with_its_measured_coverage_or_as_rough():
     trainer = json.loads((ROOT / "planner" / "trainer" / "megatron.json").read_text())
     assert f"({trainer['checked']['coverage']:.0%} of runs: " in overlap(*LLAMA).stdout
+    (calibrated,) = results(*LLAMA, "--measured-step", 1)["cases"]
+    assert (
+        calibrated["step_interval_coverage"] == trainer["checked"]["coverage_after_measured_step"]
+    )
     assert "(roughly " in overlap(*LLAMA, *IDEAL).stdout
 
 
