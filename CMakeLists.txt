@@ -19,7 +19,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 
-foreach(folder support job program collectives workloads traces results backends planner profiler recording reports commands launch)
+foreach(folder support job program collectives workloads hangs traces results backends planner profiler recording reports commands launch)
   add_subdirectory(${folder})
 endforeach()
 

@@ -11,7 +11,7 @@ install(FILES ../benchmarks/common.py ../benchmarks/gpu.py ../benchmarks/gpu_job
         DESTINATION benchmarks ${in_bundle})
 
 # One test program per source folder, from the files of the same name here.
-foreach(folder support job program collectives workloads traces results backends profiler planner recording reports)
+foreach(folder support job program collectives workloads hangs traces results backends profiler planner recording reports)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(NOT sources)
     continue()
