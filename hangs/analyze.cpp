@@ -47,10 +47,6 @@ DumpVerdict analyze_dumps(JobDumps& dumps) {
     add_limits_of_all_clear(job, verdict.warnings);
   } else {
     verdict.hang = describe_hang(job, graph, roots);
-    verdict.culprit_is_busy = std::ranges::any_of(roots[0].ranks, [&](int rank) {
-      return job.ranks[rank].note != nullptr && job.ranks[rank].note->is_busy &&
-             roots[0].kind == RootKind::absent;
-    });
   }
   Ranks missing, cut;
   for (int rank = 0; rank < std::ssize(job.ranks); ++rank) {

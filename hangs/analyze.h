@@ -8,8 +8,6 @@ namespace overlap::hangs {
 
 struct DumpVerdict : HangAnalysis {
   std::vector<std::string> warnings;
-  /// The others wait for a rank that is at work, as it is while it saves a checkpoint.
-  bool culprit_is_busy = false;
 };
 
 DumpVerdict analyze_dumps(JobDumps& dumps);

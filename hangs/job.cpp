@@ -51,7 +51,9 @@ class ChannelMaker {
   const Ranks* ranks_of(const DumpGroup& group, int rank) {
     const std::set<const Ranks*>& listed = listings_[group.name];
     if (listed.size() == 1 && group.ranks != nullptr) return group.ranks;
-    const auto holds_rank = [&](const Ranks* ranks) { return std::ranges::count(*ranks, rank) > 0; };
+    const auto holds_rank = [&](const Ranks* ranks) {
+      return std::ranges::count(*ranks, rank) > 0;
+    };
     if (group.ranks != nullptr && holds_rank(group.ranks)) return group.ranks;
     const auto found = std::ranges::find_if(listed, holds_rank);
     return found == listed.end() ? nullptr : *found;
@@ -245,11 +247,12 @@ Job::Job(JobDumps& dumps) : has_notes(!dumps.notes.empty()) {
   }
   ranks.resize(world_size);
   for (Dump& dump : dumps.dumps) ranks[dump.rank].dumps.push_back(&dump);
+  const bool can_pair_messages = std::ranges::none_of(dumps.notes, &RankNote::receives_from_any);
   for (RankNote& note : dumps.notes) {
     RankState& rank = ranks[note.rank];
     rank.note = &note;
     if (note.ending == Ending::silent) rank.dumps.clear();  // it was taking them back
-    if (!rank.dumps.empty()) rank.dumps.push_back(&note.messages);
+    if (!rank.dumps.empty() && can_pair_messages) rank.dumps.push_back(&note.messages);
   }
   const ChannelMaker made(*this, dumps);
   if (!has_notes && std::ranges::all_of(ranks, &RankState::shows_position) &&

@@ -70,6 +70,17 @@ void leave_out_late_calls(Job& job, Channel& channel) {
   }
 }
 
+/// A process can end while its device still has calls to run, and it waits for none of them.
+void leave_out_abandoned_calls(Job& job, const RankState& rank) {
+  if (!(rank.ended(Ending::exited) || rank.ended(Ending::raised)) || rank.note->has_stalled) return;
+  for (Dump* dump : rank.dumps) {
+    const auto first = std::ranges::find_if(dump->calls, [&](const Call& call) {
+      return call.is_open() && !dump->groups[call.group].on_host;
+    });
+    leave_out_from(job, *dump, first - dump->calls.begin());
+  }
+}
+
 /// Of a call that the member has finished, and that needs every member.
 std::int64_t last_surely_finished(const Member& member, std::int64_t after) {
   for (const std::uint32_t i : member.calls) {
@@ -109,7 +120,8 @@ void find_mismatch(Channel& channel) {
     for (const std::uint32_t i : member.calls) {
       const Call& call = member.dump->calls[i];
       if (channel.mismatch && call.number >= *channel.mismatch) break;
-      const auto [dump, other] = first_seen.try_emplace(call.number, member.dump, &call).first->second;
+      const auto [dump, other] =
+          first_seen.try_emplace(call.number, member.dump, &call).first->second;
       if (agree(*call.what, *other->what)) continue;
       if (!channel.has_exact_numbers && !(call.is_open() && other->is_open())) continue;
       if (!got_over(*member.dump, call) || !got_over(*dump, *other)) channel.mismatch = call.number;
@@ -122,7 +134,8 @@ void reopen_failed_calls(const Job& job, const Channel& channel) {
   for (const Member& member : channel.members) {
     for (const std::uint32_t i : member.calls) {
       Call& call = member.dump->calls[i];
-      if (call.state == CallState::ended && (call.number > matched || call.number == channel.mismatch))
+      if (call.state == CallState::ended &&
+          (call.number > matched || call.number == channel.mismatch))
         call.state = CallState::issued;
     }
   }
@@ -149,7 +162,8 @@ void close_calls_that_just_ended(const Job& job, const Channel& channel) {
       const std::int64_t age_ns = one.dump->written_ns - call->issued_ns;
       return !job.has_notes && std::abs(age_ns) < kMomentAfterCallNs;
     });
-    const bool may_lack_a_rank = !channel.has_all_members && calls.size() == channel.members.size() &&
+    const bool may_lack_a_rank = !channel.has_all_members &&
+                                 calls.size() == channel.members.size() &&
                                  !std::ranges::all_of(job.ranks, &RankState::shows_position);
     if (may_lack_a_rank || (!is_fresh && 2 * calls.size() > channel.members.size())) return;
     for (Call* call : calls) call->state = CallState::ended;
@@ -159,12 +173,13 @@ void close_calls_that_just_ended(const Job& job, const Channel& channel) {
 }  // namespace
 
 bool agree(const Description& one, const Description& other) {
-  return &one == &other || ((one.op == other.op || (one.is_message() && other.is_message())) &&
-                            (one.compared == other.compared || one.compared.empty() ||
-                             other.compared.empty()));
+  return &one == &other ||
+         ((one.op == other.op || (one.is_message() && other.is_message())) &&
+          (one.compared == other.compared || one.compared.empty() || other.compared.empty()));
 }
 
 void settle_outcomes(Job& job) {
+  for (const RankState& rank : job.ranks) leave_out_abandoned_calls(job, rank);
   for (Channel& channel : job.channels) {
     if (channel.group->on_host) leave_out_late_calls(job, channel);
   }

@@ -14,7 +14,7 @@ struct HangDetail {
 
 struct Hang {
   std::vector<Count> culprits;
-  std::vector<Count> candidates;  ///< that may be at fault, though the dumps do not prove it
+  std::vector<Count> candidates;   ///< that may be at fault, though the dumps do not prove it
   std::vector<std::string> hosts;  ///< the culprits', where they are known
   Nullable<HangReason> reason;
   Text group, group_name, collective;  ///< where the others wait; `group_name` is c10d's own

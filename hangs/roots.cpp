@@ -29,7 +29,10 @@ Ranks ranks_at(const std::vector<Position>& positions) {
 class RootFinder {
  public:
   RootFinder(const Job& job, const WaitGraph& graph)
-      : job_(job), graph_(graph), awaited_in_(job.ranks.size()), is_surely_missed_(job.ranks.size()) {
+      : job_(job),
+        graph_(graph),
+        awaited_in_(job.ranks.size()),
+        is_surely_missed_(job.ranks.size()) {
     for (const StuckCall& call : graph.calls) {
       for (const Blocker& blocker : call.blockers) {
         awaited_in_[blocker.rank].push_back(&call);
@@ -96,7 +99,8 @@ class RootFinder {
     if (!job_.has_notes) return is_empty;
     return had_communication_error() ||
            (is_empty && job_.ranks.size() > 1 && std::ranges::all_of(job_.ranks, [](auto& rank) {
-              return rank.note == nullptr || (rank.note->has_stalled && !rank.ended(Ending::exited));
+              return rank.note == nullptr ||
+                     (rank.note->has_stalled && !rank.ended(Ending::exited));
             }));
   }
 
@@ -209,7 +213,8 @@ class RootFinder {
     const bool is_alone = roots_.empty() && stopped.empty() && absent.empty() && outdated.empty();
     add_any(RootKind::device_stopped, stopped, true);
     add_any(RootKind::absent, absent, !may_wait_unseen);
-    add_any(RootKind::absent, maybe_absent, is_alone && no_dump.empty() && maybe_absent.size() == 1);
+    add_any(RootKind::absent, maybe_absent,
+            is_alone && no_dump.empty() && maybe_absent.size() == 1);
     add_any(RootKind::no_dump, no_dump, is_alone && maybe_absent.empty() && are_few(no_dump));
     add_any(RootKind::no_dump, outdated, false);
   }

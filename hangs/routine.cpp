@@ -27,14 +27,17 @@ void for_each_sequence(const Dump& dump, std::size_t length, Detail detail, Use 
   constexpr std::uint64_t prime = (std::uint64_t{1} << 61) - 1;
   const auto times = [](std::uint64_t a, std::uint64_t b) {
     const auto product = static_cast<__uint128_t>(a) * b;
-    return (static_cast<std::uint64_t>(product >> 61) + (static_cast<std::uint64_t>(product) & prime)) % prime;
+    return (static_cast<std::uint64_t>(product >> 61) +
+            (static_cast<std::uint64_t>(product) & prime)) %
+           prime;
   };
   constexpr std::uint64_t base = kHashBase % prime;
   std::uint64_t oldest_factor = 1, hash = 0;
   for (std::size_t i = 0; i < length; ++i) oldest_factor = times(oldest_factor, base);
   for (std::size_t i = 0; i < dump.calls.size(); ++i) {
     hash = times(hash, base) + symbol_of(dump.calls[i], detail) % prime + prime;
-    if (i >= length) hash -= times(symbol_of(dump.calls[i - length], detail) % prime, oldest_factor);
+    if (i >= length)
+      hash -= times(symbol_of(dump.calls[i - length], detail) % prime, oldest_factor);
     hash %= prime;
     if (i + 1 >= length || dump.is_from_start) use(dump.calls[i], hash);
   }
@@ -87,8 +90,8 @@ std::optional<Ranks> ranks_with_new_sequence(const Job& job, const std::vector<P
 }  // namespace
 
 Ranks ranks_off_routine(const Job& job, const std::vector<Position>& suspects) {
-  if (std::ranges::any_of(suspects,
-                          [](auto& one) { return one.dump->is_only_open || one.dump->is_of_messages; }))
+  if (std::ranges::any_of(
+          suspects, [](auto& one) { return one.dump->is_only_open || one.dump->is_of_messages; }))
     return {};
   const bool differ_only_in_size = std::ranges::all_of(suspects, [&](const Position& one) {
     return one.call->channel == suspects[0].call->channel &&
@@ -96,7 +99,8 @@ Ranks ranks_off_routine(const Job& job, const std::vector<Position>& suspects) {
   });
   for (const Detail detail : {Detail::place, Detail::channel, Detail::size}) {
     if (differ_only_in_size && detail != Detail::size) continue;
-    if (const std::optional<Ranks> odd = ranks_with_new_sequence(job, suspects, detail)) return *odd;
+    if (const std::optional<Ranks> odd = ranks_with_new_sequence(job, suspects, detail))
+      return *odd;
   }
   return {};
 }

@@ -2,8 +2,8 @@
 
 #include "hangs/wait_graph.h"
 
-/// Where ranks disagree, the graph cannot say which is wrong. But training repeats itself, and ranks
-/// repeat each other. The wrong one has made a sequence of calls that was never made before.
+/// Where ranks disagree, the graph cannot say which is wrong. But training repeats itself, and
+/// ranks repeat each other. The wrong one has made a sequence of calls that was never made before.
 namespace overlap::hangs {
 
 /// The ranks whose calls, up to these positions, stand nowhere else in the dumps while those of the

@@ -30,10 +30,10 @@ Front front_of(const Dump& dump) {
     --first;
   first = std::find_if(first, all.end(), std::mem_fn(&Call::is_open));
   if (first == all.end()) return {{first_open, all.end()}, true, true};
-  const auto last = dump.is_of_messages ? all.end()
-                                        : std::find_if(first + 1, all.end(), [](const Call& call) {
-                                            return !call.joins_previous;
-                                          });
+  const auto last =
+      dump.is_of_messages ? all.end() : std::find_if(first + 1, all.end(), [](const Call& call) {
+        return !call.joins_previous;
+      });
   return {{first, last}, false, first != first_open};
 }
 
@@ -127,6 +127,7 @@ class GraphMaker {
     if (rank.device_stopped_at.call != nullptr || front.calls.empty()) return;
     // A send that gloo has not matched may be an isend. The stack tells.
     const RankState& state = job_.ranks[dump.rank];
+    if (dump.is_of_messages && state.ended(Ending::exited)) return;
     const bool is_in_background =
         dump.is_of_messages ? !state.note->is_in_c10d && !state.ended(Ending::communication_error)
                             : front.is_in_background;
@@ -167,8 +168,9 @@ class GraphMaker {
       if (call == nullptr || !job_.ranks[member.rank].shows_position() ||
           is_queued(*member.dump, *call))
         continue;
-      auto side = std::ranges::find_if(
-          stuck.sides, [&](const auto& others) { return agree(*others[0].call->what, *call->what); });
+      auto side = std::ranges::find_if(stuck.sides, [&](const auto& others) {
+        return agree(*others[0].call->what, *call->what);
+      });
       if (side == stuck.sides.end()) side = stuck.sides.emplace(side);
       side->push_back({member.dump, call});
     }
@@ -240,7 +242,8 @@ class GraphMaker {
     });
     for (RankWaits& rank : graph_.ranks) rank.calls.clear();
     for (std::size_t i = 0; i < graph_.calls.size(); ++i) {
-      for (const Position& one : graph_.calls[i].waiters) graph_.ranks[one.rank()].calls.push_back(i);
+      for (const Position& one : graph_.calls[i].waiters)
+        graph_.ranks[one.rank()].calls.push_back(i);
     }
   }
 

@@ -55,12 +55,14 @@ class HangWriter {
     hang_.candidates.assign(candidates.begin(), candidates.end());
     hang_.hosts = hosts_of(culprits_);
     hang_.reason = reason();
-    hang_.waiting = std::ranges::count_if(graph_.ranks, [](auto& rank) { return !rank.calls.empty(); });
+    hang_.waiting =
+        std::ranges::count_if(graph_.ranks, [](auto& rank) { return !rank.calls.empty(); });
     if (!first_.calls.empty()) {
       const StuckCall& call = *first_.calls[0];
       hang_.group = group_label(*call.channel->group);
       hang_.group_name = call.channel->group->name;
-      hang_.collective = first_.usual_call != nullptr ? first_.usual_call->op : call_of(call).what->op;
+      hang_.collective =
+          first_.usual_call != nullptr ? first_.usual_call->op : call_of(call).what->op;
     }
     if (!culprits_.empty()) hang_.source = last_line_of(culprits_[0]);
     hang_.text = hang_.headline = headline();
@@ -150,8 +152,8 @@ class HangWriter {
     if (first_.kind == RootKind::not_recorded)
       return "The dumps cannot tell whether a rank is at fault: they show no call that waits.";
     if (first_.kind == RootKind::all_arrived) {
-      return fmt::format("All ranks arrived at {} and it did not finish, which points to the network.",
-                         call);
+      return fmt::format(
+          "All ranks arrived at {} and it did not finish, which points to the network.", call);
     }
     if (culprits_.empty()) {
       return fmt::format("The dumps cannot tell which rank is at fault. The {} {}.",
@@ -169,7 +171,8 @@ class HangWriter {
                          one ? "its device" : "their devices", one ? "its host" : "their hosts");
     }
     return fmt::format("{} {} the job: {} never arrived at {}.", who,
-                       first_.kind == RootKind::ended ? "stopped" : "hung", one ? "it" : "they", call);
+                       first_.kind == RootKind::ended ? "stopped" : "hung", one ? "it" : "they",
+                       call);
   }
 
   std::string what_became_of(int number, RootKind kind) const {
@@ -182,7 +185,8 @@ class HangWriter {
     }
     if (rank.dumps.empty() && rank.note == nullptr) return "has no dump here.";
     if (!rank.dumps.empty() && !rank.shows_position())
-      return rank.dumps[0]->is_cut ? "has a dump that is cut short." : "has a dump without entries.";
+      return rank.dumps[0]->is_cut ? "has a dump that is cut short."
+                                   : "has a dump without entries.";
     if (kind == RootKind::device_stopped) {
       const RankWaits& waits = graph_.ranks[number];
       const Call& call = waits.calls.empty() ? *waits.device_stopped_at.call
@@ -209,9 +213,11 @@ class HangWriter {
     std::map<std::string, Ranks> by_text;
     for (const int rank : ranks) by_text[what_became_of(rank, kind)].push_back(rank);
     std::vector<std::pair<std::string, Ranks>> sorted(by_text.begin(), by_text.end());
-    std::ranges::sort(sorted, {}, [](auto& same) { return std::pair(same.second.size(), same.second[0]); });
+    std::ranges::sort(sorted, {},
+                      [](auto& same) { return std::pair(same.second.size(), same.second[0]); });
     for (const auto& [text, same] : sorted) {
-      add_evidence_line(fmt::format("{}{} {}", same.size() > 1 ? "each of " : "", named(same), text));
+      add_evidence_line(
+          fmt::format("{}{} {}", same.size() > 1 ? "each of " : "", named(same), text));
     }
   }
 
@@ -253,7 +259,8 @@ class HangWriter {
       }
     }
     if (evidence_lines_ > kMostOfEachDetail + 1)
-      add("EVIDENCE", fmt::format("And {} more like these.", evidence_lines_ - kMostOfEachDetail - 1));
+      add("EVIDENCE",
+          fmt::format("And {} more like these.", evidence_lines_ - kMostOfEachDetail - 1));
   }
 
   std::string who_waits_in(const StuckCall& call) const {
@@ -263,8 +270,10 @@ class HangWriter {
     const bool has_ended = call.is_doubtful && !job_.has_notes;
     return fmt::format(
         "{} {} {} in {}{}{}.", rank_list(waiters_of(call.waiters)),
-        has_ended ? "may have waited for" : one ? "waits for" : "wait for", rank_list(blockers),
-        call_name(call_of(call)), at_line(call_of(call).what->line),
+        has_ended ? "may have waited for"
+        : one     ? "waits for"
+                  : "wait for",
+        rank_list(blockers), call_name(call_of(call)), at_line(call_of(call).what->line),
         has_ended ? ". Gloo does not record whether that call finished or failed" : "");
   }
 
@@ -274,8 +283,10 @@ class HangWriter {
     for (const Root& root : roots_) {
       for (const StuckCall* call : root.calls) {
         const bool is_evidence = root.kind <= RootKind::unusual_call ||
-                                 root.kind == RootKind::deadlock || root.kind == RootKind::all_arrived;
-        if (root.is_proven != first_.is_proven || (!is_evidence && shown.size() == kMostOfEachDetail))
+                                 root.kind == RootKind::deadlock ||
+                                 root.kind == RootKind::all_arrived;
+        if (root.is_proven != first_.is_proven ||
+            (!is_evidence && shown.size() == kMostOfEachDetail))
           continue;
         if (!is_evidence && shown.insert(call).second) add("WAITING", who_waits_in(*call));
         for (const Position& one : call->waiters) told.insert(one.rank());
@@ -300,23 +311,28 @@ class HangWriter {
       case RootKind::device_stopped:
         return "Look for a device error in that rank's log, and for Xid lines in its host's dmesg.";
       case RootKind::ended:
-        return "Read the end of that rank's log, and its host's dmesg for the out-of-memory killer.";
+        return "Read the end of that rank's log, and its host's dmesg for the out-of-memory "
+               "killer.";
       case RootKind::absent:
         if (!first_.is_proven)
           return "Some of these may be waiting in a call that is not recorded, as gloo's sends and "
                  "receives are not. Their Python stacks tell.";
-        return job_.has_notes ? "" : "Its Python stack shows what holds it. `overlap record` collects that.";
+        return job_.has_notes
+                   ? ""
+                   : "Its Python stack shows what holds it. `overlap record` collects that.";
       case RootKind::no_dump:
-        return "Collect the dumps from all hosts. A rank that wrote none was most likely killed, so "
+        return "Collect the dumps from all hosts. A rank that wrote none was most likely killed, "
+               "so "
                "read the end of its log.";
       case RootKind::all_arrived: {
         const Position& one = first_.calls[0]->waiters[0];
         const bool may_be_device =
             !first_.calls[0]->channel->group->on_host && one.call->state != CallState::started;
         return std::string("Test the links between their hosts with `overlap bandwidth --pairs`.") +
-               (may_be_device ? " A device that stopped just before the call looks the same, unless "
-                                "the job ran with TORCH_NCCL_ENABLE_TIMING=1."
-                              : "");
+               (may_be_device
+                    ? " A device that stopped just before the call looks the same, unless "
+                      "the job ran with TORCH_NCCL_ENABLE_TIMING=1."
+                    : "");
       }
       default:
         return "The recorder needs TORCH_FR_BUFFER_SIZE above 0, and older PyTorch has none for "
@@ -350,7 +366,8 @@ std::string rank_list(Ranks ranks) {
   }
   if (next < ranks.size()) ranges.push_back(fmt::format("{} more", ranks.size() - next));
   if (ranges.size() < 2) return (ranks.size() == 1 ? "rank " : "ranks ") + join(ranges, "");
-  return fmt::format("ranks {} and {}", join({ranges.begin(), ranges.end() - 1}, ", "), ranges.back());
+  return fmt::format("ranks {} and {}", join({ranges.begin(), ranges.end() - 1}, ", "),
+                     ranges.back());
 }
 
 Hang describe_hang(const Job& job, const WaitGraph& graph, const std::vector<Root>& roots) {

@@ -1,4 +1,4 @@
-overlap_folder(recording USES results)
+overlap_folder(recording USES results hangs)
 overlap_cold(overlap_recording)
 
 file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} hooks/*.py)

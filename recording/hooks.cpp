@@ -1,6 +1,7 @@
 #include "recording/hooks.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "recording/rank_log.h"
 #include "support/environment.h"
@@ -27,6 +28,7 @@ Hooks::Hooks(const std::filesystem::path& recording, const HookSettings& setting
   std::filesystem::copy(install_prefix() / "share" / "overlap" / "hooks", folder_,
                         std::filesystem::copy_options::recursive);
   std::filesystem::create_directory(logs_folder(recording));
+  std::filesystem::create_directory(watch_folder(recording));
   // The first timed step of a measurement goes to comparing the ranks' orders of calls.
   const int timed_steps = settings.measure_overlap ? 2 * settings.rounds + 1 : kUntracedSteps;
   write_whole(folder_ / "settings.json", pretty_json({{"skip", settings.skip},
@@ -58,6 +60,8 @@ std::vector<std::string> Hooks::with_forwarding(std::vector<std::string> command
 bool Hooks::saw_pytorch() const { return std::filesystem::exists(folder_ / "imported_pytorch"); }
 
 std::string Hooks::error() const { return read_system_file(folder_ / "error"); }
+
+void Hooks::announce_stop() const { std::ofstream(folder_ / "stopped").flush(); }
 
 void Hooks::remove() const {
   std::error_code ignored;

@@ -27,6 +27,8 @@ class Hooks {
   bool saw_pytorch() const;
   /// What kept them from starting in a process that did import it, if anything.
   std::string error() const;
+  /// Tells them that the SIGTERM which follows is ours.
+  void announce_stop() const;
   void remove() const;
 
  private:

@@ -37,6 +37,11 @@ inline std::filesystem::path logs_folder(const std::filesystem::path& recording)
   return recording / ".ranks";
 }
 
+/// It has the steps' times, and what the program and the hooks ask and answer while the job runs.
+inline std::filesystem::path watch_folder(const std::filesystem::path& recording) {
+  return recording / ".watch";
+}
+
 /// One for each rank, in order. Where a rank was started more than once, it is the one that got
 /// furthest.
 std::vector<RankLog> read_rank_logs(const std::filesystem::path& recording);

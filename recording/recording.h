@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ struct RecordRequest {
   std::vector<std::string> command;
   HookSettings settings;
   bool stop = false;
+  std::optional<double> when_slower;  ///< the change in a step's time that starts another trace
   std::string base_dir = "overlap-runs";
   std::function<void(std::string_view)> notice;
   results::RunFolder::PageWriter write_pages;

@@ -31,6 +31,29 @@ struct RecordedJob {
                untraced_step_s)
 };
 
+struct Slowdown {
+  Count step;       ///< the first slow one
+  Count last_step;  ///< not known where it lasted to the end
+  Change change;
+  Seconds before_s, step_s;       ///< medians
+  std::vector<Count> ranks;       ///< that arrive late. None where no rank stands out
+  Text traces;                    ///< the folder, within the recording's, that --when-slower filled
+  Json findings = Json::array();  ///< as from `compare` of the healthy traces with those
+  OVERLAP_KEYS(step, last_step, change, before_s, step_s, ranks, traces, findings)
+};
+
+struct WatchedSteps {
+  Count first_step, last_step;
+  Seconds step_s;  ///< the median
+  OVERLAP_KEYS(first_step, last_step, step_s)
+};
+
+struct StepHistory {
+  std::vector<Slowdown> slowdowns;
+  Nullable<WatchedSteps> watched;
+  OVERLAP_KEYS(slowdowns, watched)
+};
+
 struct Recording {
   RecordedJob recorded;
   Nullable<MeasuredOverlap> measured_overlap;

@@ -82,13 +82,17 @@ std::optional<int> UserJob::wait() {
   return waitpid(process_, &status, WNOHANG) == process_ ? std::optional(status) : std::nullopt;
 }
 
-void UserJob::stop() {
+void UserJob::stop(pid_t spared) {
   // A shell script ends without passing the signal on. Its children then become ours.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::set<pid_t> asked;
   for (const std::int64_t start_ns = now_ns();;) {
-    while (waitpid(-1, nullptr, WNOHANG) > 0) continue;
-    const std::vector<pid_t> left = children();
+    std::vector<pid_t> left = children();
+    std::erase_if(
+        left, [&](pid_t child) { return child == spared || waitpid(child, nullptr, WNOHANG) > 0; });
+    // The children of one that has just been reaped were not ours a moment ago.
+    if (left.empty()) left = children();
+    std::erase(left, spared);
     if (left.empty()) return;
     for (const pid_t child : left) {
       if (asked.insert(child).second) kill(child, SIGTERM);

@@ -22,7 +22,8 @@ class UserJob {
   /// Waits for a moment at most. Returns the job's wait status once it has ended.
   std::optional<int> wait();
   /// Ends it, and what it started, with SIGTERM. Whatever ignores that for 30 s gets SIGKILL.
-  void stop();
+  /// `spared` is a child of this process that is no part of the job.
+  void stop(pid_t spared);
 
  private:
   void wait_for_signal(pid_t receiver);

@@ -73,7 +73,8 @@ std::string binary_format(std::string_view head, const std::filesystem::path& pa
       (head.starts_with('\n') && holds_any(head.substr(0, 64), {"/host:", "/device:"})))
     return from_xla("xplane profile");
   if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
-    return not_read("a Python pickle, such as a flight recorder's dump or a memory snapshot");
+    return holds_any(head, {"pg_config"}) ? "it is a Flight Recorder dump. Use overlap analyze"
+                                          : not_read("a Python pickle, such as a memory snapshot");
   return {};
 }
 

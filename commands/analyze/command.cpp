@@ -1,6 +1,5 @@
-#include "traces/analysis/analyze.h"
-
 #include "launch/report_flags.h"
+#include "recording/mixed_files.h"
 #include "reports/launches.h"
 #include "results/document.h"
 #include "results/outputs.h"
@@ -11,7 +10,7 @@ namespace {
 
 class Analyze final : public Command {
   void declare(Flags& flags) override {
-    flags.texts("PATH", "", "PyTorch's traces, ours or Nsight exports, or folders of them",
+    flags.texts("PATH", "", "Traces (PyTorch's, ours, Nsight's), Flight Recorder dumps, or folders",
                 request_.paths);
     flags.text("--merge", "FILE", "Write one trace of all ranks on one clock (.json or .json.gz)",
                request_.merge_into);
@@ -42,8 +41,7 @@ class Analyze final : public Command {
     output_.files.check();
     request_.progress = [&](std::string_view text) { console.progress(text); };
     std::vector<Json> documents(1, results::new_document("analyze"));
-    const traces::Analysis analysis = traces::analyze(request_);
-    results::put(documents[0], analysis);
+    const traces::Analysis analysis = recording::analyze_files(request_, documents[0]);
     // Scripts index it, also where there was nothing to replay.
     documents[0].emplace(key_of(&traces::Diagnosis::findings), Json::array());
     output_.deliver(console, analysis.notices, analysis.warnings, documents, [&] {
@@ -58,7 +56,7 @@ class Analyze final : public Command {
 };
 
 const bool kAnalyze =
-    add_command<Analyze>("analyze", 30, "Find what to fix in a training job, from its traces",
+    add_command<Analyze>("analyze", 30, "Find what slows or hangs a job, from its traces or dumps",
                          "overlap analyze traces/ --comm-scale 0.5 --html job.html");
 
 }  // namespace

@@ -12,6 +12,9 @@ struct AnalyzedRank {
   std::string label;
 };
 
+/// Without what dumps and a recording's watch add.
+Report report_traces(const results::Launch& launch, const Options& options);
+
 /// Each of these sums over the ranks.
 Section steps_section(const std::vector<AnalyzedRank>& ranks);
 Section parts_section(const std::vector<AnalyzedRank>& ranks, const char* title, const char* part,

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "commands/analyze/watch.h"
 #include "reports/formats/step_chart.h"
 #include "reports/words/findings.h"
 #include "support/encoding.h"
@@ -178,6 +179,16 @@ Section job_section(traces::JobWaits job, bool name_folder) {
 }
 
 Report report_analysis(const results::Launch& launch, const Options& options) {
+  Report report = report_traces(launch, options);
+  add_hang_and_slowdowns(report, launch);
+  return report;
+}
+
+const bool kAnalyzeReport = reporters().add("analyze", {report_analysis});
+
+}  // namespace
+
+Report report_traces(const results::Launch& launch, const Options& options) {
   const auto analysis = read<traces::Analysis>(*launch.document);
   const std::vector<AnalyzedRank> ranks = labelled_ranks(analysis.cases);
   std::vector<AnalyzedRank> working;
@@ -207,10 +218,6 @@ Report report_analysis(const results::Launch& launch, const Options& options) {
   }
   return report;
 }
-
-const bool kAnalyzeReport = reporters().add("analyze", {report_analysis});
-
-}  // namespace
 
 TimelineChart::Track timeline_track(const traces::TimelineSample& sample, std::string label,
                                     std::optional<long double>& origin_ns) {

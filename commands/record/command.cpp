@@ -1,4 +1,5 @@
 #include "launch/command.h"
+#include "hangs/records.h"
 #include "launch/endings.h"
 #include "recording/recording.h"
 #include "recording/user_job.h"
@@ -18,6 +19,11 @@ class Record final : public Command {
     flags.integer("--rounds", "With --measure-overlap: steps of each kind (12)", settings.rounds, 1,
                   10'000);
     flags.toggle("--stop", "End the job once it is recorded", request_.stop);
+    flags.add("--when-slower", "PERCENT", "Trace again when the steps have become this much slower",
+              [this](const std::string& text) {
+                const std::string number = text.substr(0, text.find_last_not_of('%') + 1);
+                request_.when_slower = Flags::parse_real(number, "--when-slower", 1, 1e6) / 100;
+              });
     flags.text("--base-dir", "DIR", "Where the recording makes its folder (overlap-runs)",
                request_.base_dir);
   }
@@ -34,7 +40,9 @@ class Record final : public Command {
     try {
       const results::Launch launch(finished.document);
       if (!launch.error.empty()) console.notice(launch.error);
-      if (answers && (console.json || !launch.cases->empty())) console.answer(finished.document);
+      const bool has_hung = read<hangs::HangAnalysis>(finished.document).hang.has_value();
+      if (answers && (console.json || !launch.cases->empty() || has_hung))
+        console.answer(finished.document);
     } catch (const Error& error) {
       console.notice(error.what());
     }

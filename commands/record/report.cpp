@@ -1,4 +1,5 @@
-#include "reports/report.h"
+#include "commands/analyze/details.h"
+#include "commands/analyze/watch.h"
 #include "recording/records.h"
 #include "reports/formats/terminal.h"
 #include "reports/words/overlap.h"
@@ -60,18 +61,20 @@ std::vector<Line> measured_lines(const MeasuredOverlap& measured) {
 
 Report report_recording(const results::Launch& launch, const Options& options) {
   const auto [job, measured] = read<recording::Recording>(*launch.document);
-  Report report = launch.cases->empty() ? Report{"Nothing was traced."}
-                                        : reporters().at("analyze").report(launch, options);
+  Report report =
+      launch.cases->empty() ? Report{"Nothing was traced."} : report_traces(launch, options);
   if (job.traced_steps.known()) {
     report.title = fmt::format("overlap record: {}, steps {} to {}, PyTorch {}",
                                plural(launch.cases->size(), "rank"), show(job.first_traced_step),
                                show(Unit::count, job.first_traced_step + job.traced_steps - 1),
                                job.pytorch.c_str());
   }
-  if (!measured) return report;
-  std::vector<Line> lines = measured_lines(*measured);
-  lines.emplace_back(std::exchange(report.headline, measured_headline(*measured)));
-  report.answer.insert(report.answer.begin(), lines.begin(), lines.end());
+  if (measured) {
+    std::vector<Line> lines = measured_lines(*measured);
+    lines.emplace_back(std::exchange(report.headline, measured_headline(*measured)));
+    report.answer.insert(report.answer.begin(), lines.begin(), lines.end());
+  }
+  add_hang_and_slowdowns(report, launch);
   return report;
 }
 

@@ -74,7 +74,8 @@ void add_sizes(Description& made, Value sizes) {
 }
 
 Description description_of(const DescribedParts& parts, const KnownOp& op, std::string line) {
-  Description made{.op = shortened(op.name, 64), .line = std::move(line), .needs_all = op.needs_all};
+  Description made{
+      .op = shortened(op.name, 64), .line = std::move(line), .needs_all = op.needs_all};
   if (op.agree == Agree::on_size) {
     add_sizes(made, parts.input_sizes);
     if (made.tensors.empty() && op.name == "recv") add_sizes(made, parts.output_sizes);

@@ -260,9 +260,9 @@ class DumpReader {
           Entry& next = entries_[later.next - entries_.data()];
           next.is_dropped = next.closes_batch;
           next.call.joins_previous = true;
-        } else if (dump_.is_only_open && (status.completed == status.enqueued
-                                              ? status.completed >= 0
-                                              : is_before_completed(*entry, status))) {
+        } else if (dump_.is_only_open &&
+                   (status.completed == status.enqueued ? status.completed >= 0
+                                                        : is_before_completed(*entry, status))) {
           call.state = CallState::finished;  // the entry that closed its batch was left out
         }
       } else if (entry->is_p2p || (shares_numbers && !later.next->is_p2p && !group.on_host)) {
@@ -316,7 +316,8 @@ class DumpReader {
 Dump read_dump(std::string_view bytes, SharedTables& tables) {
   // A file system that loses a host may leave zeros in place of the last writes.
   bytes = bytes.substr(0, bytes.find_last_not_of('\0') + 1);
-  const Values values = bytes.starts_with('\x80') ? Values::of_pickle(bytes) : Values::of_json(bytes);
+  const Values values =
+      bytes.starts_with('\x80') ? Values::of_pickle(bytes) : Values::of_json(bytes);
   return DumpReader(values, tables).read();
 }
 

@@ -96,9 +96,11 @@ Dump read_dump_file(const fs::path& path, SharedTables& tables) {
 /// A rank may have been dumped twice, or in both forms. The latest and fullest counts.
 void keep_one_for_each_recorder(JobDumps& job) {
   const auto recorder = [](const Dump& dump) {
-    return std::pair(dump.rank, std::ranges::all_of(dump.calls, [&](const Call& call) {
-                       return dump.groups[call.group].on_host;
-                     }) && !dump.calls.empty());
+    return std::pair(dump.rank, std::ranges::all_of(dump.calls,
+                                                    [&](const Call& call) {
+                                                      return dump.groups[call.group].on_host;
+                                                    }) &&
+                                    !dump.calls.empty());
   };
   const auto worth = [](const Dump& dump) {
     const bool any = !dump.calls.empty();
@@ -115,7 +117,9 @@ void keep_one_for_each_recorder(JobDumps& job) {
       throw bad_input("{} and {} are both of rank {}. Give the dumps of one hang at a time.",
                       printable(other.file), printable(dump.file), dump.rank);
     }
-    if (!is_new && std::get<1>(worth(dump)) != std::get<1>(worth(other))) repeated.insert(dump.rank);
+    if (!dump.calls.empty() && !other.calls.empty() &&
+        dump.calls.back().issued_ns != other.calls.back().issued_ns)
+      repeated.insert(dump.rank);
     if (is_new || worth(dump) > worth(other)) other = std::move(dump);
   }
   job.dumps.clear();
@@ -186,7 +190,8 @@ JobDumps read_dumps(const DumpFiles& files) {
     } else if (errors[i]->status() == Exit::bad_input) {
       job.refused.push_back({files.dumps[i], errors[i]->what()});
     } else {
-      throw run_failure("cannot read {}: {}", printable(files.dumps[i].string()), errors[i]->what());
+      throw run_failure("cannot read {}: {}", printable(files.dumps[i].string()),
+                        errors[i]->what());
     }
   }
   keep_one_for_each_recorder(job);

@@ -13,9 +13,11 @@ namespace overlap::hangs {
 namespace {
 
 /// Python's faulthandler needs no GIL, so it gives the stack of a rank that can write nothing else.
-/// Its lines read: File "train.py", line 88 in step
+/// The main thread comes last, and its lines read: File "train.py", line 88 in step
 std::string line_at_sigterm(const std::filesystem::path& file) {
-  for (const std::string& row : split(read_system_file(file), '\n')) {
+  const std::string stacks = read_system_file(file);
+  const std::size_t last = std::min(stacks.rfind("(most recent call first)"), stacks.size());
+  for (const std::string& row : split(stacks.substr(last), '\n')) {
     const std::size_t start = row.find('"') + 1, end = row.rfind("\", line ");
     if (end == row.npos || end < start) continue;
     const std::string name = row.substr(start, end - start);
@@ -57,10 +59,10 @@ RankNote read_rank_note(const std::filesystem::path& file, SharedTables& tables)
                 .ended_ns = root["ended_ns"].number().value_or(0),
                 .exception = shortened(root["exception"].text(), 64),
                 .has_stalled = root["stalled"].number() == 1,
-                .is_busy = root["busy"].number() == 1,
                 .line = own_lines(root["stack"]),
                 .line_of_last_stall = own_lines(root["stack_of_last_stall"]),
-                .is_in_c10d = root["in_c10d"].number() == 1};
+                .is_in_c10d = root["in_c10d"].number() == 1,
+                .receives_from_any = root["receives_from_any"].number() == 1};
   constexpr std::array<std::string_view, 6> endings{
       "silent", "stalled", "exited", "raised", "communication_error", "interrupted"};
   const auto ending = std::ranges::find(endings, root["ending"].text());
@@ -69,8 +71,8 @@ RankNote read_rank_note(const std::filesystem::path& file, SharedTables& tables)
     note.line = line_at_sigterm(file.parent_path() / fmt::format("rank{}.sigterm.txt", note.rank));
   }
   root["groups"].for_each_member([&](Value name, Value ranks) {
-    note.groups.push_back({.name = std::string(name.text().substr(0, 128)),
-                           .ranks = tables.ranks(ranks.text())});
+    note.groups.push_back(
+        {.name = std::string(name.text().substr(0, 128)), .ranks = tables.ranks(ranks.text())});
   });
   note.messages = messages_in(root["messages"], note, tables);
   return note;

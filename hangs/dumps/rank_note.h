@@ -26,10 +26,10 @@ struct RankNote {
   std::int64_t ended_ns = 0;
   std::string exception;  ///< its type
   bool has_stalled = false;
-  bool is_busy = false;  ///< while it made no call, it ran other code or wrote files
-  std::string line;      ///< where it was
+  std::string line;  ///< where it was
   std::string line_of_last_stall;
   bool is_in_c10d = false;
+  bool receives_from_any = false;  ///< so the counts of messages cannot be paired
   std::vector<DumpGroup> groups;
   Dump messages;  ///< the last send to each peer, and the last receive from each, under gloo
 };

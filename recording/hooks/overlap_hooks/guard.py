@@ -16,6 +16,11 @@ class Guard:
         self.off = False
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return uncompiled(self.outside_the_model(function))
+
+    def outside_the_model(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For what torch.compile never sees. That saves importing it, which takes a second."""
+
         def guarded(*args: Any) -> Any:
             if self.off:
                 return None
@@ -26,7 +31,7 @@ class Guard:
                 self.on_error(error)
                 return None
 
-        return uncompiled(guarded)
+        return guarded
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Takes one process through a recording: skipped steps, traced steps, and then timed ones."""
+"""Takes one process through a recording: skipped steps, traced, timed, and then watched ones."""
 
 from __future__ import annotations
 
@@ -22,12 +22,24 @@ from overlap_hooks.guard import Guard
 from overlap_hooks.steps import StepFinder
 from overlap_hooks.timer import StepTimer
 from overlap_hooks.tracer import Tracer
+from overlap_hooks.watch import Watch
 
 HOOKS = Path(__file__).parents[1]
 FOLDER = HOOKS.parent
 OLDEST_PYTORCH = (2, 4)
 # How long tracing waits for the job's own profiler to end.
 MOST_STEPS_OF_WAITING = 30
+
+
+def hide_traceback_of_stop() -> None:
+    """torchrun takes SIGTERM for an error. It is none where `--stop` has sent it."""
+    print_traceback = sys.excepthook
+
+    def print_unless_stopped(kind: type[BaseException], *rest: Any) -> None:
+        if kind.__name__ != "SignalException" or not (HOOKS / "stopped").exists():
+            print_traceback(kind, *rest)
+
+    sys.excepthook = print_unless_stopped
 
 
 class Recorder:
@@ -44,16 +56,19 @@ class Recorder:
         self.tracer = Tracer(self.guard(self.give_way))
         self.interposer = Interposer(self.before_call, self.guard)
         self.finder = StepFinder(self.step_ended, self.restart, self.guard)
+        self.watch = Watch(FOLDER)
         self.log: dict[str, Any] = {}
         self.restart()
         atexit.register(self.at_exit)
         os.register_at_fork(after_in_child=self.in_forked_child)
+        hide_traceback_of_stop()
 
     def restart(self) -> None:
         self.tracer.stop()
         self.timer = StepTimer()
         self.steps = 0  # that have ended, and so the number of the one that is running
         self.observing = False
+        self.step_began_s = time.perf_counter()
         self.plan = self.follow_plan()
         had_saved = bool(self.log)
         self.log = {}
@@ -68,18 +83,19 @@ class Recorder:
             self.interposer.remove()
 
     def before_call(self, call: Call) -> Callable[[Any], None] | None:
-        if self.log.get("done"):
-            return None
         self.finder.before_call(call)
-        if not self.settings["measure_overlap"]:
+        if self.log.get("done") or not self.settings["measure_overlap"]:
             return None
         return self.timer.before_call(call, self.observing)
 
     def step_ended(self) -> None:
-        if self.log.get("done") or is_capturing():
+        if is_capturing():
             return
+        began_s, self.step_began_s = self.step_began_s, time.perf_counter()
         self.steps += 1
-        self.interposer.loop_thread = threading.get_ident()
+        self.watch.steps += 1
+        self.watch.last_step_s = self.step_began_s - began_s if self.steps > 1 else 0
+        self.interposer.loop_thread = self.watch.loop_thread = threading.get_ident()
         self.log = self.log or self.new_log()
         next(self.plan, None)
 
@@ -93,7 +109,7 @@ class Recorder:
             self.log["job_profiles"] = self.tracer.job_is_profiling
             self.save()
             if not self.tracer.job_is_profiling:
-                yield from self.trace_steps()
+                yield from self.trace_steps("traces", self.settings["skip"])
             if "trace" in self.log:
                 break
             yield
@@ -101,10 +117,26 @@ class Recorder:
         self.interpose(False)
         self.log["done"] = True
         self.save()
+        yield from self.watch_steps()
 
-    def trace_steps(self) -> Iterator[None]:
+    def watch_steps(self) -> Iterator[None]:
+        step_log = self.watch.begin_step_log(self.log["rank"])
+        traced_from = None
+        yield
+        while not self.watch.guard.off:
+            yield
+            step_log.add(self.steps - 1, self.watch.last_step_s)
+            first = self.watch.request.get("trace_from")
+            if first != traced_from and self.steps >= first - 1:
+                traced_from = first
+                if not self.tracer.job_is_profiling:
+                    yield from self.trace_steps(f"slower-{first}", first)
+                    yield  # the ranks meet again
+
+    def trace_steps(self, folder: str, first: int) -> Iterator[None]:
+        self.trace_folder = folder
         self.tracer.prepare()
-        if self.steps < self.settings["skip"]:
+        if self.steps < first:
             yield
         self.first_traced = self.steps
         for _ in range(self.settings["steps"]):
@@ -117,8 +149,10 @@ class Recorder:
     def end_trace(self) -> None:
         if self.tracer.step_range is None or self.steps == self.first_traced:
             return self.tracer.stop()
-        name = f"traces/rank{self.log['rank']}.{self.path().stem}.json.gz"
+        name = f"{self.trace_folder}/rank{self.log['rank']}.{self.path().stem}.json.gz"
         self.tracer.stop(FOLDER / name)
+        if self.log.get("done"):
+            return
         traced = self.steps - self.first_traced
         self.log.update(trace=name, first_traced_step=self.first_traced, traced_steps=traced)
         self.save()
@@ -126,7 +160,7 @@ class Recorder:
     def give_way(self) -> None:
         if self.log and "trace" not in self.log:
             self.log["job_profiles"] = True
-            self.end_trace()
+        self.end_trace()
 
     def time_steps(self) -> Iterator[None]:
         self.observing = self.settings["measure_overlap"]
@@ -170,8 +204,9 @@ class Recorder:
 
     def at_exit(self) -> None:
         """A job may end before the recording does."""
-        if self.log and not self.log.get("done"):
+        if self.tracer.profile is not None:
             self.guard(self.end_trace)()
+        if self.log and not self.log.get("done"):
             self.guard(self.save)()
 
     def in_forked_child(self) -> None:
