@@ -24,8 +24,11 @@ void add_limits_of_all_clear(const Job& job, std::vector<std::string>& warnings)
       stalled.push_back(rank.note->rank);
     }
   }
-  if (hides_messages)
-    warnings.emplace_back("this job sends and receives through gloo, which does not record that.");
+  if (!job.has_notes &&
+      std::ranges::any_of(job.channels, [](auto& channel) { return channel.group->on_host; })) {
+    warnings.push_back(fmt::format("gloo does not record whether a call that all ranks made failed{}.",
+                                   hides_messages ? ", nor this job's sends and receives" : ""));
+  }
   if (!stalled.empty()) {
     warnings.push_back(fmt::format(
         "{} had stopped making calls, but no rank waited for another. Rank {} stood at {}.",

@@ -165,6 +165,7 @@ class RootFinder {
       }
     }
     Ranks odd = off_routine(suspects);
+    const bool is_off_routine = !odd.empty();
     if (odd.empty()) {
       // A circle that every step has got through is none: some rank is not waiting for its call.
       Ranks free = ranks;
@@ -182,7 +183,9 @@ class RootFinder {
     std::ranges::stable_sort(calls, {}, [&](const StuckCall* call) {
       return odd.empty() || std::ranges::count(call->blockers, odd[0], &Blocker::rank) == 0;
     });
-    add(RootKind::deadlock, odd.empty() ? ranks : odd, !odd.empty()).calls = calls;
+    Root& root = add(RootKind::deadlock, odd.empty() ? ranks : odd, !odd.empty());
+    root.calls = calls;
+    root.is_off_routine = is_off_routine;
   }
 
   void add_ranks_that_wait_for_no_one() {
@@ -211,6 +214,12 @@ class RootFinder {
           return std::ranges::any_of(job_.ranks[rank].dumps, &Dump::hides_messages);
         });
     const bool is_alone = roots_.empty() && stopped.empty() && absent.empty() && outdated.empty();
+    // A rank without a dump may be waiting for any that waits for no one.
+    if (is_alone && !no_dump.empty()) {
+      maybe_absent = ranks_where(job_, [&](const RankState& rank, int number) {
+        return rank.shows_position() && graph_.ranks[number].calls.empty();
+      });
+    }
     add_any(RootKind::device_stopped, stopped, true);
     add_any(RootKind::absent, absent, !may_wait_unseen);
     add_any(RootKind::absent, maybe_absent,
@@ -224,7 +233,9 @@ class RootFinder {
     const bool is_awaited = std::ranges::any_of(
         call.waiters, [&](auto& one) { return graph_.ranks[one.rank()].is_waited_for; });
     if (call.finished == 0 || call.channel->group->on_host) {
-      add(RootKind::all_arrived, ranks_at(call.waiters), false).calls = {&call};
+      Ranks members;
+      for (const Member& member : call.channel->members) members.push_back(member.rank);
+      add(RootKind::all_arrived, members, false).calls = {&call};
     } else if (is_awaited) {
       // Some have finished it. Of several that have not, some may be waiting for the others.
       add(RootKind::device_stopped, ranks_at(call.waiters), call.waiters.size() == 1);

@@ -26,6 +26,7 @@ struct Root {
   /// Where others wait for them, or where they disagree.
   std::vector<const StuckCall*> calls;
   const Description* usual_call = nullptr;
+  bool is_off_routine = false;
 };
 
 /// The first explains the hang best. None where nothing is stuck.

@@ -52,10 +52,26 @@ void for_each_full_dump(const Job& job, Use use) {
   }
 }
 
+/// A sequence that reaches back to the job's start cannot recur on its own rank. That it is new then
+/// counts only between ranks that run the same code, unlike a pipeline's stages.
+std::size_t longest_telling_sequence(const std::vector<Position>& suspects, Detail detail) {
+  std::size_t history = SIZE_MAX;
+  for (const Position& one : suspects)
+    history = std::min<std::size_t>(history, one.call - one.dump->calls.data() + 1);
+  const std::vector<Call>& first = suspects[0].dump->calls;
+  const bool are_alike = std::ranges::all_of(suspects, [&](const Position& one) {
+    return one.dump->is_from_start &&
+           std::equal(first.data(), first.data() + history / 2, one.dump->calls.data(),
+                      [&](auto& a, auto& b) { return symbol_of(a, detail) == symbol_of(b, detail); });
+  });
+  return std::min(kLongestSequence, are_alike ? 2 * history : std::max<std::size_t>(history / 2, 2));
+}
+
 /// Nothing where this detail shows no difference. The shortest sequence that is new decides.
 std::optional<Ranks> ranks_with_new_sequence(const Job& job, const std::vector<Position>& suspects,
                                              Detail detail) {
-  for (std::size_t length = 1; length <= kLongestSequence; length += (length + 1) / 2) {
+  const std::size_t longest = longest_telling_sequence(suspects, detail);
+  for (std::size_t length = 1; length <= longest; length += (length + 1) / 2) {
     struct Seen {
       Ranks suspects;
       std::size_t times = 0;

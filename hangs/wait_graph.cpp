@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 #include <span>
 
 #include "hangs/outcomes.h"
@@ -11,6 +12,7 @@ namespace {
 
 /// Of the ranks that may be in a group whose members are not listed.
 constexpr std::size_t kMostPossibleMembers = 64;
+constexpr std::int64_t kTimeToDumpNs = 1'000'000'000;
 
 /// The calls of a dump that its rank stands at: one, or a batch of sends and receives.
 struct Front {
@@ -137,6 +139,16 @@ class GraphMaker {
     }
   }
 
+  /// Without `record`'s word for it, the sign is a dump that was written just as its last call's
+  /// time-out had passed.
+  bool has_failed(const Dump& dump) const {
+    if (job_.has_notes) return job_.ranks[dump.rank].ended(Ending::communication_error);
+    const Call& last = dump.calls.back();
+    const std::int64_t timeout_ns = dump.groups[last.group].timeout_ns;
+    const std::int64_t after_ns = dump.written_ns - last.issued_ns - timeout_ns;
+    return timeout_ns > 0 && after_ns > -timeout_ns / 20 && after_ns < kTimeToDumpNs;
+  }
+
   /// Under gloo, a rank's last call may have failed for want of a rank that left no dump.
   void add_doubtful_wait(const Dump& dump) {
     const RankState& rank = job_.ranks[dump.rank];
@@ -144,9 +156,8 @@ class GraphMaker {
     if (dump.calls.empty() || dump.calls.back().state != CallState::ended || rank.late_call ||
         !std::ranges::all_of(waits, [&](std::size_t i) { return graph_.calls[i].is_doubtful; }))
       return;
-    const bool has_failed = rank.ended(Ending::communication_error);
     const bool may_be_in_message = dump.is_of_messages && rank.note->is_in_c10d;
-    if (rank.note != nullptr && !has_failed && !rank.ended(Ending::exited) && !may_be_in_message)
+    if (rank.note != nullptr && !has_failed(dump) && !rank.ended(Ending::exited) && !may_be_in_message)
       return;
     const Call& last = dump.calls.back();
     const auto [known, is_new] = is_last_of_all_.try_emplace({last.channel, last.number});
@@ -225,20 +236,14 @@ class GraphMaker {
   void drop_groundless_doubts() {
     const bool any_waits = !std::ranges::all_of(graph_.calls, &StuckCall::is_doubtful);
     std::erase_if(graph_.calls, [&](const StuckCall& call) {
-      const auto has_failed = [&](const Position& one) {
-        return job_.ranks[one.rank()].ended(Ending::communication_error);
-      };
+      const auto is_failure = [&](const Position& one) { return has_failed(*one.dump); };
       const auto may_be_missing = [&](const Blocker& blocker) {
         const RankState& rank = job_.ranks[blocker.rank];
-        if (rank.shows_position()) return any_waits && graph_.ranks[blocker.rank].is_in_background;
+        if (rank.shows_position()) return any_waits && call.waiters.size() == 1;
         return any_waits || !job_.has_notes || rank.note != nullptr;
       };
-      const auto may_have_missed_first_call = [&](const Blocker& blocker) {
-        return any_waits && call.waiters.size() == 1 && job_.ranks[blocker.rank].shows_position();
-      };
-      return call.is_doubtful && std::ranges::none_of(call.waiters, has_failed) &&
-             std::ranges::none_of(call.blockers, may_be_missing) &&
-             std::ranges::none_of(call.blockers, may_have_missed_first_call);
+      return call.is_doubtful && std::ranges::none_of(call.waiters, is_failure) &&
+             std::ranges::none_of(call.blockers, may_be_missing);
     });
     for (RankWaits& rank : graph_.ranks) rank.calls.clear();
     for (std::size_t i = 0; i < graph_.calls.size(); ++i) {
@@ -247,23 +252,31 @@ class GraphMaker {
     }
   }
 
-  /// A batch ends as a whole. Where both ends of a message are there, and one of them is held up by
-  /// another part of its batch, the other end waits for it.
+  /// A batch ends as a whole, so a message in it shows as open for as long as another holds it up.
+  /// The other end is then past it, and what seems to be its match is its next message, unless the
+  /// two were paired by counting.
   void pass_on_waits_of_batches() {
-    std::vector<bool> is_held(job_.ranks.size());
+    std::vector<std::set<int>> held_by(job_.ranks.size());
+    std::vector<bool> has_unfinished(job_.ranks.size());
     for (const StuckCall& call : graph_.calls) {
       for (const Position& one : call.waiters) {
-        if (!call.blockers.empty() || !call.sides.empty()) is_held[one.rank()] = true;
+        if (call.finished == 0) has_unfinished[one.rank()] = true;
+        if (!call.sides.empty()) held_by[one.rank()].insert(-1);
+        if (!call.blockers.empty()) held_by[one.rank()].insert(call.blockers[0].rank);
       }
     }
     for (std::size_t i = 0; i < graph_.calls.size(); ++i) {
       StuckCall& call = graph_.calls[i];
-      if (!call.blockers.empty() || !call.sides.empty()) continue;
-      for (const Member& member : call.channel->members) {
-        if (!is_held[member.rank]) continue;
+      if (!call.channel->is_for_messages || !call.blockers.empty() || !call.sides.empty()) continue;
+      const std::vector<Member>& ends = call.channel->members;
+      for (const Member& member : ends) {
+        const std::set<int>& holders = held_by[member.rank];
+        if (holders.empty() && !(call.finished > 0 && has_unfinished[member.rank])) continue;
         std::erase(graph_.ranks[member.rank].calls, i);
         std::erase_if(call.waiters, [&](auto& one) { return one.rank() == member.rank; });
-        if (!has_finished(member, call.number)) call.blockers.push_back({member.rank, false});
+        const int other = ends.front().rank + ends.back().rank - member.rank;
+        if (!call.channel->has_exact_numbers && holders.size() > holders.count(other))
+          call.blockers.push_back({member.rank, false});
       }
       if (call.waiters.empty()) call.blockers.clear();
     }

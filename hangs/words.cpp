@@ -28,6 +28,8 @@ std::string with_tensors(const Description& what) {
 
 std::string at_line(const std::string& line) { return line.empty() ? "" : " at " + line; }
 
+std::string innermost(const std::string& lines) { return lines.substr(0, lines.find(", from ")); }
+
 Ranks waiters_of(const std::vector<Position>& positions) {
   Ranks ranks;
   for (const Position& one : positions) ranks.push_back(one.rank());
@@ -48,7 +50,9 @@ class HangWriter {
       for (const StuckCall* call : root.calls)
         candidates.insert(call->unknown.begin(), call->unknown.end());
     }
-    std::erase_if(candidates, [&](int rank) { return culprits.contains(rank); });
+    std::erase_if(candidates, [&](int rank) {
+      return culprits.contains(rank) || (first_.is_proven && first_.kind <= RootKind::unusual_call);
+    });
     culprits_.assign(culprits.begin(), culprits.end());
     candidates_.assign(candidates.begin(), candidates.end());
     hang_.culprits.assign(culprits.begin(), culprits.end());
@@ -101,9 +105,10 @@ class HangWriter {
     const Channel& channel = job_.channels[call.channel];
     const bool is_numbered = channel.has_exact_numbers && !channel.is_for_messages;
     const std::string label = group_label(*channel.group);
-    return fmt::format("{}{} {} group {}{}", with_op ? call.what->op : "call",
-                       is_numbered ? fmt::format(" #{}", call.number) : "",
-                       channel.is_for_messages ? "in" : "of", label,
+    if (channel.is_for_messages && channel.group->on_host) return "a " + call.what->op;
+    const std::string op = channel.is_for_messages ? "a " + call.what->op : call.what->op;
+    return fmt::format("{}{} of group {}{}", with_op ? op : "call",
+                       is_numbered ? fmt::format(" #{}", call.number) : "", label,
                        label == channel.group->name || label == "default_pg"
                            ? ""
                            : fmt::format(" ({})", channel.group->name));
@@ -244,6 +249,12 @@ class HangWriter {
             "that is sent more than it expects.",
             with_tensors(*root.usual_call)));
       } else if (root.kind == RootKind::deadlock) {
+        if (root.is_off_routine) {
+          add_evidence_line(fmt::format(
+              "the last calls of {} are in an order that no other rank or step had, as after a "
+              "call that was skipped or added.",
+              rank_list(root.ranks)));
+        }
         for (const StuckCall* call : root.calls) add_evidence_line(who_waits_in(*call));
       } else if (root.kind == RootKind::all_arrived) {
         add_side(root.ranks, *call_of(*root.calls[0]).what,
@@ -273,7 +284,7 @@ class HangWriter {
         has_ended ? "may have waited for"
         : one     ? "waits for"
                   : "wait for",
-        rank_list(blockers), call_name(call_of(call)), at_line(call_of(call).what->line),
+        rank_list(blockers), call_name(call_of(call)), at_line(innermost(call_of(call).what->line)),
         has_ended ? ". Gloo does not record whether that call finished or failed" : "");
   }
 

@@ -11,7 +11,7 @@ install(FILES ../benchmarks/common.py ../benchmarks/gpu.py ../benchmarks/gpu_job
         DESTINATION benchmarks ${in_bundle})
 
 # One test program per source folder, from the files of the same name here.
-foreach(folder support job program collectives workloads hangs traces results backends profiler planner recording reports)
+foreach(folder support job program collectives workloads traces results backends profiler planner recording reports)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   if(NOT sources)
     continue()
@@ -23,11 +23,11 @@ foreach(folder support job program collectives workloads hangs traces results ba
 endforeach()
 
 # Compiled here only so that they keep up with the code. fuzz/run links and runs them.
-add_library(fuzz_targets OBJECT fuzz/nsight.cpp fuzz/results.cpp fuzz/traces.cpp)
+add_library(fuzz_targets OBJECT fuzz/dumps.cpp fuzz/nsight.cpp fuzz/results.cpp fuzz/traces.cpp)
 overlap_target(fuzz_targets)
 set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD OFF)
 target_compile_options(fuzz_targets PRIVATE -O0)
-target_link_libraries(fuzz_targets PRIVATE overlap_reports)
+target_link_libraries(fuzz_targets PRIVATE overlap_reports overlap_hangs)
 
 # Plug-ins, which the tests of the command line load.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/plugins)

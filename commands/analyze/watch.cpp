@@ -42,12 +42,6 @@ std::vector<Line> slowdown_lines(const std::vector<recording::Slowdown>& slowdow
   return lines;
 }
 
-void put_first(Report& report, std::string headline, std::vector<Line> lines, bool keeps_headline) {
-  std::swap(report.headline, headline);
-  if (keeps_headline) lines.emplace_back(headline);
-  report.answer.insert(report.answer.begin(), lines.begin(), lines.end());
-}
-
 }  // namespace
 
 void add_hang_and_slowdowns(Report& report, const results::Launch& launch) {
@@ -60,14 +54,21 @@ void add_hang_and_slowdowns(Report& report, const results::Launch& launch) {
         fmt::format("overlap {}: the Flight Recorder dumps of {} of {}", launch.command,
                     show(dumps->ranks), plural(std::llround(dumps->world_size.or_else(0)), "rank"));
   }
-  if (!slow.empty()) put_first(report, "The job became slower while it ran.", slow, has_traces);
   if (hang) {
     std::vector<Line> lines;
     for (const hangs::HangDetail& detail : hang->details)
       lines.emplace_back(detail.topic, detail.text);
-    if (has_traces || !slow.empty()) lines.emplace_back("Until then:");
-    put_first(report, hang->headline, lines, has_traces || !slow.empty());
-  } else if (dumps && !has_traces && slow.empty() && dumps->ranks > 0) {
+    lines.insert(lines.end(), slow.begin(), slow.end());
+    report.answer.insert(report.answer.begin(), report.headline);
+    if (has_traces)
+      report.sections.insert(report.sections.begin(), {.title = "Before the hang", .lines = report.answer, .brief_rows = 0});
+    report.headline = hang->headline;
+    report.answer = lines;
+  } else if (!slow.empty()) {
+    if (has_traces) report.answer.insert(report.answer.begin(), report.headline);
+    report.headline = "The job became slower while it ran.";
+    report.answer.insert(report.answer.begin(), slow.begin(), slow.end());
+  } else if (dumps && !has_traces && dumps->ranks > 0) {
     report.headline = "Nothing is stuck: no rank in these dumps waits for another.";
   }
 }

@@ -237,7 +237,7 @@ class DumpReader {
   /// that closes the batch has the state of all. So do calls that were captured in a CUDA graph.
   void settle_states() {
     struct Later {
-      const Entry* next = nullptr;
+      const Entry *next = nullptr, *last = nullptr;
       bool is_in_batch = false, collective_finished = false;
     };
     std::vector<Later> by_group(dump_.groups.size());
@@ -249,6 +249,7 @@ class DumpReader {
         continue;
       }
       Later& later = by_group[call.group];
+      if (later.last == nullptr) later.last = &*entry;
       const Status status = status_of(call.group);
       const bool shares_numbers = later.next != nullptr && !entry->closes_batch &&
                                   later.next->collective_number == entry->collective_number &&
@@ -262,7 +263,7 @@ class DumpReader {
           next.call.joins_previous = true;
         } else if (dump_.is_only_open &&
                    (status.completed == status.enqueued ? status.completed >= 0
-                                                        : is_before_completed(*entry, status))) {
+                                                        : is_before_completed(*entry, *later.last, status))) {
           call.state = CallState::finished;  // the entry that closed its batch was left out
         }
       } else if (entry->is_p2p || (shares_numbers && !later.next->is_p2p && !group.on_host)) {
@@ -280,12 +281,14 @@ class DumpReader {
     }
   }
 
-  /// The status has the number of a message or of a collective, whichever came last.
-  static bool is_before_completed(const Entry& message, const Status& status) {
-    const std::int64_t as_message = std::abs(status.completed - message.message_number);
-    const std::int64_t as_collective = std::abs(status.completed - message.collective_number);
-    return as_message < as_collective ? message.message_number <= status.completed
-                                      : message.collective_number < status.completed;
+  /// The status has the number of a message or of a collective, whichever ended last. It is taken
+  /// for that of the two which is nearer in the group's last entry.
+  static bool is_before_completed(const Entry& message, const Entry& last, const Status& status) {
+    const std::int64_t as_message = std::abs(status.completed - last.message_number);
+    const std::int64_t as_collective = std::abs(status.completed - last.collective_number);
+    return as_message < as_collective    ? message.message_number <= status.completed
+           : message.message_number == 0 ? message.collective_number <= status.completed
+                                         : message.collective_number < status.completed;
   }
 
   void make_calls() {

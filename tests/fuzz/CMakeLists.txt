@@ -22,9 +22,12 @@ endfunction()
 
 add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=undefined)
 add_link_options(-fsanitize=fuzzer,address,undefined)
-foreach(folder support program collectives traces results reports commands)
+foreach(folder support program collectives hangs traces results reports commands)
   add_subdirectory(${PROJECT_SOURCE_DIR}/${folder} ${folder})
 endforeach()
+
+add_executable(fuzz_dumps dumps.cpp)
+target_link_libraries(fuzz_dumps PRIVATE overlap_hangs)
 
 foreach(reader traces nsight results)
   add_executable(fuzz_${reader} ${reader}.cpp)
