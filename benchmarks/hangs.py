@@ -53,7 +53,9 @@ print(step_s, (time.process_time() - time.thread_time() - others) / (time.perf_c
 
 def record(scratch: Path, *arguments: object) -> Document:
     job = (PYTHON, ROOT / "benchmarks" / "watched_job.py", *arguments)
-    command = [str(word) for word in (OVERLAP, "record", "--json", "--base-dir", scratch, "--", *job)]
+    command = [
+        str(word) for word in (OVERLAP, "record", "--json", "--base-dir", scratch, "--", *job)
+    ]
     done = subprocess.run(command, capture_output=True, env={**os.environ, **GLOO}, check=False)
     document: Document = json.loads(done.stdout)
     return document
@@ -85,7 +87,9 @@ def culprits(scratch: Path) -> None:
 def memory(scratch: Path) -> None:
     write_large_job(scratch / "large", 16_384, 2000, culprit=12_345)
     start = time.perf_counter()
-    job = subprocess.Popen([OVERLAP, "analyze", scratch / "large"], stdout=subprocess.PIPE, text=True)
+    job = subprocess.Popen(
+        [OVERLAP, "analyze", scratch / "large"], stdout=subprocess.PIPE, text=True
+    )
     usage = os.wait4(job.pid, 0)[2]
     text = job.communicate()[0]
     print(f"{text}after {time.perf_counter() - start:.0f} s")
@@ -119,8 +123,12 @@ def slowdowns(scratch: Path) -> None:
         delay = ("--rank", rank, "--step", step, "--seconds", 0.1 * healthy["watched"]["step_s"])
         found = record(scratch, "slows", *job, *delay)["slowdowns"]
         alarms += bool(healthy["slowdowns"])
-        placed += [(abs(one["step"] - step) <= 5, one["ranks"]) for one in found] == [(True, [rank])]
-        shown = [[(one["step"], one["ranks"]) for one in run] for run in (found, healthy["slowdowns"])]
+        placed += [(abs(one["step"] - step) <= 5, one["ranks"]) for one in found] == [
+            (True, [rank])
+        ]
+        shown = [
+            [(one["step"], one["ranks"]) for one in run] for run in (found, healthy["slowdowns"])
+        ]
         print(f"rank {rank} from step {step}: {shown[0]}; healthy: {shown[1]}", flush=True)
     report(f"placed within 5 steps, with the rank, of {TRIALS}", placed, least=TRIALS)
     report(f"healthy runs with a slowdown, of {TRIALS}", alarms, most=1)

@@ -90,13 +90,19 @@ class MadeUpJob:
         own = {kind: name for name, (kind, ranks) in self.groups.items() if rank in ranks}
         stride = self.tp * self.dp
         before, after = rank >= stride, rank + stride in self.ranks
-        layers: list[Launch] = [
-            (Op("_all_gather_base", own["tp"], 4096, 10),),
-            (Op("_reduce_scatter_base", own["tp"], 8192, 11),),
-        ] * 2 * (self.tp > 1)
+        layers: list[Launch] = (
+            [
+                (Op("_all_gather_base", own["tp"], 4096, 10),),
+                (Op("_reduce_scatter_base", own["tp"], 8192, 11),),
+            ]
+            * 2
+            * (self.tp > 1)
+        )
 
         def messages(*wanted: tuple[str, int, bool]) -> list[Launch]:
-            ops = [Op(name, own["pp"], 512, 20, rank + way * stride) for name, way, on in wanted if on]
+            ops = [
+                Op(name, own["pp"], 512, 20, rank + way * stride) for name, way, on in wanted if on
+            ]
             return [tuple(ops)] if self.form.batches and ops else [(op,) for op in ops]
 
         return [
@@ -136,7 +142,7 @@ class MadeUpJob:
             for rank in self.ranks:
                 for op in open_at(rank):
                     needed = partners(rank, op)
-                    if is_broken(rank, op) or any(own not in open_at(one) for one, own in needed):
+                    if any(is_broken(one, own) or own not in open_at(one) for one, own in needed):
                         continue
                     went_on = True
                     for one, own in needed:
@@ -167,7 +173,9 @@ class MadeUpJob:
                 counts[group]["op_id"] += op.name != "coalesced"
                 entries.append(entry(op.name + ends, group, description, op.size, frames))
                 entries[-1].update(counts[group], record_id=len(entries) - 1, is_p2p=is_p2p)
-                entries[-1].update(pg_id=names.index(group), time_created_ns=START_NS + place * 1000)
+                entries[-1].update(
+                    pg_id=names.index(group), time_created_ns=START_NS + place * 1000
+                )
             own = status.setdefault(str(names.index(group)), {"last_completed_collective": -1})
             own["last_enqueued_collective"] = counts[group][counter]
             if place < self.done[rank]:

@@ -26,8 +26,9 @@ void add_limits_of_all_clear(const Job& job, std::vector<std::string>& warnings)
   }
   if (!job.has_notes &&
       std::ranges::any_of(job.channels, [](auto& channel) { return channel.group->on_host; })) {
-    warnings.push_back(fmt::format("gloo does not record whether a call that all ranks made failed{}.",
-                                   hides_messages ? ", nor this job's sends and receives" : ""));
+    warnings.push_back(
+        fmt::format("gloo does not record whether a call that all ranks made failed{}.",
+                    hides_messages ? ", nor this job's sends and receives" : ""));
   }
   if (!stalled.empty()) {
     warnings.push_back(fmt::format(

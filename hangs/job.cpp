@@ -200,21 +200,19 @@ bool has_a_lone_caller(const Job& job) {
     const Member& member = channel.members[0];
     return member.calls.size() < 2 ? nullptr : member.dump->calls[member.calls[0]].what;
   };
-  std::set<const Description*> alone, together;
+  std::set<const Description*> together;
   for (const Channel& channel : job.channels) {
-    if (!channel.has_all_members && first_call(channel) != nullptr)
-      (channel.members.size() == 1 ? alone : together).insert(first_call(channel));
+    if (!channel.has_all_members && channel.members.size() > 1)
+      together.insert(first_call(channel));
   }
-  return std::ranges::any_of(alone, [&](auto* call) { return together.contains(call); });
-}
-
-bool ranks_differ_in_progress(const Job& job) {
-  return std::ranges::any_of(job.channels, [](const Channel& channel) {
-    return std::ranges::any_of(channel.members, [&](const Member& member) {
-      return member.issued != channel.members[0].issued ||
-             (!member.calls.empty() && member.dump->calls[member.calls.back()].is_open());
-    });
-  });
+  together.erase(nullptr);
+  std::set<int> alone;
+  for (const Channel& channel : job.channels) {
+    if (!channel.has_all_members && channel.members.size() == 1 &&
+        together.contains(first_call(channel)))
+      alone.insert(channel.members[0].rank);
+  }
+  return !alone.empty() && alone.size() < job.ranks.size();
 }
 
 }  // namespace
@@ -256,8 +254,8 @@ Job::Job(JobDumps& dumps) : has_notes(!dumps.notes.empty()) {
   }
   const ChannelMaker made(*this, dumps);
   if (!has_notes && std::ranges::all_of(ranks, &RankState::shows_position) &&
-      has_a_lone_caller(*this) && ranks_differ_in_progress(*this)) {
-    ranks.emplace_back();
+      has_a_lone_caller(*this)) {
+    ranks.emplace_back().is_inferred = true;
     for (Channel& channel : channels) {
       if (!channel.is_for_messages && channel.group->description == "default_pg")
         channel.members.push_back({world_size});

@@ -37,6 +37,7 @@ struct RankState {
   const RankNote* note = nullptr;
   /// Others have finished calls that need it, and that its dump does not have yet.
   bool is_outdated = false;
+  bool is_inferred = false;  ///< no dump lists it, but a group seems to lack a member
   /// It came to a call after the others had timed out. What it did from then on is left out.
   std::optional<Call> late_call;
   double late_s = 0;

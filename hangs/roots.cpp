@@ -199,7 +199,9 @@ class RootFinder {
       if (!rank.shows_position()) {
         // Where each host has a recording of its own, the other hosts' ranks are merely not here.
         const bool is_elsewhere = job_.has_notes && rank.note == nullptr;
-        (rank.is_outdated || is_elsewhere ? outdated : no_dump).push_back(number);
+        const bool may_not_exist =
+            rank.is_inferred && std::ranges::all_of(graph_.calls, &StuckCall::is_doubtful);
+        (rank.is_outdated || is_elsewhere || may_not_exist ? outdated : no_dump).push_back(number);
       } else if (waits.device_stopped_at.call != nullptr) {
         stopped.push_back(number);
       } else if (explained.empty() || rank.note == nullptr || rank.note->has_stalled) {

@@ -52,8 +52,8 @@ void for_each_full_dump(const Job& job, Use use) {
   }
 }
 
-/// A sequence that reaches back to the job's start cannot recur on its own rank. That it is new then
-/// counts only between ranks that run the same code, unlike a pipeline's stages.
+/// A sequence that reaches back to the job's start cannot recur on its own rank. That it is new
+/// then counts only between ranks that run the same code, unlike a pipeline's stages.
 std::size_t longest_telling_sequence(const std::vector<Position>& suspects, Detail detail) {
   std::size_t history = SIZE_MAX;
   for (const Position& one : suspects)
@@ -61,10 +61,12 @@ std::size_t longest_telling_sequence(const std::vector<Position>& suspects, Deta
   const std::vector<Call>& first = suspects[0].dump->calls;
   const bool are_alike = std::ranges::all_of(suspects, [&](const Position& one) {
     return one.dump->is_from_start &&
-           std::equal(first.data(), first.data() + history / 2, one.dump->calls.data(),
-                      [&](auto& a, auto& b) { return symbol_of(a, detail) == symbol_of(b, detail); });
+           std::equal(
+               first.data(), first.data() + history / 2, one.dump->calls.data(),
+               [&](auto& a, auto& b) { return symbol_of(a, detail) == symbol_of(b, detail); });
   });
-  return std::min(kLongestSequence, are_alike ? 2 * history : std::max<std::size_t>(history / 2, 2));
+  return std::min(kLongestSequence,
+                  are_alike ? 2 * history : std::max<std::size_t>(history / 2, 2));
 }
 
 /// Nothing where this detail shows no difference. The shortest sequence that is new decides.

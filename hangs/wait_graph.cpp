@@ -102,8 +102,7 @@ class GraphMaker {
         const bool is_left_behind = one.call->what->needs_all && channel.has_exact_numbers &&
                                     finished >= positions.size() &&
                                     (finished > positions.size() || finished == 1);
-        const bool has_not_started = any_started && one.dump->times_starts &&
-                                     one.call->state == CallState::issued &&
+        const bool has_not_started = any_started && one.call->state == CallState::issued &&
                                      !is_queued(*one.dump, *one.call) && !front.has_background;
         Position& stopped = graph_.ranks[one.rank()].device_stopped_at;
         if ((is_left_behind || has_not_started) &&
@@ -157,7 +156,8 @@ class GraphMaker {
         !std::ranges::all_of(waits, [&](std::size_t i) { return graph_.calls[i].is_doubtful; }))
       return;
     const bool may_be_in_message = dump.is_of_messages && rank.note->is_in_c10d;
-    if (rank.note != nullptr && !has_failed(dump) && !rank.ended(Ending::exited) && !may_be_in_message)
+    if (rank.note != nullptr && !has_failed(dump) && !rank.ended(Ending::exited) &&
+        !may_be_in_message)
       return;
     const Call& last = dump.calls.back();
     const auto [known, is_new] = is_last_of_all_.try_emplace({last.channel, last.number});

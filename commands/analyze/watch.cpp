@@ -61,7 +61,8 @@ void add_hang_and_slowdowns(Report& report, const results::Launch& launch) {
     lines.insert(lines.end(), slow.begin(), slow.end());
     report.answer.insert(report.answer.begin(), report.headline);
     if (has_traces)
-      report.sections.insert(report.sections.begin(), {.title = "Before the hang", .lines = report.answer, .brief_rows = 0});
+      report.sections.insert(report.sections.begin(),
+                             {.title = "Before the hang", .lines = report.answer, .brief_rows = 0});
     report.headline = hang->headline;
     report.answer = lines;
   } else if (!slow.empty()) {

@@ -134,7 +134,6 @@ class DumpReader {
       else if (key == "retired"sv) is_retired = value.number() == 1;
       else if (key == "is_p2p"sv) entry.is_p2p = value.number() == 1;
       else if (key == "timeout_ms"sv) timeout = value;
-      else if (key == "time_discovered_started_ns"sv) dump_.times_starts |= value.number() > 0;
       else if (key == "seq_id"sv) {
         entry.collective_number = bounded(value, INT32_MAX);
         has_one_counter = true;
@@ -152,7 +151,6 @@ class DumpReader {
                        : on_host && is_retired ? CallState::ended
                        : state == "started"    ? CallState::started
                                                : CallState::issued;
-    dump_.times_starts |= state == "started";
 
     std::string texts[2];
     int count = 0;
@@ -261,9 +259,9 @@ class DumpReader {
           Entry& next = entries_[later.next - entries_.data()];
           next.is_dropped = next.closes_batch;
           next.call.joins_previous = true;
-        } else if (dump_.is_only_open &&
-                   (status.completed == status.enqueued ? status.completed >= 0
-                                                        : is_before_completed(*entry, *later.last, status))) {
+        } else if (dump_.is_only_open && (status.completed == status.enqueued
+                                              ? status.completed >= 0
+                                              : is_before_completed(*entry, *later.last, status))) {
           call.state = CallState::finished;  // the entry that closed its batch was left out
         }
       } else if (entry->is_p2p || (shares_numbers && !later.next->is_p2p && !group.on_host)) {

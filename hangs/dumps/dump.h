@@ -90,7 +90,6 @@ struct Dump {
   bool is_from_start = false;   ///< it has every call that the rank has made
   bool is_only_open = false;    ///< finished calls were left out
   std::size_t after_gap = 0;    ///< then, the first call after the last that was left out
-  bool times_starts = false;    ///< so a call that is only `issued` has not started
   bool hides_messages = false;  ///< gloo has counted sends or receives, which it does not record
   bool is_of_messages = false;  ///< no file, but those sends and receives as `record` counts them
 };

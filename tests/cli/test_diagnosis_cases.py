@@ -1,6 +1,5 @@
 """Jobs with a known fault. Each expected gain comes from simulating the job again without it."""
 
-
 import pytest
 from harness import overlap, results, shared
 from launches import FIXTURES

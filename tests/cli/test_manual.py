@@ -72,6 +72,7 @@ def make_inputs():
         five(folder)
     shutil.copy("today/0/results.json", ".")
     shutil.copytree(FIXTURES / "traces", "traces")
+    shutil.copytree(FIXTURES / "dumps" / "gloo", "dumps")
     shutil.copytree(FIXTURES / "logs", "nightly-logs")
     shutil.copytree(PLUGINS, "mine")
     Path("pair-logs").mkdir()

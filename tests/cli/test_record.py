@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import textwrap
@@ -21,6 +22,7 @@ from harness import (
     results,
     saved_results,
     shaped_link,
+    within,
 )
 from processes import alive, outcome, started, wait_for
 
@@ -115,10 +117,11 @@ def test_the_manuals_example_finds_the_line_to_change_and_the_change_gains():
     assert "An improvement: a step went from" in change
 
 
-def test_one_bucket_hides_nothing_and_stop_ends_the_job():
-    document, _ = record(
-        *MEASURE, "--stop", "--", *two_ranks(10**9, "one_bucket"), prefix=shaped_link(40)
-    )
+def test_one_bucket_hides_nothing_and_stop_ends_torchrun_without_a_traceback():
+    torchrun = (beside_pytorch("torchrun"), "--master-addr", "127.0.0.1", "--nproc-per-node", 2)
+    job = (*torchrun, TRAIN, 10**9, "one_bucket")
+    document, output = record(*MEASURE, "--stop", "--", *job, prefix=shaped_link(40))
+    assert "Traceback" not in output and document["hang"] is None
     measured = document["measured_overlap"]
     assert measured["collectives"] == 1
     assert measured["hidden_share_interval"][0] < 0.25
@@ -147,6 +150,53 @@ def test_an_order_that_changes_later_does_not_deadlock_either():
     document, output = record(*MEASURE, "--", *two_ranks(STEPS, "crossed_later"))
     assert "crossed_later " in output
     assert "timed_out" in document["measured_overlap"]["left_out"]
+
+
+def test_under_srun_every_rank_is_traced():
+    rank = f"RANK=$SLURM_PROCID exec {beside_pytorch('python')} {TRAIN} 14 one_bucket"
+    srun = ("srun", "--mpi=none", "-n", 2, "sh", "-c", rank)
+    done = within("with-slurm", OVERLAP, "record", "--json", "--", *srun, env=GLOO)
+    document = json.loads(done.stdout)
+    assert step_names(document) == [[f"ProfilerStep#{n}" for n in range(5, 10)]] * 2
+    assert document["complete"] and document["hang"] is None
+
+
+def test_on_two_hosts_every_rank_is_traced_and_the_one_that_fails_has_its_host(tmp_path_factory):
+    seen_by_all = tmp_path_factory.mktemp("shared")
+    Path(seen_by_all, "job.py").write_text(
+        ALONE
+        + textwrap.dedent(f"""
+        import os
+        rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+        torch.distributed.init_process_group("gloo", "file://{seen_by_all}/store", rank=rank, world_size=2)
+        model = torch.nn.parallel.DistributedDataParallel(model)
+        optimizer = torch.optim.SGD(model.parameters())
+        for step in range(99):
+            assert (rank, step) != (1, 16)
+            model(torch.ones(8)).sum().backward()
+            optimizer.step()
+        """)
+    )
+    # The tool calls mpirun itself, so this takes its place.
+    recording = f"{OVERLAP} record --json --base-dir {seen_by_all} -- {shutil.which('mpirun')}"
+    Path("mpirun").write_text(f'#!/bin/sh\nexec {recording} "$@"\n')
+    Path("mpirun").chmod(0o755)
+    env = {**GLOO, "GLOO_SOCKET_IFNAME": "wire", "PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
+    job = ("-x", "GLOO_SOCKET_IFNAME", beside_pytorch("python"), seen_by_all / "job.py")
+    document = json.loads(within("hosts", 2, "-n", 2, *job, env=env, status=1).stdout)
+    assert [case["rank"] for case in document["cases"]] == [0, 1]
+    assert (document["hang"]["culprits"], document["hang"]["hosts"]) == ([1], ["beta"])
+    assert "raised AssertionError" in document["hang"]["text"]
+
+
+def test_on_a_device_steps_and_waits_are_timed_by_events_and_the_host_never_waits():
+    hooks = {"PYTHONPATH": ROOT / "recording" / "hooks", "PYTHONDONTWRITEBYTECODE": 1}
+    done = execute(beside_pytorch("python"), TRAIN.with_name("fake_device.py"), env=hooks)
+    too_early, (as_it_is, in_turn) = json.loads(done.stdout)
+    assert too_early == []
+    # 10 ms of compute, and then 30 ms of it beside a collective of 20 ms on another stream.
+    assert (as_it_is["time_s"], as_it_is["comm_s"]) == pytest.approx((0.040, 0))
+    assert (in_turn["time_s"], in_turn["comm_s"]) == pytest.approx((0.060, 0.020))
 
 
 def test_a_job_keeps_its_own_profiler_and_its_sitecustomize():

@@ -92,5 +92,6 @@ TEST_CASE("the late rank is found behind the rank that it delays, whatever the h
   }
   Arrivals arrivals(steps);
   arrivals.add(hangs::Job(dumps));
-  CHECK(arrivals.late_ranks({0, 20, 40, 1, 1.1}) == (is_all_slow ? hangs::Ranks() : hangs::Ranks{3}));
+  CHECK(arrivals.late_ranks({0, 20, 40, 1, 1.1}) ==
+        (is_all_slow ? hangs::Ranks() : hangs::Ranks{3}));
 }
