@@ -2,7 +2,7 @@
 
 usage: python benchmarks/hangs.py [culprits] [memory] [speed] [slowdowns] [cost]
 
-`culprits` and `slowdowns` run real gloo jobs on four ranks. `memory` writes 0.7 GB of made-up dumps.
+`culprits` and `slowdowns` run real gloo jobs on four ranks. `memory` writes 1 GB of dumps.
 `speed` and `cost` need idle cores. `speed` needs tabulate in the Python that PYTHON names.
 """
 
@@ -33,7 +33,7 @@ PYTHON = os.environ.get("PYTHON", BUILD / "torch" / "bin" / "python")
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 TRIALS = 20
 SHORTEST_STEP_S = 0.01
-# It prints its time for a step, and what the threads beside its own have used since it began timing.
+# It prints its time for a step, and the share of the time that its other threads use.
 EMPTY_STEPS = """
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)

@@ -90,14 +90,11 @@ class MadeUpJob:
         own = {kind: name for name, (kind, ranks) in self.groups.items() if rank in ranks}
         stride = self.tp * self.dp
         before, after = rank >= stride, rank + stride in self.ranks
-        layers: list[Launch] = (
-            [
-                (Op("_all_gather_base", own["tp"], 4096, 10),),
-                (Op("_reduce_scatter_base", own["tp"], 8192, 11),),
-            ]
-            * 2
-            * (self.tp > 1)
-        )
+        layer: list[Launch] = [
+            (Op("_all_gather_base", own["tp"], 4096, 10),),
+            (Op("_reduce_scatter_base", own["tp"], 8192, 11),),
+        ]
+        layers = layer * 2 if self.tp > 1 else []
 
         def messages(*wanted: tuple[str, int, bool]) -> list[Launch]:
             ops = [
@@ -215,13 +212,13 @@ def write_large_job(folder: Path, ranks: int, entries: int, culprit: int) -> Non
     """Groups of eight ranks, and the whole job. Ranks whose dumps are equal share one file."""
     folder.mkdir(exist_ok=True)
     world = {"name": "0", "desc": "default_pg", "ranks": str(list(range(ranks)))}
-    calls = []
+    calls, counts = [], {True: 0, False: 0}
     for place in range(entries):
         in_world = (entries - place) % 10 == 1
         call = entry("all_reduce", "0", "default_pg", 1, frames_at(40))
         if not in_world:
             call = entry("all_reduce", "NAMEXXXX", "tp", 4096, frames_at(10 + place % 10))
-        number = 1 + sum(1 for other in calls if other["pg_id"] == (0 if in_world else 1))
+        number = counts[in_world] = counts[in_world] + 1
         call.update(record_id=place, pg_id=0 if in_world else 1, is_p2p=False, p2p_seq_id=0)
         call.update(collective_seq_id=number, op_id=number, time_created_ns=START_NS + place * 1000)
         calls.append(call)

@@ -52,28 +52,11 @@ void for_each_full_dump(const Job& job, Use use) {
   }
 }
 
-/// A sequence that reaches back to the job's start cannot recur on its own rank. That it is new
-/// then counts only between ranks that run the same code, unlike a pipeline's stages.
-std::size_t longest_telling_sequence(const std::vector<Position>& suspects, Detail detail) {
-  std::size_t history = SIZE_MAX;
-  for (const Position& one : suspects)
-    history = std::min<std::size_t>(history, one.call - one.dump->calls.data() + 1);
-  const std::vector<Call>& first = suspects[0].dump->calls;
-  const bool are_alike = std::ranges::all_of(suspects, [&](const Position& one) {
-    return one.dump->is_from_start &&
-           std::equal(
-               first.data(), first.data() + history / 2, one.dump->calls.data(),
-               [&](auto& a, auto& b) { return symbol_of(a, detail) == symbol_of(b, detail); });
-  });
-  return std::min(kLongestSequence,
-                  are_alike ? 2 * history : std::max<std::size_t>(history / 2, 2));
-}
-
 /// Nothing where this detail shows no difference. The shortest sequence that is new decides.
 std::optional<Ranks> ranks_with_new_sequence(const Job& job, const std::vector<Position>& suspects,
-                                             Detail detail) {
-  const std::size_t longest = longest_telling_sequence(suspects, detail);
-  for (std::size_t length = 1; length <= longest; length += (length + 1) / 2) {
+                                             Detail detail, std::size_t longest) {
+  for (std::size_t length = 1; length <= std::min(longest, kLongestSequence);
+       length += (length + 1) / 2) {
     struct Seen {
       Ranks suspects;
       std::size_t times = 0;
@@ -111,26 +94,47 @@ Ranks ranks_off_routine(const Job& job, const std::vector<Position>& suspects) {
   if (std::ranges::any_of(
           suspects, [](auto& one) { return one.dump->is_only_open || one.dump->is_of_messages; }))
     return {};
-  const bool differ_only_in_size = std::ranges::all_of(suspects, [&](const Position& one) {
-    return one.call->channel == suspects[0].call->channel &&
-           one.call->what->place_hash == suspects[0].call->what->place_hash;
+  const auto all = [&](auto test) { return std::ranges::all_of(suspects, test); };
+  const Position& first = suspects[0];
+  std::size_t history = SIZE_MAX;
+  for (const Position& one : suspects)
+    history = std::min<std::size_t>(history, one.call - one.dump->calls.data() + 1);
+  // A sequence that reaches back to the job's start cannot recur on its own rank. That it is new
+  // counts only between ranks that run the same code, unlike a pipeline's stages.
+  const bool are_alike = all([&](const Position& one) {
+    const Call* start = first.dump->calls.data();
+    return one.dump->is_from_start &&
+           std::equal(start, start + history / 2, one.dump->calls.data(), [](auto& a, auto& b) {
+             return symbol_of(a, Detail::size) == symbol_of(b, Detail::size);
+           });
   });
-  for (const Detail detail : {Detail::place, Detail::channel, Detail::size}) {
-    if (differ_only_in_size && detail != Detail::size) continue;
-    if (const std::optional<Ranks> odd = ranks_with_new_sequence(job, suspects, detail))
-      return *odd;
+  const std::size_t recurring = std::max<std::size_t>(history / 2, 2);
+  const std::size_t longest = are_alike ? 2 * history : recurring;
+  const bool differ_only_in_size = all([&](const Position& one) {
+    return one.call->channel == first.call->channel &&
+           one.call->what->place_hash == first.call->what->place_hash;
+  });
+  // Only a rank's own past has its groups.
+  const bool has_past = all([](const Position& one) { return one.call->number > 2; });
+  std::optional<Ranks> odd;
+  if (!differ_only_in_size) {
+    odd = ranks_with_new_sequence(job, suspects, Detail::place, recurring);
+    if (!odd && has_past) odd = ranks_with_new_sequence(job, suspects, Detail::channel, recurring);
+    if (!odd && are_alike) odd = ranks_with_new_sequence(job, suspects, Detail::place, longest);
   }
-  return {};
+  if (!odd) odd = ranks_with_new_sequence(job, suspects, Detail::size, longest);
+  return odd.value_or(Ranks());
 }
 
 const Description* usual_call_in_place_of(const Job& job, const Position& position) {
-  if (position.call == position.dump->calls.data()) return nullptr;
-  const std::uint64_t before = symbol_of(position.call[-1], Detail::size);
+  const auto symbol_before = [](const Dump& dump, const Call& call) {
+    return &call == dump.calls.data() ? 0 : symbol_of((&call)[-1], Detail::size);
+  };
+  const std::uint64_t before = symbol_before(*position.dump, *position.call);
   std::map<std::uint64_t, std::pair<int, const Description*>> followers;
   for_each_full_dump(job, [&](const Dump& dump) {
-    for (std::size_t i = 1; i < dump.calls.size(); ++i) {
-      const Call& call = dump.calls[i];
-      if (&call == position.call || symbol_of(dump.calls[i - 1], Detail::size) != before) continue;
+    for (const Call& call : dump.calls) {
+      if (&call == position.call || symbol_before(dump, call) != before) continue;
       auto& [times, what] = followers[symbol_of(call, Detail::size)];
       ++times;
       what = call.what;

@@ -128,7 +128,7 @@ class GraphMaker {
     if (rank.device_stopped_at.call != nullptr || front.calls.empty()) return;
     // A send that gloo has not matched may be an isend. The stack tells.
     const RankState& state = job_.ranks[dump.rank];
-    if (dump.is_of_messages && state.ended(Ending::exited)) return;
+    if (dump.is_of_messages && state.ended(Ending::exited) && !state.note->has_stalled) return;
     const bool is_in_background =
         dump.is_of_messages ? !state.note->is_in_c10d && !state.ended(Ending::communication_error)
                             : front.is_in_background;
@@ -155,10 +155,10 @@ class GraphMaker {
     if (dump.calls.empty() || dump.calls.back().state != CallState::ended || rank.late_call ||
         !std::ranges::all_of(waits, [&](std::size_t i) { return graph_.calls[i].is_doubtful; }))
       return;
-    const bool may_be_in_message = dump.is_of_messages && rank.note->is_in_c10d;
-    if (rank.note != nullptr && !has_failed(dump) && !rank.ended(Ending::exited) &&
-        !may_be_in_message)
-      return;
+    // A rank that has stood still since, outside c10d, got no error from it.
+    const bool went_on = rank.note != nullptr && rank.note->has_stalled &&
+                         !rank.ended(Ending::exited) && !rank.note->is_in_c10d;
+    if ((went_on || rank.ended(Ending::raised)) && !has_failed(dump)) return;
     const Call& last = dump.calls.back();
     const auto [known, is_new] = is_last_of_all_.try_emplace({last.channel, last.number});
     if (is_new) {

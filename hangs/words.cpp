@@ -126,6 +126,12 @@ class HangWriter {
 
   std::string last_line_of(int number) const {
     const RankState& rank = job_.ranks[number];
+    if (const std::vector<std::size_t>& waits = graph_.ranks[number].calls;
+        reason() == HangReason::mismatch && !waits.empty()) {
+      for (const Position& one : graph_.calls[waits[0]].waiters) {
+        if (one.rank() == number && !one.call->what->line.empty()) return one.call->what->line;
+      }
+    }
     if (rank.note != nullptr) {
       const std::string& line = rank.late_call ? rank.note->line_of_last_stall : rank.note->line;
       if (!line.empty()) return line;

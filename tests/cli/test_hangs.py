@@ -13,8 +13,8 @@ from harness import messages, overlap, results, shared
 from launches import FIXTURES
 from made_up_dumps import Format, MadeUpJob, plant, random_job, write_large_job
 
-# PyTorch 2.13 wrote these as its three ranks ended. Rank 2 had skipped the sixth all_reduce of group
-# 2, which it has with rank 1. Ranks 0 and 1 have group 1. Rank 0's dump is JSON.
+# PyTorch 2.13 wrote these as its three ranks ended. Rank 2 had skipped the sixth all_reduce of
+# group 2, which it has with rank 1. Ranks 0 and 1 have group 1. Rank 0's dump is JSON.
 GLOO = FIXTURES / "dumps" / "gloo"
 
 

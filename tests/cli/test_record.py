@@ -168,7 +168,8 @@ def test_on_two_hosts_every_rank_is_traced_and_the_one_that_fails_has_its_host(t
         + textwrap.dedent(f"""
         import os
         rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
-        torch.distributed.init_process_group("gloo", "file://{seen_by_all}/store", rank=rank, world_size=2)
+        store = "file://{seen_by_all}/store"
+        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
         model = torch.nn.parallel.DistributedDataParallel(model)
         optimizer = torch.optim.SGD(model.parameters())
         for step in range(99):

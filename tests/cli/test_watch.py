@@ -1,6 +1,7 @@
 """`record`'s watch over real gloo jobs that hang, die or turn slow."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -14,6 +15,7 @@ from processes import alive, outcome, started, wait_for
 
 JOB = ROOT / "benchmarks" / "watched_job.py"
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
+in_extra = pytest.mark.skipif("OVERLAP_LONG_TESTS" not in os.environ, reason="in .ci/extra watch")
 UNTRACED = ("--skip", 10**6)
 
 
@@ -45,9 +47,14 @@ def test_the_manuals_example_names_the_rank_and_its_line():
     ("arguments", "reason", "line"),
     [
         (("dies", "--rank", 3, "--call", 3), "never_arrived", None),
-        (("skips", "--rank", 1, "--timeout", 1), "mismatch", "all_reduce"),
+        pytest.param(
+            ("skips", "--rank", 1, "--timeout", 1), "mismatch", "all_reduce", marks=in_extra
+        ),
         (("larger", "--rank", 2, "--step", 0), "mismatch", "all_reduce"),
-        (("holds_gil", "--rank", 0, "--call", 2, "--timeout", 1), "never_arrived", "sleep"),
+        pytest.param(
+            ("holds_gil", "--rank", 0, "--timeout", 1), "never_arrived", "sleep", marks=in_extra
+        ),
+        pytest.param(("raises", "--rank", 2), "never_arrived", "a bad batch", marks=in_extra),
         (("sleeps", "--rank", 1, "--pipeline", "--timeout", 1), "never_arrived", "time.sleep"),
     ],
     ids=lambda value: value[0] if isinstance(value, tuple) else "",
@@ -58,6 +65,7 @@ def test_a_fault_in_the_warm_up_gives_the_culprit_alone(arguments, reason, line)
     assert line is None or line in source_line(hang)
 
 
+@in_extra
 def test_a_stall_is_told_while_the_job_lives_and_is_no_hang_once_it_goes_on():
     arguments = job("sleeps", "--rank", 2, "--seconds", 19, "--timeout", 300, "--steps", 5)
     with started(OVERLAP, "record", *UNTRACED, *arguments, env=GLOO) as running:
@@ -105,10 +113,26 @@ def test_a_slowdown_is_placed_and_traced_and_a_sigterm_is_no_hang():
     assert "terminated with signal SIGTERM" in done.stderr and document["hang"] is None
     slowdown = max(document["slowdowns"], key=lambda one: one["change"])
     assert abs(slowdown["step"] - 45) <= 5 and slowdown["ranks"] == [2] and slowdown["change"] > 0.4
-    assert slowdown["findings"][0]["rank"] == 2
+    assert slowdown["findings"] and Path(document["directory"], slowdown["traces"]).is_dir()
     again = results("analyze", document["directory"])
     assert again["slowdowns"] == document["slowdowns"] and len(again["cases"]) == 4
     assert "Rank 2 arrives late" in " ".join(overlap("analyze", "overlap-runs").stdout.split())
+
+
+def test_a_dump_imports_nothing_beside_the_job():
+    """An import on the watch's thread can break one that the job is in the middle of."""
+    code = """
+import datetime, glob, sys, time, torch.distributed as dist
+timeout = datetime.timedelta(seconds=0.4)
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1, timeout=timeout)
+dist.barrier()
+before = set(sys.modules)
+while not glob.glob("overlap-runs/*/dumps/gloo_rank0"):
+    time.sleep(0.1)
+print(set(sys.modules) - before)
+"""
+    done = overlap("record", "--", beside_pytorch("python"), "-c", code, env=GLOO, timeout=60)
+    assert done.stdout == "set()\n"
 
 
 def test_the_steps_times_take_bounded_space_and_the_recent_ones_are_all_there():

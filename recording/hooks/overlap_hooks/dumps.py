@@ -35,6 +35,9 @@ def recorder_statuses() -> dict[str, bytes]:
 
 
 def write_dumps(folder: Path, rank: int, with_stacks: bool) -> None:
+    # To name the frames, PyTorch imports Inductor. On our thread, that can break an import which
+    # the job is in the middle of.
+    with_stacks = with_stacks and "_inductor" in vars(torch)
     statuses = recorder_statuses()
     used = [name for name, status in statuses.items() if b"last_enqueued" in status]
     folder.mkdir(exist_ok=True)
@@ -59,8 +62,8 @@ def stack_of_error(error: BaseException) -> Stack:
 
 def ending_by(error: BaseException | None) -> str:
     """Gloo's errors are plain RuntimeErrors that name its source files."""
-    if error is None or isinstance(error, SystemExit):
-        return ending_by(error.__context__) if error and error.__context__ else "exited"
+    if error is None:
+        return "exited"
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
     for _ in range(8):

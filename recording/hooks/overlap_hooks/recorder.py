@@ -126,8 +126,8 @@ class Recorder:
         while not self.watch.guard.off:
             yield
             step_log.add(self.steps - 1, self.watch.last_step_s)
-            first = self.watch.request.get("trace_from")
-            if first != traced_from and self.steps >= first - 1:
+            first: Any = self.watch.request.get("trace_from")
+            if first not in (None, traced_from) and self.steps >= first - 1:
                 traced_from = first
                 if not self.tracer.job_is_profiling:
                     yield from self.trace_steps(f"slower-{first}", first)

@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from overlap_hooks import dumps
 from overlap_hooks.groups import Groups
@@ -36,6 +36,16 @@ def bytes_written() -> int:
     with contextlib.suppress(OSError):
         return sum(map(int, re.findall(r"wchar: (\d+)", Path("/proc/self/io").read_text())))
     return 0
+
+
+class Exit(NamedTuple):
+    ending: str
+    exception: str | None
+    stack: dumps.Stack
+
+    @classmethod
+    def by(cls, error: BaseException) -> Exit:
+        return cls(dumps.ending_by(error), type(error).__name__, dumps.stack_of_error(error))
 
 
 class Watch:
@@ -59,6 +69,7 @@ class Watch:
         self.stacks_of_stall: set[int] = set()
         self.stack_of_last_stall: dumps.Stack = ()
         self.written_bytes = 0
+        self.exit: tuple[Exit, int] | None = None  # and in which step, since a job may catch it
         # Before PyTorch 2.7, the Flight Recorder is off unless it is asked for.
         if "TORCH_FR_BUFFER_SIZE" not in os.environ:
             os.environ.setdefault("TORCH_NCCL_TRACE_BUFFER_SIZE", "2000")
@@ -83,14 +94,30 @@ class Watch:
         self.thread = threading.Thread(target=self.guard.outside_the_model(self.run), daemon=True)
         self.thread.name = "overlap watch"
         self.thread.start()
-        end, exit_at_once = self.guard.outside_the_model(self.end), os._exit
-        atexit.register(lambda: end(getattr(sys, "last_value", None)))
+        end = self.guard.outside_the_model(self.end)
+        note_exit = self.guard.outside_the_model(self.note_exit)
+        exit_by_raising, exit_at_once = sys.exit, os._exit
+
+        def note_and_exit(status: Any = None) -> Any:
+            note_exit()
+            exit_by_raising(status)
 
         def end_and_exit(status: int) -> Any:
-            end(sys.exc_info()[1])
+            note_exit()
+            end()
             exit_at_once(status)
 
-        os._exit = end_and_exit
+        sys.exit, os._exit = note_and_exit, end_and_exit
+        atexit.register(end)
+
+    def note_exit(self) -> None:
+        """An error that is being handled is why it exits, as in torch.multiprocessing's ranks."""
+        if threading.get_ident() != self.loop_thread:
+            return
+        if isinstance(error := sys.exc_info()[1], (Exception, KeyboardInterrupt)):
+            self.exit = Exit.by(error), self.steps
+        elif self.exit is None or self.exit[1] != self.steps:
+            self.exit = Exit("exited", None, dumps.stack_of_thread(self.loop_thread)), self.steps
 
     def begin_step_log(self, rank: int) -> StepLog:
         name = f"rank{rank}.{socket.gethostname()}.{os.getpid()}.steps"
@@ -104,7 +131,7 @@ class Watch:
             time.sleep(TICK_S)
             with self.lock:
                 if self.sigterm.arrived_ns() is not None:
-                    self.end(None)
+                    self.end()
                 elif time.monotonic() >= next_look and not self.guard.off:
                     cost_s = self.look()
                     pause_s = max(self.period_s, cost_s / MOST_SHARE_OF_TIME)
@@ -162,41 +189,45 @@ class Watch:
         if with_dumps:
             dumps.write_dumps(self.files.folder, self.files.rank, with_stacks=True)
         messages = list(self.groups.messages.items())
+        innermost = (self.stack_of_last_stall if self.has_dumped else stack)[:1]
         self.files.write_note(
             ending,
             stalled=self.has_stalled(),
             stack=stack,
             stack_of_last_stall=self.stack_of_last_stall,
-            in_c10d=bool(stack) and "torch/distributed/" in stack[0][0],
+            in_c10d=any("torch/distributed/" in file for file, _, _ in innermost),
             groups=dict(self.groups.members),
             messages=[{"op": op, "peer": peer, "count": count} for (op, peer), count in messages],
             receives_from_any=self.groups.receives_from_any,
             **facts,
         )
 
-    def end(self, error: BaseException | None) -> None:
+    def end(self) -> None:
         ended_ns = time.time_ns()
         if self.lock.acquire(timeout=WAIT_FOR_THREAD_S):
             try:
                 if not self.guard.off:
-                    self.write_last(error, ended_ns)
+                    self.write_last(ended_ns)
                 self.guard.off = True
                 # If this rank went at once, the others would print errors before they end.
                 self.sigterm.release(pause_s=3 * TICK_S)
             finally:
                 self.lock.release()
 
-    def write_last(self, error: BaseException | None, ended_ns: int) -> None:
+    def write_last(self, ended_ns: int) -> None:
         if self.step_log is not None:
             self.step_log.write()
         sigterm_ns = self.sigterm.arrived_ns()
-        self.write(
-            dumps.ending_by(error) if sigterm_ns is None else "interrupted",
-            dumps.stack_of_error(error) if error else dumps.stack_of_thread(self.loop_thread),
-            with_dumps=True,
-            ended_ns=sigterm_ns or ended_ns,
-            exception=type(error).__name__ if error else None,
-        )
+        if sigterm_ns is not None:
+            last = Exit("interrupted", None, dumps.stack_of_thread(self.loop_thread))
+        elif (error := getattr(sys, "last_value", None)) is not None:
+            last = Exit.by(error)
+        elif self.exit is not None and self.exit[1] == self.steps:
+            last = self.exit[0]
+        else:
+            last = Exit("exited", None, ())
+        ended_ns = sigterm_ns or ended_ns
+        self.write(last.ending, last.stack, True, ended_ns=ended_ns, exception=last.exception)
 
     def in_forked_child(self) -> None:
         """One that is forked before the watch has started may be a rank."""
