@@ -4,6 +4,7 @@ usage: python benchmarks/hangs.py [culprits] [memory] [speed] [slowdowns] [cost]
 
 `culprits` and `slowdowns` run real gloo jobs on four ranks. `memory` writes 1 GB of dumps.
 `speed` and `cost` need idle cores. `speed` needs tabulate in the Python that PYTHON names.
+TRIALS and SEED set how many real jobs run, and which.
 """
 
 import json
@@ -31,7 +32,7 @@ from made_up_dumps import write_large_job
 
 PYTHON = os.environ.get("PYTHON", BUILD / "torch" / "bin" / "python")
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-TRIALS = 20
+TRIALS, SEED = int(os.environ.get("TRIALS", 20)), int(os.environ.get("SEED", 1))
 SHORTEST_STEP_S = 0.01
 # It prints its time for a step, and the share of the time that its other threads use.
 EMPTY_STEPS = """
@@ -68,7 +69,7 @@ def verdict(hang: Document | None, rank: int) -> str:
 
 
 def culprits(scratch: Path) -> None:
-    draw, recorded, alone = random.Random(1), Counter[str](), Counter[str]()
+    draw, recorded, alone = random.Random(SEED), Counter[str](), Counter[str]()
     for trial in range(TRIALS):
         fault = ("sleeps", "dies", "skips", draw.choice(["larger", "smaller"]))[trial % 4]
         rank = draw.randrange(4)
@@ -80,7 +81,7 @@ def culprits(scratch: Path) -> None:
         print(fault, *where, *verdicts, flush=True)
         recorded[verdicts[0]] += 1
         alone[verdicts[1]] += 1
-    report(f"the culprit alone, of {TRIALS}", recorded["right"], least=19)
+    report(f"the culprit alone, of {TRIALS}", recorded["right"], least=0.95 * TRIALS)
     print(f"from the dumps without the ranks' notes: {dict(alone)}")
 
 
@@ -115,11 +116,11 @@ def speed(scratch: Path) -> None:
 
 
 def slowdowns(scratch: Path) -> None:
-    draw, placed, alarms = random.Random(2), 0, 0
-    job = ("--steps", 110, "--step-seconds", 0.05, "--timeout", 60)
+    draw, placed, alarms = random.Random(SEED), 0, 0
+    job = ("--steps", 90, "--step-seconds", 0.04, "--timeout", 60)
     for _ in range(TRIALS):
         healthy = record(scratch, "none", *job)
-        rank, step = draw.randrange(4), draw.randrange(45, 80)
+        rank, step = draw.randrange(4), draw.randrange(40, 70)
         delay = ("--rank", rank, "--step", step, "--seconds", 0.1 * healthy["watched"]["step_s"])
         found = record(scratch, "slows", *job, *delay)["slowdowns"]
         alarms += bool(healthy["slowdowns"])
@@ -131,7 +132,7 @@ def slowdowns(scratch: Path) -> None:
         ]
         print(f"rank {rank} from step {step}: {shown[0]}; healthy: {shown[1]}", flush=True)
     report(f"placed within 5 steps, with the rank, of {TRIALS}", placed, least=TRIALS)
-    report(f"healthy runs with a slowdown, of {TRIALS}", alarms, most=1)
+    report(f"healthy runs with a slowdown, of {TRIALS}", alarms, most=TRIALS / 20)
 
 
 def cost(scratch: Path) -> None:
