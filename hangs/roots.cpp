@@ -136,7 +136,7 @@ class RootFinder {
     const bool was_interrupted = interrupted_ns_ != INT64_MAX;
     const Ranks ended = ranks_where(job_, [&](const RankState& rank, int number) {
       const RankWaits& waits = graph_.ranks[number];
-      if (!waits.calls.empty() && !waits.is_in_background) return false;
+      if (rank.late_call || (!waits.calls.empty() && !waits.is_in_background)) return false;
       // A launcher ends all ranks as soon as one fails, often before any has come to wait for it.
       const bool harmed_others = waits.is_waited_for || (was_interrupted && !has_stalled_);
       return (ended_first(rank, Ending::raised) && (harmed_others || had_communication_error())) ||
@@ -232,6 +232,11 @@ class RootFinder {
 
   void add_if_all_arrived(const StuckCall& call) {
     if (call.waiters.empty() || !call.blockers.empty() || !call.sides.empty()) return;
+    // The time-out may as well have been that of a send or a receive after it.
+    if (call.is_doubtful && !job_.has_notes && call.waiters[0].dump->hides_messages) {
+      roots_.emplace_back();
+      return;
+    }
     const bool is_awaited = std::ranges::any_of(
         call.waiters, [&](auto& one) { return graph_.ranks[one.rank()].is_waited_for; });
     if (call.finished == 0 || call.channel->group->on_host) {

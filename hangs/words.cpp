@@ -10,7 +10,7 @@ namespace overlap::hangs {
 namespace {
 
 constexpr std::size_t kMostRanges = 6;
-constexpr std::size_t kMostOfEachDetail = 3;
+constexpr std::size_t kMostEvidence = 5, kMostWaits = 3;
 
 std::string capitalized(std::string text) {
   text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
@@ -158,8 +158,10 @@ class HangWriter {
   }
 
   std::string headline() const {
-    const std::string call =
+    std::string call =
         first_.calls.empty() ? "the next collective" : call_name(call_of(*first_.calls[0]));
+    if (!first_.calls.empty() && first_.calls[0]->channel->is_for_messages)
+      call = (first_.kind == RootKind::all_arrived ? "" : "the other end of ") + call;
     if (first_.kind == RootKind::not_recorded)
       return "The dumps cannot tell whether a rank is at fault: they show no call that waits.";
     if (first_.kind == RootKind::all_arrived) {
@@ -233,7 +235,7 @@ class HangWriter {
   }
 
   void add_evidence_line(const std::string& text) {
-    if (++evidence_lines_ <= kMostOfEachDetail + 1) add("EVIDENCE", text);
+    if (++evidence_lines_ <= kMostEvidence) add("EVIDENCE", text);
   }
 
   void add_side(const Ranks& ranks, const Description& what, const std::string& place) {
@@ -275,9 +277,8 @@ class HangWriter {
         add_ranks(root.ranks, root.kind);
       }
     }
-    if (evidence_lines_ > kMostOfEachDetail + 1)
-      add("EVIDENCE",
-          fmt::format("And {} more like these.", evidence_lines_ - kMostOfEachDetail - 1));
+    if (evidence_lines_ > kMostEvidence)
+      add("EVIDENCE", fmt::format("And {} more like these.", evidence_lines_ - kMostEvidence));
   }
 
   std::string who_waits_in(const StuckCall& call) const {
@@ -302,8 +303,7 @@ class HangWriter {
         const bool is_evidence = root.kind <= RootKind::unusual_call ||
                                  root.kind == RootKind::deadlock ||
                                  root.kind == RootKind::all_arrived;
-        if (root.is_proven != first_.is_proven ||
-            (!is_evidence && shown.size() == kMostOfEachDetail))
+        if (root.is_proven != first_.is_proven || (!is_evidence && shown.size() == kMostWaits))
           continue;
         if (!is_evidence && shown.insert(call).second) add("WAITING", who_waits_in(*call));
         for (const Position& one : call->waiters) told.insert(one.rank());
@@ -353,7 +353,8 @@ class HangWriter {
       }
       default:
         return "The recorder needs TORCH_FR_BUFFER_SIZE above 0, and older PyTorch has none for "
-               "gloo. It does not see a rank that waits to set up a group, or in the store.";
+               "gloo. It does not see a rank that waits to set up a group, in the store, or in "
+               "gloo's sends and receives.";
     }
   }
 
