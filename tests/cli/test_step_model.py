@@ -213,8 +213,11 @@ def test_ranks_that_take_turns_at_being_slow_are_no_stragglers():
             self.job = replace(self.job, slow_rank=number)
             super().step(number)
 
-    found = results("analyze", InTurn(Job(slowness=1.4)).save(Path("job")))["findings"]
-    assert [finding["cause"] for finding in found] == ["uneven_arrival"]
+    uneven = InTurn(Job(slowness=1.4))
+    (found,) = results("analyze", uneven.save(Path("job")))["findings"]
+    assert found["cause"] == "uneven_arrival"
+    even = Simulation(Job(gemm_us=1.1 * Job.gemm_us))
+    assert found["gain_ns"] == pytest.approx(uneven.step_ns - even.step_ns, rel=0.05)
 
 
 @pytest.mark.parametrize("layer", ["model.blocks.{}.attention", "layer {}"])
@@ -247,7 +250,7 @@ def test_the_link_is_blamed_only_with_the_traces_of_all_ranks():
     assert "all ranks" not in (results("analyze", folder)["findings"][0]["advice"] or "")
 
 
-@pytest.mark.parametrize("late_us", [0, 500, 4000])
+@pytest.mark.parametrize("late_us", [0, 500, 4000, 9000])
 def test_a_wait_for_gloo_is_found_though_its_end_is_recorded_late(late_us):
     for rank in range(2):
         events = []
@@ -257,16 +260,18 @@ def test_a_wait_for_gloo_is_found_though_its_end_is_recorded_late(late_us):
                 ("cpu_op", "aten::mm", 1, 0, 10000),
                 ("cpu_op", "c10d::allreduce_", 1, 10000, 20),
                 ("user_annotation", "gloo:all_reduce", 2, 10030, 9950 + late_us * rank),
-                ("cpu_op", "aten::add_", 1, 20000, 10000),
+                *(("cpu_op", "aten::add_", 1, 20000 + 10 * i, 8) for i in range(1000)),
             ]:
                 place = {"pid": 1, "tid": thread, "ts": 1000 + 30000 * step + start, "dur": length}
                 events.append({"ph": "X", "cat": category, "name": name, **place})
         about = {"backend": "gloo", "rank": rank, "world_size": 2, "pg_config": [{"pg_size": 2}]}
         trace = {"distributedInfo": about, "host_name": "a", "traceEvents": events}
         Path(f"rank{rank}.json").write_text(json.dumps(trace))
-    (found,) = results("analyze", ".")["findings"]
+    document = results("analyze", ".", "--comm-scale", 0.5)
+    found = document["findings"][0]
     assert found["cause"] == "exposed_communication"
     assert found["gain_ns"] == pytest.approx(10e6, rel=0.02)
+    assert document["what_if"]["step_ns"] == pytest.approx(25e6, rel=0.01)
 
 
 @pytest.mark.parametrize(("elements", "reason"), [(4, "small_messages"), (16384, "after_backward")])
@@ -310,11 +315,11 @@ def ddp_job(bucket_us, gather_us=0):
     return results("analyze", Buckets(Job()).save(Path("job")))["findings"]
 
 
-@pytest.mark.parametrize(("earlier", "reason"), [(1, "one_bucket"), (6, "bandwidth")])
-def test_a_large_last_bucket_after_many_small_ones_cannot_be_split(earlier, reason):
-    first = ddp_job([200] * earlier + [9000])[0]
-    assert first["reason"] == reason
-    assert ("bucket_cap_mb" in first["change"]) == (reason == "one_bucket")
+@pytest.mark.parametrize(("earlier", "splits"), [(1, True), (6, False)])
+def test_a_large_last_bucket_after_many_small_ones_cannot_be_split(earlier, splits):
+    found = ddp_job([200] * earlier + [9000])
+    assert [finding["reason"] for finding in found] == ["bandwidth"] + ["one_bucket"] * splits
+    assert ("bucket_cap_mb" in found[-1]["change"]) == splits
 
 
 def test_the_users_own_collective_is_not_taken_for_ddps():
