@@ -109,8 +109,10 @@ class RootFinder {
     for (const int rank : ranks) calls.insert(awaited_in_[rank].begin(), awaited_in_[rank].end());
     Root& root =
         roots_.emplace_back(Root{kind, std::move(ranks), is_proven, {calls.begin(), calls.end()}});
-    std::ranges::stable_sort(root.calls, std::greater(),
-                             [](const StuckCall* call) { return call->waiters.size(); });
+    // First comes the call that waits for these ranks alone, and then the one that most wait in.
+    std::ranges::stable_sort(root.calls, {}, [&](const StuckCall* call) {
+      return std::pair(call->blockers.size() > root.ranks.size(), -std::ssize(call->waiters));
+    });
     return root;
   }
 

@@ -313,7 +313,7 @@ class HangWriter {
     for (int rank = 0; rank < std::ssize(graph_.ranks); ++rank) {
       if (!graph_.ranks[rank].calls.empty() && !told.contains(rank)) others.push_back(rank);
     }
-    if (others.empty()) return;
+    if (others.empty() || first_.kind == RootKind::not_recorded) return;
     add("WAITING", fmt::format("{} only {} for other ranks, in other calls.", rank_list(others),
                                others.size() == 1 ? "waits" : "wait"));
   }

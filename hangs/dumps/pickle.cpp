@@ -95,8 +95,7 @@ class PickleParser {
   }
 
   void push(Values::Id id) {
-    if (stack_.size() >= kMostValues)
-      throw bad_input("too large: it holds more than {} values", kMostValues);
+    if (stack_.size() >= kMostValues) Values::refuse("it holds more than 2^25 values");
     stack_.push_back(id);
   }
   void push_number(std::uint64_t bits) {

@@ -15,9 +15,10 @@ Values::Values(std::size_t bytes)
 
 Value Values::root() const { return {*this, root_}; }
 
+void Values::refuse(const char* why) { throw bad_input("too large: {}", why); }
+
 Values::Id Values::add(Kind kind, std::int64_t number) {
-  if (nodes_.size() >= kMostValues)
-    throw bad_input("too large: it holds more than {} values", kMostValues);
+  if (nodes_.size() >= kMostValues) refuse("it holds more than 2^25 values");
   Node& node = nodes_.emplace_back();
   node.kind = kind;
   node.number = number;
@@ -36,8 +37,7 @@ Values::Id Values::add_text(std::string_view text) {
 }
 
 void Values::append(Id list, Id item) {
-  if (links_.size() >= 2 * kMostValues)
-    throw bad_input("too large: its lists hold more than {} items", 2 * kMostValues);
+  if (links_.size() >= 2 * kMostValues) refuse("its lists hold more than 2^26 items");
   Node& node = nodes_[list];
   if (node.size == 0) {
     node.number = std::ssize(links_);
@@ -50,8 +50,7 @@ void Values::append(Id list, Id item) {
 
 void Values::spend(std::size_t steps) const {
   steps_left_ -= static_cast<std::int64_t>(steps);
-  if (steps_left_ < 0) [[unlikely]]
-    throw bad_input("too large: its references repeat its contents more than 64 times over");
+  if (steps_left_ < 0) refuse("its references repeat its contents more than 64 times over");
 }
 
 std::string_view Value::text() const {

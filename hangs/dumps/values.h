@@ -49,6 +49,8 @@ class Values {
   };
 
   explicit Values(std::size_t bytes);
+  /// Apart, so that the functions which check a limit stay small enough to be inlined.
+  [[noreturn, gnu::noinline]] static void refuse(const char* why);
   Id add(Kind kind, std::int64_t number = 0);
   Id add_real(double number);
   Id add_text(std::string_view text);
