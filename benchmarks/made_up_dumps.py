@@ -4,6 +4,7 @@ A job of tensor, pipeline and data parallelism is played until nothing can go on
 PyTorch's FlightRecorderDetail.hpp and ProcessGroupNCCL.cpp.
 """
 
+import functools
 import json
 import pickle
 import random
@@ -51,12 +52,15 @@ def entry(name: str, group: str, description: str, size: int, frames: list[Entry
     }
 
 
+@functools.cache
+def frame(name: str, filename: str, line: int) -> Entry:
+    """One object for each, as in PyTorch, so that a pickle has it once."""
+    return {"name": name, "filename": filename, "line": line}
+
+
 def frames_at(line: int) -> list[Entry]:
     c10d = "/usr/lib/python3/site-packages/torch/distributed/distributed_c10d.py"
-    return [
-        {"name": "call", "filename": c10d, "line": 2800},
-        {"name": "train_step", "filename": "/job/train.py", "line": line},
-    ]
+    return [frame("call", c10d, 2800), frame("train_step", "/job/train.py", line)]
 
 
 @dataclass

@@ -128,8 +128,17 @@ std::string own_lines(Value frames) {
 
 const Description* Describer::describe(const DescribedParts& parts) {
   const KnownOp op = known_op(parts.name);
-  const std::string line = own_lines(parts.frames);
-  key_.assign(parts.name.substr(0, 64)).append(line);
+  key_.assign(parts.name.substr(0, 64));
+  int own_frames = 0;
+  parts.frames.for_each([&](Value frame) {
+    const Values::Id id = frame.id();
+    if (own_frames == kOwnFrames) return;
+    if (id >= is_own_frame_.size()) is_own_frame_.resize(id + 1);
+    if (!is_own_frame_[id]) is_own_frame_[id] = !is_library_file(frame["filename"].text());
+    if (!*is_own_frame_[id]) return;
+    key_.append(":").append(reinterpret_cast<const char*>(&id), sizeof id);
+    ++own_frames;
+  });
   const auto add_shape = [&](Value shape) {
     key_ += ';';
     shape.for_each([&](Value extent) {
@@ -147,7 +156,7 @@ const Description* Describer::describe(const DescribedParts& parts) {
     if (std::exchange(is_first, false)) key_ += dtype.text().substr(0, 32);
   });
   if (const auto seen = seen_.find(key_); seen != seen_.end()) return seen->second;
-  return seen_[key_] = tables_.description(description_of(parts, op, line));
+  return seen_[key_] = tables_.description(description_of(parts, op, own_lines(parts.frames)));
 }
 
 const Description* SharedTables::description(Description made) {

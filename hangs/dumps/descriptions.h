@@ -23,6 +23,8 @@ class Describer {
   SharedTables& tables_;
   std::unordered_map<std::string, const Description*> seen_;
   std::string key_;
+  /// By the id of a frame, which a pickle holds once for all the entries that have it.
+  std::vector<std::optional<bool>> is_own_frame_;
 };
 
 }  // namespace overlap::hangs

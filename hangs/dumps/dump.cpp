@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 #include "hangs/dumps/descriptions.h"
 #include "support/encoding.h"
@@ -19,6 +20,16 @@ struct Entry {
   bool is_p2p = false;
   bool closes_batch = false;
   bool is_dropped = false;
+};
+
+/// Compares as a few whole words, where std::string_view would call memcmp.
+struct Key {
+  std::string_view text;
+
+  template <std::size_t size>
+  bool operator==(const char (&name)[size]) const {
+    return text.size() == size - 1 && std::memcmp(text.data(), name, size - 1) == 0;
+  }
 };
 
 struct Status {
@@ -115,26 +126,25 @@ class DumpReader {
     bool is_retired = false, has_one_counter = false;
     Entry entry;
     members.for_each_member([&](Value name, Value value) {
-      using namespace std::string_view_literals;
-      const std::string_view key = name.text();
+      const Key key{name.text()};
       // clang-format off
-      if (key == "record_id"sv) entry.record_id = bounded(value, INT64_MAX / 2, -1);
-      else if (key == "pg_id"sv) entry.pg_id = bounded(value, INT32_MAX, -1);
-      else if (key == "process_group"sv) group = value;
-      else if (key == "collective_seq_id"sv) entry.collective_number = bounded(value, INT32_MAX);
-      else if (key == "p2p_seq_id"sv) entry.message_number = bounded(value, INT32_MAX);
-      else if (key == "op_id"sv) entry.op_id = bounded(value, INT32_MAX, -1);
-      else if (key == "profiling_name"sv) parts.name = value.text();
-      else if (key == "time_created_ns"sv) entry.call.issued_ns = bounded(value, INT64_MAX / 2);
-      else if (key == "input_sizes"sv) parts.input_sizes = value;
-      else if (key == "output_sizes"sv) parts.output_sizes = value;
-      else if (key == "input_dtypes"sv) parts.input_dtypes = value;
-      else if (key == "frames"sv) parts.frames = value;
-      else if (key == "state"sv) state = value.text();
-      else if (key == "retired"sv) is_retired = value.number() == 1;
-      else if (key == "is_p2p"sv) entry.is_p2p = value.number() == 1;
-      else if (key == "timeout_ms"sv) timeout = value;
-      else if (key == "seq_id"sv) {
+      if (key == "record_id") entry.record_id = bounded(value, INT64_MAX / 2, -1);
+      else if (key == "pg_id") entry.pg_id = bounded(value, INT32_MAX, -1);
+      else if (key == "process_group") group = value;
+      else if (key == "collective_seq_id") entry.collective_number = bounded(value, INT32_MAX);
+      else if (key == "p2p_seq_id") entry.message_number = bounded(value, INT32_MAX);
+      else if (key == "op_id") entry.op_id = bounded(value, INT32_MAX, -1);
+      else if (key == "profiling_name") parts.name = value.text();
+      else if (key == "time_created_ns") entry.call.issued_ns = bounded(value, INT64_MAX / 2);
+      else if (key == "input_sizes") parts.input_sizes = value;
+      else if (key == "output_sizes") parts.output_sizes = value;
+      else if (key == "input_dtypes") parts.input_dtypes = value;
+      else if (key == "frames") parts.frames = value;
+      else if (key == "state") state = value.text();
+      else if (key == "retired") is_retired = value.number() == 1;
+      else if (key == "is_p2p") entry.is_p2p = value.number() == 1;
+      else if (key == "timeout_ms") timeout = value;
+      else if (key == "seq_id") {
         entry.collective_number = bounded(value, INT32_MAX);
         has_one_counter = true;
       }

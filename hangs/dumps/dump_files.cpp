@@ -1,5 +1,6 @@
 #include "hangs/dumps/dump_files.h"
 
+#include <malloc.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -164,6 +165,10 @@ DumpFiles find_dumps(const std::vector<std::string>& paths) {
 }
 
 JobDumps read_dumps(const DumpFiles& files) {
+  // Each dump needs the same few megabytes. Getting them from the kernel anew takes a fifth longer.
+  mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 32 * kMiB);
+  mallopt(M_TOP_PAD, 8 * kMiB);
   JobDumps job;
   std::vector<Dump> dumps(files.dumps.size());
   std::vector<std::optional<Error>> errors(dumps.size());

@@ -72,6 +72,7 @@ class Value {
  public:
   Value(const Values& all, Values::Id id) : all_(&all), id_(id) {}
 
+  Values::Id id() const { return id_; }
   Values::Kind kind() const { return node().kind; }
   std::string_view text() const;
   /// JSON dumps have some of their numbers as texts.
