@@ -192,7 +192,9 @@ def test_on_two_hosts_every_rank_is_traced_and_the_one_that_fails_has_its_host(t
 
 def test_on_a_device_steps_and_waits_are_timed_by_events_and_the_host_never_waits():
     shutil.copytree(ROOT / "recording" / "hooks" / "overlap_hooks", "overlap_hooks")
-    done = execute(beside_pytorch("python"), TRAIN.with_name("fake_device.py"), env={"PYTHONPATH": "."})
+    done = execute(
+        beside_pytorch("python"), TRAIN.with_name("fake_device.py"), env={"PYTHONPATH": "."}
+    )
     too_early, (as_it_is, in_turn) = json.loads(done.stdout)
     assert too_early == []
     # 10 ms of compute, and then 30 ms of it beside a collective of 20 ms on another stream.
