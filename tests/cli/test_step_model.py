@@ -274,6 +274,49 @@ def test_a_wait_for_gloo_is_found_though_its_end_is_recorded_late(late_us):
     assert document["what_if"]["step_ns"] == pytest.approx(25e6, rel=0.01)
 
 
+@pytest.mark.parametrize("late", range(4))
+def test_gloos_groups_are_told_apart_by_who_meets_whom(late):
+    """Pairs reduce, and then the other pairs do. Each end is recorded up to 1 ms late."""
+    draw, events, now = random.Random(late), [[] for _ in range(4)], [1000] * 4
+
+    def add(rank, category, name, thread, start, end):
+        place = {"pid": 1, "tid": thread, "ts": start, "dur": end - start}
+        events[rank].append({"ph": "X", "cat": category, "name": name, **place})
+
+    for step in range(5):
+        starts = now
+        for partner_bit in (1, 2):
+            work = [10000 + 20000 * (rank == late and partner_bit == 1) for rank in range(4)]
+            came = [start + time for start, time in zip(now, work, strict=True)]
+            ends = [max(came[rank], came[rank ^ partner_bit]) + 2000 for rank in range(4)]
+            for rank, end in enumerate(ends):
+                add(
+                    rank,
+                    "cpu_op",
+                    ("aten::mm", "aten::bmm")[partner_bit - 1],
+                    1,
+                    now[rank],
+                    came[rank],
+                )
+                add(rank, "cpu_op", "c10d::allreduce_", 1, came[rank], came[rank] + 20)
+                recorded = end + draw.uniform(0, 1000)
+                add(rank, "user_annotation", "gloo:all_reduce", 2, came[rank] + 30, recorded)
+            now = ends
+        for rank in range(4):
+            add(rank, "cpu_op", "aten::add_", 1, now[rank], now[rank] + 2000)
+            add(rank, "user_annotation", f"ProfilerStep#{step}", 1, starts[rank], now[rank] + 2000)
+        now = [end + 2000 for end in now]
+    for rank in range(4):
+        groups = [{"pg_size": 4}, {"pg_size": 2}, {"pg_size": 2}]
+        about = {"backend": "gloo", "rank": rank, "world_size": 4, "pg_config": groups}
+        trace = {"distributedInfo": about, "host_name": "a", "traceEvents": events[rank]}
+        Path(f"rank{rank}.json").write_text(json.dumps(trace))
+    document = results("analyze", ".")
+    first = document["findings"][0]
+    assert (first["cause"], first["rank"], document["warnings"]) == ("straggler", late, [])
+    assert first["gain_ns"] == pytest.approx(20e6, rel=0.1)
+
+
 @pytest.mark.parametrize(("elements", "reason"), [(4, "small_messages"), (16384, "after_backward")])
 def test_messages_are_small_only_where_latency_takes_their_time(elements, reason):
     folder = Path("job")

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/statistics.h"
+#include "traces/analysis/gloo_groups.h"
 #include "traces/analysis/stages.h"
 
 namespace overlap::traces {
@@ -162,7 +163,7 @@ void join_matches(const CallSeries& series, double offset) {
 }
 
 std::vector<CallSeries> series_of(RankRecord& rank, std::size_t index, const std::string& pipeline,
-                                  long double origin,
+                                  const std::vector<InferredGroup>& inferred, long double origin,
                                   std::map<CallIdentity, std::vector<MatchedCollective>>& matches) {
   std::map<CallIdentity, CallSeries> all_series;
   std::map<std::pair<CallIdentity, bool>, int> turns;
@@ -180,6 +181,10 @@ std::vector<CallSeries> series_of(RankRecord& rank, std::size_t index, const std
                           kind.is_paired() && kind.group.empty() ? pipeline : kind.group,
                           kind.group_size,
                           0};
+    if (const InferredGroup& group = inferred[&call - rank.calls.calls.data()]; group.size > 0) {
+      std::get<3>(identity) = std::to_string(group.number);
+      std::get<4>(identity) = group.size;
+    }
     // gloo's calls end when their threads get a core, so their order says more than their ends.
     // A send names no peer, which leaves no doubt only between two ranks.
     if (rank.on_cpu && (paired ? rank.world_size == 2 : names_one_group(identity, rank))) {
@@ -287,10 +292,15 @@ MatchedJob match_calls(const JobRanks& ranks, const std::vector<std::string>& pi
   const long double origin = first.unix_ns(first.first_ns.value_or(0));
   MatchedJob job{.ranks = std::vector<RankWaits>(ranks.size())};
   std::map<CallIdentity, std::vector<MatchedCollective>> matches;
+  const std::vector<std::vector<InferredGroup>> inferred = infer_gloo_groups(ranks);
+  job.groups_known = std::ranges::none_of(inferred, [](const std::vector<InferredGroup>& own) {
+    return std::ranges::any_of(own, [](const InferredGroup& group) { return group.size > 0; });
+  });
   bool one_clock = true;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     RankRecord& rank = *ranks[i];
-    const std::vector<CallSeries> all_series = series_of(rank, i, pipelines[i], origin, matches);
+    const std::vector<CallSeries> all_series =
+        series_of(rank, i, pipelines[i], inferred[i], origin, matches);
     const bool same_host = !rank.host.empty() && rank.host == first.host;
     const bool aligned =
         (first.written_by_us && rank.written_by_us) || rank.is_device || (rank.on_cpu && same_host);

@@ -18,6 +18,8 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from overlap_hooks import dumps
 from overlap_hooks.groups import Groups
 from overlap_hooks.guard import Guard
@@ -70,8 +72,9 @@ class Watch:
         self.stack_of_last_stall: dumps.Stack = ()
         self.written_bytes = 0
         self.exit: tuple[Exit, int] | None = None  # and in which step, since a job may catch it
-        # Before PyTorch 2.7, the Flight Recorder is off unless it is asked for.
-        if "TORCH_FR_BUFFER_SIZE" not in os.environ:
+        # Before PyTorch 2.7, the Flight Recorder is off unless it is asked for. Later releases
+        # warn about this variable.
+        if torch.__version__ < "2.7":  # which compares as a version
             os.environ.setdefault("TORCH_NCCL_TRACE_BUFFER_SIZE", "2000")
         os.register_at_fork(after_in_child=self.in_forked_child)
 
