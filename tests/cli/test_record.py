@@ -81,7 +81,7 @@ def test_overlap_is_measured_under_torchrun_and_the_losses_stay_the_same(unrecor
         prefix=shaped_link(80),
         env={"WANDB_API_KEY": "hunter2-variable", "NCCL_ODD": "hunter2-setting"},
     )
-    assert unrecorded_losses["small_buckets"] in output
+    assert unrecorded_losses["small_buckets"] in output and "is deprecated" not in output
     assert document["complete"] and document["findings"]
     assert step_names(document) == [[f"ProfilerStep#{n}" for n in (5, 6, 7)]] * 2
 
