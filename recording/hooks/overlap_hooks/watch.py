@@ -148,6 +148,9 @@ class Watch:
     def has_stalled(self) -> bool:
         return time.monotonic() - self.progress_at >= self.stall_s()
 
+    def progress_now(self) -> object:
+        return self.steps, self.groups.message_count, dumps.recorder_statuses()
+
     def look(self) -> float:
         """Returns the processor's time for the part that recurs at every look."""
         start_s = time.thread_time()
@@ -158,7 +161,7 @@ class Watch:
             self.request = json.loads((self.folder / ".watch" / "request.json").read_bytes())
         if self.files is None:
             return time.thread_time() - start_s
-        progress = self.steps, self.groups.message_count, dumps.recorder_statuses()
+        progress = self.progress_now()
         cost_s = time.thread_time() - start_s
         if progress != self.progress:
             self.progress, self.progress_at = progress, time.monotonic()
@@ -193,9 +196,11 @@ class Watch:
             dumps.write_dumps(self.files.folder, self.files.rank, with_stacks=True)
         messages = list(self.groups.messages.items())
         innermost = (self.stack_of_last_stall if self.has_dumped else stack)[:1]
+        # A rank may have gone on since the last look. A call that fails also counts as progress.
+        went_on = ending == "interrupted" and self.progress_now() != self.progress
         self.files.write_note(
             ending,
-            stalled=self.has_stalled(),
+            stalled=self.has_stalled() and not went_on,
             stack=stack,
             stack_of_last_stall=self.stack_of_last_stall,
             in_c10d=any("torch/distributed/" in file for file, _, _ in innermost),
@@ -221,15 +226,16 @@ class Watch:
         if self.step_log is not None:
             self.step_log.write()
         sigterm_ns = self.sigterm.arrived_ns()
-        if sigterm_ns is not None:
-            last = Exit("interrupted", None, dumps.stack_of_thread(self.loop_thread))
-        elif (error := getattr(sys, "last_value", None)) is not None:
+        if (error := getattr(sys, "last_value", None)) is not None:
             last = Exit.by(error)
         elif self.exit is not None and self.exit[1] == self.steps:
             last = self.exit[0]
         else:
             last = Exit("exited", None, ())
-        ended_ns = sigterm_ns or ended_ns
+        # A launcher's SIGTERM often overtakes a rank whose call has just failed.
+        if sigterm_ns is not None and last.ending != "communication_error":
+            stack = last.stack or dumps.stack_of_thread(self.loop_thread)
+            last, ended_ns = Exit("interrupted", None, stack), sigterm_ns
         self.write(last.ending, last.stack, True, ended_ns=ended_ns, exception=last.exception)
 
     def in_forked_child(self) -> None:
