@@ -20,12 +20,6 @@ Ranks ranks_where(const Job& job, Test test) {
   return found;
 }
 
-Ranks ranks_at(const std::vector<Position>& positions) {
-  Ranks ranks;
-  for (const Position& one : positions) ranks.push_back(one.rank());
-  return ranks;
-}
-
 class RootFinder {
  public:
   RootFinder(const Job& job, const WaitGraph& graph)

@@ -15,6 +15,12 @@ struct Position {
   int rank() const { return dump->rank; }
 };
 
+inline Ranks ranks_at(const std::vector<Position>& positions) {
+  Ranks ranks;
+  for (const Position& one : positions) ranks.push_back(one.rank());
+  return ranks;
+}
+
 struct Blocker {
   int rank = 0;
   /// Otherwise the dumps do not show whether it is a member, or whether it has issued the call.

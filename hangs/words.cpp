@@ -30,12 +30,6 @@ std::string at_line(const std::string& line) { return line.empty() ? "" : " at "
 
 std::string innermost(const std::string& lines) { return lines.substr(0, lines.find(", from ")); }
 
-Ranks waiters_of(const std::vector<Position>& positions) {
-  Ranks ranks;
-  for (const Position& one : positions) ranks.push_back(one.rank());
-  return ranks;
-}
-
 class HangWriter {
  public:
   HangWriter(const Job& job, const WaitGraph& graph, const std::vector<Root>& roots)
@@ -248,7 +242,7 @@ class HangWriter {
       if (root.is_proven != first_.is_proven) continue;
       if (root.kind == RootKind::mismatch) {
         for (const std::vector<Position>& side : root.calls[0]->sides)
-          add_side(waiters_of(side), *side[0].call->what, "as " + call_name(*side[0].call, false));
+          add_side(ranks_at(side), *side[0].call->what, "as " + call_name(*side[0].call, false));
       } else if (root.kind == RootKind::unusual_call) {
         const Call& call = call_of(*root.calls[0]);
         add_side(root.ranks, *call.what, "as " + call_name(call, false));
@@ -287,7 +281,7 @@ class HangWriter {
     const bool one = call.waiters.size() == 1;
     const bool has_ended = call.is_doubtful && !job_.has_notes;
     return fmt::format(
-        "{} {} {} in {}{}{}.", rank_list(waiters_of(call.waiters)),
+        "{} {} {} in {}{}{}.", rank_list(ranks_at(call.waiters)),
         has_ended ? "may have waited for"
         : one     ? "waits for"
                   : "wait for",
