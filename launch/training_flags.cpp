@@ -55,7 +55,8 @@ std::vector<std::string> list_items(const std::string& text, const char* flag) {
 void declare_model(Flags& flags, profiler::TrainingRequest& request) {
   workloads::Sizes& sizes = request.sizes;
   flags.group = "Model";
-  flags.text("--model", "NAME", "A name from `overlap list`, or a Hugging Face config.json",
+  flags.text("--model", "NAME",
+             "A name from `overlap list`, a Hugging Face config.json, or a captured workload",
              request.model);
   flags.text("--family", "NAME",
              "The family that describes the config: a name from `overlap list`, or a file",

@@ -47,9 +47,10 @@ std::vector<std::pair<int, int>> stretches(const Program& program) {
 std::vector<Lifetime> lifetimes(const Program& program) {
   std::vector<Lifetime> all(program.buffers.size());
   for (int i = 0; i < std::ssize(all); ++i) {
-    all[i] = {.buffer = i,
-              .bytes = round_up(program.buffers[i].bytes(), kBufferAlignment),
-              .pinned = program.buffers[i].role != Role::activation};
+    all[i] = {
+        .buffer = i,
+        .bytes = round_up(program.buffers[i].bytes(), program.has_arena ? kBufferAlignment : 1),
+        .pinned = !program.buffers[i].transient};
   }
   std::vector<std::pair<int, int>> beside;  // made only where it is needed
   for (int index = 0; index < std::ssize(program.ops); ++index) {
@@ -150,13 +151,31 @@ MemoryPlan plan_memory(const Program& program, bool packed) {
     }
   }
   std::partial_sum(change.begin(), change.end(), change.begin());
-  const std::int64_t peak = *std::max_element(change.begin(), change.end());
-  const std::int64_t shared_bytes = packed ? pack_by_stretch(shared, peak) : peak;
-  for (const Lifetime& life : shared) plan.offsets[life.buffer] = plan.arena_bytes + life.offset;
-  plan.role_bytes[static_cast<int>(Role::activation)] += peak;
+  const auto fullest = std::max_element(change.begin(), change.end()) - change.begin();
+  const std::int64_t peak = change[fullest];
+  const std::int64_t shared_bytes =
+      packed && program.has_arena ? pack_by_stretch(shared, peak) : peak;
+  for (const Lifetime& life : shared) {
+    plan.offsets[life.buffer] = plan.arena_bytes + life.offset;
+    if (life.first <= fullest && fullest <= life.last)
+      plan.role_bytes[static_cast<int>(program.buffers[life.buffer].role)] += life.bytes;
+  }
   plan.live_bytes = plan.arena_bytes + peak;
   plan.arena_bytes += shared_bytes;
   return plan;
+}
+
+std::vector<std::int64_t> live_bytes_by_op(const Program& program,
+                                           const std::function<bool(const Buffer&)>& counted) {
+  std::vector<std::int64_t> live(program.ops.size() + 1);
+  for (const Lifetime& life : lifetimes(program)) {
+    if (!counted(program.buffers[life.buffer]) || (!life.pinned && life.first < 0)) continue;
+    live[life.pinned ? 0 : life.first] += life.bytes;
+    if (!life.pinned) live[life.last + 1] -= life.bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  live.pop_back();
+  return live;
 }
 
 }  // namespace overlap

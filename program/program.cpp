@@ -3,6 +3,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "program/kernel.h"
 #include "support/error.h"
 #include "support/units.h"
 
@@ -17,6 +18,7 @@ std::string op::name_of(Primitive primitive) {
 
 std::string Op::name() const {
   if (const auto* external = std::get_if<op::External>(&work)) return external->name;
+  if (const auto* captured = std::get_if<op::Captured>(&work)) return captured->kernel->name;
   if (const auto* call = communication())
     return op::name_of(call->primitive) + (call->splits.uneven() ? "_v" : "");
   return std::visit([](const auto& op) { return op.kName; }, work);
@@ -70,6 +72,7 @@ std::string Op::signature() const {
 }
 
 std::int64_t Op::bytes() const {
+  if (const auto* captured = std::get_if<op::Captured>(&work)) return captured->bytes();
   const auto stated = [](const auto& op) -> std::int64_t {
     if constexpr (requires { op.bytes(); }) return op.bytes();
     return 0;

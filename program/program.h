@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "program/basic_ops.h"
+#include "program/captured_op.h"
 #include "program/model_ops.h"
 #include "program/optimizer_ops.h"
 #include "program/routing_ops.h"
@@ -14,13 +15,12 @@
 /// A Program is one rank's work as data: buffers, and ops on streams.
 namespace overlap {
 
-using Work =
-    std::variant<op::Fill, op::Check, op::Copy, op::Gemm, op::CheckLinear, op::Communicate,
-                 op::External, op::Embed, op::AddPositions, op::EmbedBackward, op::Norm,
-                 op::NormBackward, op::ColumnSum, op::Activate, op::ActivateBackward,
-                 op::DropAndAdd, op::RotaryTable, op::Rotary, op::Attention, op::AttentionBackward,
-                 op::CrossEntropy, op::Total, op::Tick, op::Update, op::Pointwise,
-                 op::SummariseLogits, op::Rearrange, op::Dispatch, op::Combine, op::Quantize>;
+using Work = std::variant<
+    op::Fill, op::Check, op::Copy, op::Gemm, op::CheckLinear, op::Communicate, op::External,
+    op::Embed, op::AddPositions, op::EmbedBackward, op::Norm, op::NormBackward, op::ColumnSum,
+    op::Activate, op::ActivateBackward, op::DropAndAdd, op::RotaryTable, op::Rotary, op::Attention,
+    op::AttentionBackward, op::CrossEntropy, op::Total, op::Tick, op::Update, op::Pointwise,
+    op::SummariseLogits, op::Rearrange, op::Dispatch, op::Combine, op::Quantize, op::Captured>;
 
 /// What an op counts as, on whichever stream it runs. Each side is also timed alone.
 enum class Side : std::uint8_t { compute, comm };
@@ -67,14 +67,23 @@ struct Op {
   const op::Communicate* communication() const;
 };
 
-/// What a buffer is for. Only activations share memory; the others live as long as the Program.
-enum class Role : std::uint8_t { data, parameter, gradient, optimizer_state, activation };
+/// What a buffer is for.
+enum class Role : std::uint8_t {
+  data,
+  parameter,
+  gradient,
+  optimizer_state,
+  activation,
+  workspace,
+};
 
 struct Buffer {
   std::string name;
   DType dtype = DType::fp32;
   std::int64_t count = 0;
   Role role = Role::data;
+  /// It lives from its first use to its last, and not as long as the Program.
+  bool transient = role == Role::activation;
   std::int64_t bytes() const { return count * size_of(dtype); }
 };
 
@@ -89,6 +98,7 @@ struct Program {
   std::vector<Op> refresh;  ///< makes an iteration's inputs; never timed
   std::vector<Op> ops;      ///< one iteration
   std::vector<Op> checks;   ///< count what is wrong after `setup` and any number of iterations
+  bool has_arena = true;    ///< otherwise PyTorch allocates each buffer as it is needed
 
   double flops() const;
   /// The whole of the buffer called `name`.

@@ -31,4 +31,13 @@ inline Schedule plain_schedule(int sublayers) {
   return schedule;
 }
 
+/// Sublayers that run forward keeping nothing, and again in backward.
+struct RecomputedStretch {
+  int first = 0, last = 0;
+  int depth = 0;  ///< how many others it lies within
+};
+
+/// In the model's order, and the outer before the inner.
+std::vector<RecomputedStretch> recomputed_stretches(const Schedule& schedule);
+
 }  // namespace overlap

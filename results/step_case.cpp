@@ -118,10 +118,10 @@ CaseKind step_kind(CaseKind::Origin origin) {
   using S = StepCase;
   // `layout` says the first eight in words. The model's name and `settings` fix the others.
   CaseKind kind{typeid(S), origin,
-                inputs_of<StepConfig>(keys_of(&S::mesh, &S::etp, &S::virtual_stages, &S::schedule,
-                                              &S::stage_layers, &S::sequence_parallel,
-                                              &S::recompute, &S::comm_overlap, &S::family,
-                                              &S::kv_heads, &S::ffn, &S::routing, &S::omissions)),
+                inputs_of<StepConfig>(
+                    keys_of(&S::mesh, &S::etp, &S::virtual_stages, &S::schedule, &S::stage_layers,
+                            &S::sequence_parallel, &S::recompute, &S::comm_overlap, &S::family,
+                            &S::kv_heads, &S::ffn, &S::routing, &S::omissions, &S::workload)),
                 keys_of(&S::step_s)};
   kind.keys.push_back(key_of(&S::matmul_flops));
   kind.add_verdicts = [](Json& document) {

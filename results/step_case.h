@@ -15,6 +15,44 @@ struct Degrees {
   OVERLAP_KEYS(dp, tp, pp, cp, ep)
 };
 
+struct MemorySplit {
+  Bytes live_bytes, parameter_bytes, gradient_bytes, optimizer_state_bytes, activation_bytes,
+      workspace_bytes, device_bytes, device_growth_bytes;
+  OVERLAP_KEYS(live_bytes, parameter_bytes, gradient_bytes, optimizer_state_bytes, activation_bytes,
+               workspace_bytes, device_bytes, device_growth_bytes)
+};
+
+/// One call of a module, among those that a checkpoint plan is made of.
+struct PlannedBlock {
+  std::string module;
+  bool copies_inputs = false;  ///< since something overwrites them before its backward
+  OVERLAP_KEYS(module, copies_inputs)
+};
+
+/// The ops of one name that no formula or timing covers. Each counts as one pass over its tensors.
+struct UnpricedOp {
+  std::string name;
+  Count calls;
+  Seconds time_s;
+  Share share;  ///< of the step
+  OVERLAP_KEYS(name, calls, time_s, share)
+};
+
+/// What a case has only where its model is a captured workload.
+struct OfWorkload {
+  std::string structure;  ///< a digest of the model's modules and parameters
+  std::string device;     ///< whose ops the step is made of: "gpu" or "cpu"
+  Count trainable_parameters;
+  std::vector<PlannedBlock> blocks;
+  std::vector<std::string> sharded_modules;  ///< those that FSDP wraps, beside the root
+  std::vector<UnpricedOp> unpriced_ops;
+  std::optional<MemorySplit> memory_at_peak;  ///< the case's `memory` has each kind at its largest
+  Number samples_per_s;
+  Seconds host_wait_s;  ///< how much shorter the step would be if launching ops took no time
+  OVERLAP_KEYS(structure, device, trainable_parameters, blocks, sharded_modules, unpriced_ops,
+               memory_at_peak, samples_per_s, host_wait_s)
+};
+
 /// What tells one training step from another.
 struct StepConfig {
   std::string model, family;
@@ -36,10 +74,12 @@ struct StepConfig {
   std::string recompute, comm_overlap;
   Text layout;  ///< those in words, as far as they are not plain data parallelism's
   std::vector<std::string> omissions;  ///< what the model's config has and the step has not
+  std::optional<OfWorkload> workload;
   OVERLAP_KEYS(model, family, layers, d_model, heads, vocab, parameters, dtype, seq_len, batch_size,
                accumulate, dropout, optimizer, parallel, world_size, bucket_bytes, budget_bytes,
                kv_heads, ffn, experts, top_k, routing, mesh, etp, virtual_stages, schedule,
-               stage_layers, sequence_parallel, recompute, comm_overlap, layout, omissions)
+               stage_layers, sequence_parallel, recompute, comm_overlap, layout, omissions,
+               workload)
 };
 
 /// Inputs that have no key of their own, where they are not the default: back-end settings, and a
@@ -77,18 +117,12 @@ struct GroupTime : Parts<GroupCost> {
   OVERLAP_KEYS(name, calls, sent_bytes)
 };
 
-struct MemorySplit {
-  Bytes live_bytes, parameter_bytes, gradient_bytes, optimizer_state_bytes, activation_bytes,
-      workspace_bytes, device_bytes, device_growth_bytes;
-  OVERLAP_KEYS(live_bytes, parameter_bytes, gradient_bytes, optimizer_state_bytes, activation_bytes,
-               workspace_bytes, device_bytes, device_growth_bytes)
-};
-
 /// Sublayers that are recomputed: one call of torch.utils.checkpoint.
 struct CheckpointSegment {
   std::string first, last;
-  Count depth;  ///< above 0 inside another's recomputation
-  OVERLAP_KEYS(first, last, depth)
+  Count depth;                                   ///< above 0 inside another's recomputation
+  std::optional<Count> first_block, last_block;  ///< places among a workload's `blocks`
+  OVERLAP_KEYS(first, last, depth, first_block, last_block)
 };
 
 /// Of a step that ran.

@@ -1,4 +1,4 @@
-overlap_folder(workloads USES collectives PARTS models parallel)
+overlap_folder(workloads USES collectives PARTS captured models parallel)
 
 file(GLOB data CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} family/*.json)
 foreach(file ${data})

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "support/error.h"
+#include "workloads/captured/blocks.h"
+#include "workloads/captured/captured_step.h"
 #include "workloads/models/transformer.h"
 #include "workloads/optimizer.h"
 
@@ -255,7 +257,11 @@ void require_plannable(const Layout& layout) {
 
 void require_modelled(const Training& training) {
   if (training.budget_bytes) require_plannable(training.layout);
-  require_workable(training);
+  if (!training.captured) return require_workable(training);
+  require_data_parallel(training.layout);
+  if (!training.budget_bytes && training.layout.recompute == Recompute::none) return;
+  if (const std::string why = checkpoint_obstacle(*training.captured); !why.empty())
+    throw bad_input("{}.", why);
 }
 
 Program training_step(Training training) {
@@ -270,6 +276,7 @@ Program training_step(Training training) {
 }
 
 Program training_step(Training training, const PipelineSchedule& entries) {
+  if (training.captured) return captured_step(training);
   settle(training);
   ProgramBuilder program;
   program.program().rank = training.rank;

@@ -17,6 +17,8 @@ enum class DispatchOverlap {
   paired,  ///< likewise, but beside another micro-batch's pass. It is predicted, and never run
 };
 
+struct CapturedStep;
+
 /// One rank's part in a training step.
 struct Training {
   Model model;
@@ -38,6 +40,10 @@ struct Training {
   // What other training software does differently.
   DispatchOverlap dispatch_overlap = DispatchOverlap::halves;
   bool gathers_once_in_pipeline = false;
+
+  /// Where set, this is the model, and `model` has only its name and one layer.
+  std::shared_ptr<const CapturedStep> captured;
+  int chain = 0;  ///< which of its chains of blocks the `schedule` is for
 
   Mesh mesh() const {
     return {ranks / layout.tp / layout.pp / layout.cp,

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 
 #include "backends/lowering/lowerer.h"
 #include "support/units.h"
@@ -132,6 +133,10 @@ CommCall comm_call(const Addresses& addresses, const op::Communicate& op) {
 
 void lower_op(Lowerer& out, const op::Communicate& op) {
   out.calls.emplace_back(comm_call(out.addresses, op));
+}
+
+void lower_op(Lowerer& /*out*/, const op::Captured& /*op*/) {
+  throw std::logic_error("only PyTorch can run a captured op");
 }
 
 void lower_op(Lowerer& out, const op::External& op) {

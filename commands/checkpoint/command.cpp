@@ -1,7 +1,9 @@
 #include "launch/measuring_command.h"
 #include "launch/training_flags.h"
+#include "planner/simulation/captured_figures.h"
 #include "support/clock.h"
 #include "support/units.h"
+#include "workloads/captured/blocks.h"
 
 namespace overlap::launch {
 namespace {
@@ -36,6 +38,7 @@ class Checkpoint final : public MeasuringCommand {
                                               12}
                  : profiler::TrainingDefaults{workloads::named_models()[1], 1024, 8};
     });
+    plan_only_ |= steps[0].captured != nullptr;
     if (!plan_only_ && !request_.sources->can_run()) {
       throw bad_input(
           "plans can run only on this hardware and these ranks, with no --trainer. For any other, "
@@ -53,9 +56,14 @@ class Checkpoint final : public MeasuringCommand {
   void plan_budgets(Session& session) {
     profiler::CostSources& sources = *request_.sources;
     workloads::require_plannable(training_.layout);
+    if (const std::string why = training_.captured ? checkpoint_obstacle(*training_.captured) : "";
+        !why.empty())
+      throw bad_input("{}.", why);
     const planner::CostInputs inputs = sources.checkpoint_inputs(training_);
     const std::int64_t start_ns = now_ns();
-    planner_.emplace(profiler::make_planner(training_, inputs));
+    planner_.emplace(training_, inputs);
+    if (training_.captured)
+      unpriced_ = planner::unpriced_ops(training_, inputs, planner_->plain().predicted_s);
     for (const std::int64_t budget : budgets(session))
       rows_.push_back({budget, planner_->best(budget), planner_->periodic(budget)});
     session.update(
@@ -92,6 +100,7 @@ class Checkpoint final : public MeasuringCommand {
                                     {},
                                     request_.sources->predicted_for()},
                                    best != nullptr};
+    if (result.workload) result.workload->unpriced_ops = unpriced_;
     result.plain_s = planner_->plain().predicted_s;
     result.plain_bytes = planner_->plain().peak_bytes;
     if (request_.sources->target.fp8) result.dtype = "fp8";
@@ -117,6 +126,7 @@ class Checkpoint final : public MeasuringCommand {
     for (const Row& row : rows_) {
       session.start_case("budget " + format_bytes(row.budget), &row - rows_.data(), rows_.size());
       training_.schedule = row.best ? row.best->schedule : Schedule{};
+      training_.chain = row.best ? row.best->chain : 0;
       training_.budget_bytes = row.budget;
       results::CheckpointCase result = planned_case(row.best, row.periodic);
       if (row.best && context) {
@@ -145,7 +155,8 @@ class Checkpoint final : public MeasuringCommand {
   bool plan_only_ = false;
 
   workloads::Training training_;
-  std::optional<planner::CheckpointPlanner> planner_;
+  std::optional<planner::CheckpointSearch> planner_;
+  std::vector<results::UnpricedOp> unpriced_;
   std::vector<Row> rows_;
 };
 

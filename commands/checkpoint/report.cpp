@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "reports/words/captured.h"
 #include "reports/words/training.h"
 #include "support/text.h"
 #include "support/whole_file.h"
@@ -83,11 +84,12 @@ Report report_checkpoint(const results::Launch& launch, const Options& options) 
   if (const auto same = read<results::SameLosses>(*launch.document).same_losses)
     report.answer.emplace_back("losses", *same ? "the same under every plan"
                                                : "NOT THE SAME under every plan; see results.json");
+  for (const Line& line : unpriced_lines(first)) report.answer.push_back(line);
   if (cases.size() > 1)
     budgets.lines.emplace_back("a plan", "--budget SIZE prints one, as modules to wrap in PyTorch");
   report.sections = {{.lines = training_lines(first)}, budgets};
   if (cases.size() == 1 && first.plan)
-    report.sections.push_back(plan_section(*first.plan, options));
+    report.sections.push_back(plan_section(first, *first.plan, options));
   if (!smallest->step_s.known())
     report.sections.push_back(
         assumptions_section(read<results::CheckpointLaunch>(*launch.document).assumptions));

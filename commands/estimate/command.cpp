@@ -84,6 +84,8 @@ class Estimate final : public MeasuringCommand {
   void plan_steps(Session& session, profiler::TrainingRequest& cluster) {
     const auto steps = cluster.resolve(session, profiler::TrainingDefaults::of_step);
     profiler::CostSources& sources = *cluster.sources;
+    if (validate_ && sources.captured)
+      throw bad_input("--validate runs the step, and a captured workload has no code to run.");
     if (validate_ && !sources.can_run()) {
       throw bad_input(
           "--validate runs the step here, so it needs --hardware local, as many ranks as "

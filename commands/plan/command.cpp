@@ -1,6 +1,7 @@
 #include "launch/measuring_command.h"
 #include "launch/training_flags.h"
 #include "planner/layouts/command_lines.h"
+#include "profiler/training/captured.h"
 #include "support/clock.h"
 #include "support/units.h"
 
@@ -17,8 +18,7 @@ results::PlanLaunch plan_layouts(profiler::TrainingRequest& request,
                                  const planner::LayoutSearch& search, const CommonFlags& common,
                                  bool only_first, Json& cases) {
   profiler::CostSources& sources = *request.sources;
-  const planner::CostInputs inputs =
-      sources.cost_inputs(search.training, {}, profiler::Mode::cost_model);
+  const planner::CostInputs inputs = sources.cost_inputs(search.training, {}, sources.target.mode);
   sources.session.progress("searching layouts");
   const std::int64_t start_ns = now_ns();
   planner::SearchedLayouts found = planner::search_layouts(search, inputs, profiler::describe);
@@ -38,9 +38,7 @@ results::PlanLaunch plan_layouts(profiler::TrainingRequest& request,
       step.assumptions.push_back(line);
       if (found.unsimulated_s < step.step_interval_s.low) sources.session.warn(line + ".");
     }
-    results::Planned planned{common.of_estimate, common.of_step,
-                             planner::megatron_flags(training, inputs.software),
-                             planner::torchtitan_flags(training, inputs.software)};
+    results::Planned planned{common.of_estimate, common.of_step};
     for (const std::string& word : planner::own_flags(training)) {
       planned.flags.push_back(word);
       planned.step_flags.push_back(word);
@@ -48,6 +46,13 @@ results::PlanLaunch plan_layouts(profiler::TrainingRequest& request,
     if (training.layout.has_buckets() && training.bucket_bytes != search.training.bucket_bytes)
       planned.step_flags.insert(planned.step_flags.end(),
                                 {"--bucket-size", std::to_string(training.bucket_bytes)});
+    if (training.captured) {
+      planned.step_flags.clear();
+      step.plan = profiler::plan_of(training);
+    } else {
+      planned.megatron = planner::megatron_flags(training, inputs.software);
+      planned.torchtitan = planner::torchtitan_flags(training, inputs.software);
+    }
     cases.emplace_back(request.encoded(std::move(step))).update(encode(planned));
   }
   found.summary.planning_s = seconds_since(start_ns);
@@ -97,9 +102,12 @@ class Plan final : public MeasuringCommand {
   }
 
   void plan(Session& session) override {
-    if (!global_batch_)
+    std::string digest;
+    // A workload has its own batch, and the same ops under every layout.
+    const bool captured = profiler::read_workload(session, request_.model, digest) != nullptr;
+    if (!global_batch_ && (!captured || request_.measured_step_s))
       throw bad_input("plan needs --global-batch: the sequences in a step, over all ranks.");
-    if (request_.target.mode != profiler::Mode::cost_model)
+    if (request_.target.mode != profiler::Mode::cost_model && !captured)
       throw bad_input("plan cannot time the ops of every layout, so it takes no --mode benchmark.");
     if (request_.target.network_gbps.size() > 1) throw bad_input("plan takes one --network-gbps.");
     clusters_ = request_.for_each_cluster();
@@ -109,7 +117,8 @@ class Plan final : public MeasuringCommand {
     for (profiler::TrainingRequest& cluster : clusters_) {
       if (measured) free_the_layout(cluster);
       planner::LayoutSearch search = cluster.resolve_search(session);
-      search.global_batch = *global_batch_;
+      search.global_batch = global_batch_.value_or(search.training.batch * search.training.ranks *
+                                                   search.training.accumulate);
       if (measured) cluster.sources->calibrate_like(*measured->sources);
       if (!cluster.profile_path.empty()) cluster.sources->require_replaceable(cluster.profile_path);
       const results::PlanLaunch own =

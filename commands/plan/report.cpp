@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "reports/words/captured.h"
 #include "reports/words/clusters.h"
 #include "reports/words/prediction.h"
 #include "reports/words/training.h"
@@ -27,7 +28,7 @@ Report nothing_fits(const results::PlanLaunch& search) {
                              ? fmt::format("{} GPUs would do: --world-size {:.0f}.",
                                            show(search.least_world_size), +search.least_world_size)
                              : "No larger job fits either. Pin fewer choices, lower --seq-len, or "
-                               "raise --global-batch."}}};
+                               "raise --global-batch. For a workload, capture a smaller batch."}}};
 }
 
 std::array<Section, 2> layout_sections(const results::Launch& launch,
@@ -108,6 +109,20 @@ void add_trainer_lines(std::vector<Line>& lines, const std::string& name,
   for (const std::string& line : ((*able).*trainer).config) lines.emplace_back("  " + line);
 }
 
+std::string pytorch_words(const StepCase& step, const results::OfWorkload& own) {
+  std::vector<std::string> words;
+  if (step.recompute != "none") words.emplace_back("this result's .apply(model, case=0)");
+  if (step.bucket_bytes.known()) words.emplace_back("DistributedDataParallel");
+  if (step.parallel == "zero1") words.emplace_back("ZeroRedundancyOptimizer");
+  if (step.parallel == "fsdp" || step.parallel == "hsdp") {
+    const std::string inner = folded_names(own.sharded_modules);
+    words.push_back(fmt::format("fully_shard on {}{}the model{}", inner,
+                                inner.empty() ? "" : ", and then on ",
+                                step.parallel == "hsdp" ? ", with a mesh of nodes by GPUs" : ""));
+  }
+  return words.empty() ? "the model as it is" : join(words, "; ");
+}
+
 Report report_plan(const results::Launch& launch, const Options& /*options*/) {
   const auto steps = launch.cases_as<StepCase>();
   if (steps.empty()) return nothing_fits(read<results::PlanLaunch>(*launch.document));
@@ -145,11 +160,12 @@ Report report_plan(const results::Launch& launch, const Options& /*options*/) {
                     whole_layout(*riskier), show(riskier->needed_interval_bytes)));
   if (near > 0)
     report.answer.emplace_back(
-        "AS FAST", fmt::format("{} within {}. Run the first few with `step` to choose.",
-                               plural(near, "other layout"),
-                               best.difference_error.known()
-                                   ? show(best.difference_error) + ", the error of a difference"
-                                   : "its error"));
+        "AS FAST",
+        fmt::format("{} within {}. Run the first few{} to choose.", plural(near, "other layout"),
+                    best.difference_error.known()
+                        ? show(best.difference_error) + ", the error of a difference"
+                        : "its error",
+                    best.workload ? "" : " with `step`"));
   // A line with no label is not wrapped, so it can be pasted.
   Section flags{.title = "Flags of the fastest",
                 .lines = {{"estimate", "for all its figures"},
@@ -158,8 +174,13 @@ Report report_plan(const results::Launch& launch, const Options& /*options*/) {
                                                        : "to check it on the cluster"},
                           fmt::format("  mpirun -n {:.0f} overlap step {}", +best.world_size,
                                       command_words(planned[0].step_flags))}};
-  add_trainer_lines(flags.lines, "Megatron-LM", steps, planned, &Planned::megatron);
-  add_trainer_lines(flags.lines, "torchtitan", steps, planned, &Planned::torchtitan);
+  if (best.workload) {
+    flags.lines.erase(flags.lines.begin() + 2, flags.lines.end());
+    flags.lines.emplace_back("PyTorch", pytorch_words(best, *best.workload));
+  } else {
+    add_trainer_lines(flags.lines, "Megatron-LM", steps, planned, &Planned::megatron);
+    add_trainer_lines(flags.lines, "torchtitan", steps, planned, &Planned::torchtitan);
+  }
   const auto [first, all] = layout_sections(launch, steps);
   report.sections = {first,
                      flags,

@@ -19,6 +19,10 @@ class Step final : public MeasuringCommand {
     const workloads::Layout layout = request_.layout.with_defaults();
     if (layout.communicates() && !layout.splits_model()) require_peers(session);
     steps_ = request_.resolve(session, profiler::TrainingDefaults::of_step);
+    if (steps_[0].captured)
+      throw bad_input(
+          "a captured workload has no code to run. `overlap estimate` predicts its step, and "
+          "`overlap record` measures your own job.");
     for (workloads::Training& training : steps_) {
       request_.sources->fit_to_budget(training);
       profiler::require_room(session, training);

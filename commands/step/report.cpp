@@ -17,6 +17,17 @@ using results::StepCase;
 
 std::string room_advice(const StepCase& step) {
   const double state = step.peak_bytes - step.memory.activation_bytes;
+  if (step.workload) {
+    const results::MemorySplit& kinds = step.memory;
+    const double weights =
+        kinds.parameter_bytes + kinds.gradient_bytes + kinds.optimizer_state_bytes;
+    if (weights > 0.9 * step.memory_bytes)
+      return fmt::format("Weights, gradients and optimizer state take {}. Shard them: {}.",
+                         format_bytes(weights),
+                         step.parallel == "fsdp" ? "a larger --world-size" : "--parallel fsdp");
+    return fmt::format("Activations take up to {}. Try --budget SIZE, or capture a smaller batch.",
+                       show(kinds.activation_bytes));
+  }
   if (state > 0.9 * step.memory_bytes) {
     return fmt::format(
         "Weights, gradients and optimizer state take {} of it. Spread them over more ranks: {}--tp "
@@ -82,10 +93,18 @@ Section step_facts(const StepCase& step) {
     held += fmt::format(": {} in {}", memory_mark(step).empty() ? "fits" : memory_mark(step),
                         show(step.memory_bytes));
   lines.emplace_back("memory", held);
-  lines.emplace_back(
-      "of that", fmt::format("parameters {}, gradients {}, optimizer {}, activations {}",
-                             show(memory.parameter_bytes), show(memory.gradient_bytes),
-                             show(memory.optimizer_state_bytes), show(memory.activation_bytes)));
+  const auto by_kind = [](const results::MemorySplit& kinds) {
+    return fmt::format("parameters {}, gradients {}, optimizer {}, activations {}",
+                       show(kinds.parameter_bytes), show(kinds.gradient_bytes),
+                       show(kinds.optimizer_state_bytes), show(kinds.activation_bytes));
+  };
+  if (const auto at_peak = step.workload ? step.workload->memory_at_peak : std::nullopt) {
+    lines.emplace_back("at the peak",
+                       by_kind(*at_peak) + ", workspaces " + show(at_peak->workspace_bytes));
+    lines.emplace_back("each at most", by_kind(memory));
+  } else {
+    lines.emplace_back("of that", by_kind(memory));
+  }
   if (step.optimizer_s.known())
     lines.emplace_back("optimizer", show(step.optimizer_s) + " of the step");
   if (!step.losses.empty()) {
@@ -204,12 +223,13 @@ Report report_step(const results::Launch& launch, const Options& options) {
   Section modules = modules_section(best.modules, options);
   if (best.mesh.pp > 1)
     modules.lines.emplace_back("Times are summed over the stages, which run side by side.");
-  report.sections.insert(report.sections.end(),
-                         {step_facts(best), breakdown_section(best), sensitivities_section(best),
-                          best.validation ? validation_section(*best.validation) : Section(),
-                          groups_section(best), communication_section(best),
-                          best.budget_bytes.known() ? plan_section(best.plan, options) : Section(),
-                          modules, assumptions_section(best.assumptions)});
+  report.sections.insert(
+      report.sections.end(),
+      {step_facts(best), breakdown_section(best), sensitivities_section(best),
+       best.validation ? validation_section(*best.validation) : Section(), groups_section(best),
+       communication_section(best),
+       best.budget_bytes.known() ? plan_section(best, best.plan, options) : Section(), modules,
+       assumptions_section(best.assumptions)});
   return report;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "program/memory_plan.h"
 #include "support/units.h"
@@ -102,6 +103,7 @@ Replay replay(const Chain& chain, const Schedule& schedule) {
     held[sublayer] = how;
     stored += size(sublayer);
   };
+  std::vector<std::int64_t> held_inputs(chain.size());
   int next_backward = static_cast<int>(chain.size()) - 1;
   Replay result;
   for (const auto& [kind, index] : schedule) {
@@ -120,11 +122,15 @@ Replay replay(const Chain& chain, const Schedule& schedule) {
     }
     expect(held[index] == Held::nothing, "a sublayer runs while its results are held");
     const bool records = kind == Action::Kind::record;
-    const std::int64_t gradient = chain[next_backward].output;
+    stored -= std::exchange(held_inputs[index], 0);
+    const std::int64_t gradient = chain[next_backward].output + chain[next_backward].beside;
     result.peak = std::max(
         result.peak, stored + gradient + (records ? sublayer.record_peak : sublayer.forward_peak));
     result.seconds += sublayer.forward_s;
     hold(index, records ? Held::record : Held::output);
+    if (!records)
+      stored += held_inputs[index] =
+          sublayer.other_inputs + (kind == Action::Kind::checkpoint ? sublayer.input : 0);
     if (kind == Action::Kind::forward && bare_input) hold(index - 1, Held::nothing);
   }
   expect(next_backward == -1, "it does not finish");

@@ -16,6 +16,13 @@ struct Sublayer {
   std::int64_t forward_peak = 0;   ///< of a forward that keeps only its output
   std::int64_t record_peak = 0;    ///< of a recording forward
   std::int64_t backward_peak = 0;  ///< with what was kept, and both gradients
+
+  // Only a captured model has these.
+  std::int64_t input = 0;         ///< the part of it that is held only where a stretch starts here
+  std::int64_t other_inputs = 0;  ///< from outside the chain, and held wherever it is recomputed
+  /// What is alive when its backward starts, beyond the chain's own: weights' gradients, and what
+  /// no plan can free.
+  std::int64_t beside = 0;
 };
 
 using Chain = std::vector<Sublayer>;

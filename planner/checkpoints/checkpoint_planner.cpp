@@ -3,41 +3,53 @@
 #include <algorithm>
 #include <cmath>
 
+#include "planner/checkpoints/captured_chain.h"
+#include "planner/costs/trainer_program.h"
 #include "planner/simulation/simulator.h"
 #include "program/memory_plan.h"
 #include "support/error.h"
 #include "support/units.h"
+#include "workloads/captured/workload.h"
 
 namespace overlap::planner {
 namespace {
 
 constexpr int kMostSublayers = 402;
+constexpr int kSampledPlans = 9;
+/// Where a chain is a likeness, an evenly spaced plan is built if this share of its memory fits.
+constexpr double kLeastOfLikeness = 0.85;
 
 /// As fine as the solver's cubic work allows, and a whole fraction of a sublayer's output, so that
 /// the commonest size is not rounded at all.
 std::int64_t slot_size(const Chain& chain, std::int64_t most) {
   const double slots = std::clamp(3e8 / std::pow(chain.size(), 3), 1000.0, 4000.0);
-  const auto finest = static_cast<std::int64_t>(std::ceil(most / slots));
+  const auto finest = std::max<std::int64_t>(std::llround(std::ceil(most / slots)), 1);
   const std::int64_t output = chain.front().output;
   return output < finest ? finest : ceil_div(output, output / finest);
 }
 
 }  // namespace
 
-CheckpointPlanner::CheckpointPlanner(std::function<Program(const Schedule&)> build, CostModel costs)
-    : build_(std::move(build)), costs_(std::move(costs)) {
+CheckpointPlanner::CheckpointPlanner(std::function<Program(const Schedule&)> build, CostModel costs,
+                                     const workloads::Training* captured)
+    : build_(std::move(build)),
+      costs_(std::move(costs)),
+      chain_index_(captured ? captured->chain : 0),
+      is_likeness_(captured != nullptr) {
   const Program program = build_({});
-  chain_ = chain_of(program, costs_.local);
+  chain_ =
+      captured ? captured_chain(*captured, program, costs_.local) : chain_of(program, costs_.local);
   const int sublayers = static_cast<int>(chain_.size());
   if (sublayers > kMostSublayers)
     throw bad_input("checkpoints can be planned for up to {} layers.", (kMostSublayers - 2) / 2);
   const MemoryPlan memory = plan_memory(program);
-  fixed_bytes_ = memory.live_bytes - memory.role_bytes[static_cast<int>(Role::activation)] +
-                 costs_.workspace_bytes;
+  fixed_bytes_ = costs_.workspace_bytes + live_bytes_by_op(program, [](const Buffer& buffer) {
+                   return !buffer.transient;
+                 })[0];
   const TaskGraph graph = task_graph(program);
   const Simulator simulator(graph, costs_);
-  plans_.push_back(
-      {plain_schedule(sublayers), memory.arena_bytes + costs_.workspace_bytes, simulator.step_s()});
+  plans_.push_back({plain_schedule(sublayers), memory.arena_bytes + costs_.workspace_bytes,
+                    simulator.step_s(), chain_index_});
   communicates_ = simulator.step_s({.computes = false}) > 0;
   unchained_s_ = simulator.step_s({.axes = {}}) - replay(chain_, plain().schedule).seconds;
   for (Schedule& schedule : periodic_schedules(sublayers))
@@ -51,8 +63,8 @@ const Rotor& CheckpointPlanner::rotor() {
     const std::int64_t most = replay(chain_, plain().schedule).peak;
     slot_bytes_ = slot_size(chain_, most);
     // Rounding up can add a slot for each sublayer.
-    rotor_ =
-        std::make_unique<Rotor>(chain_, most + (std::ssize(chain_) + 2) * slot_bytes_, slot_bytes_);
+    most_room_ = most + (std::ssize(chain_) + 2) * slot_bytes_;
+    rotor_ = std::make_unique<Rotor>(chain_, most_room_, slot_bytes_);
   }
   return *rotor_;
 }
@@ -65,11 +77,14 @@ const Plan& CheckpointPlanner::built(const Schedule& schedule) {
   const Program program = build_(schedule);
   return plans_.emplace_back(Plan{schedule,
                                   plan_memory(program).arena_bytes + costs_.workspace_bytes,
-                                  Simulator(task_graph(program), costs_).step_s()});
+                                  Simulator(task_graph(program), costs_).step_s(), chain_index_});
 }
 
 const Plan& CheckpointPlanner::smallest() {
   const Plan* least = &built(*rotor().schedule(*rotor().least_bytes()));
+  for (const Plan* plan : sampled()) {
+    if (plan->peak_bytes < least->peak_bytes) least = plan;
+  }
   for (const Plan* other = periodic(least->peak_bytes - 1); other != nullptr;
        other = periodic(least->peak_bytes - 1))
     least = other;
@@ -83,7 +98,8 @@ const Plan* CheckpointPlanner::periodic(std::int64_t budget_bytes) {
     // The order is by compute alone, which is the least that a plan can take.
     if (fastest && (!communicates_ || unchained_s_ + replayed.seconds >= fastest->predicted_s))
       break;
-    if (fixed_bytes_ + replayed.peak > budget_bytes) continue;
+    if (fixed_bytes_ + replayed.peak * (is_likeness_ ? kLeastOfLikeness : 1) > budget_bytes)
+      continue;
     const Plan& plan = built(schedule);
     if (plan.peak_bytes <= budget_bytes && (!fastest || plan.predicted_s < fastest->predicted_s))
       fastest = &plan;
@@ -109,16 +125,75 @@ const Plan* CheckpointPlanner::best(std::int64_t budget_bytes) {
     if (plan != nullptr && plan->predicted_s < fastest->predicted_s) fastest = plan;
   };
   consider(periodic(budget_bytes));
-  if (communicates_) consider(blockwise(budget_bytes));
-  // Where packing leaves a plan too large, ask again for less.
-  for (std::int64_t room = budget_bytes - fixed_bytes_;
-       const auto schedule = rotor().schedule(room);) {
-    const Plan& plan = built(*schedule);
-    if (plan.peak_bytes <= budget_bytes) {
-      consider(&plan);
-      break;
+  if (communicates_ && !is_likeness_) consider(blockwise(budget_bytes));
+  for (const Plan* plan : sampled()) consider(plan->peak_bytes <= budget_bytes ? plan : nullptr);
+  consider(solved(budget_bytes));
+  return fastest;
+}
+
+const Plan* CheckpointPlanner::solved(std::int64_t budget_bytes) {
+  const auto fitting = [&](std::int64_t room) -> const Plan* {
+    const Plan& plan = built(rotor().schedule(room).value());
+    return plan.peak_bytes <= budget_bytes ? &plan : nullptr;
+  };
+  const std::int64_t least = rotor().least_bytes().value();
+  std::int64_t room = budget_bytes - fixed_bytes_;
+  if (!is_likeness_) {
+    // Where packing leaves a plan too large, ask again for less.
+    while (room >= least && !fitting(room)) {
+      const std::int64_t excess = built(rotor().schedule(room).value()).peak_bytes - budget_bytes;
+      room -= std::max(slot_bytes_, excess / 2);
     }
-    room -= std::max(slot_bytes_, (plan.peak_bytes - budget_bytes) / 2);
+    return room >= least ? fitting(room) : nullptr;
+  }
+  const Plan* found = nullptr;
+  for (std::int64_t low = least, high = most_room_; low <= high;) {
+    room = (low + high) / 2 / slot_bytes_ * slot_bytes_;
+    const Plan* plan = fitting(room);
+    if (plan != nullptr && (found == nullptr || plan->predicted_s < found->predicted_s))
+      found = plan;
+    plan != nullptr ? low = room + slot_bytes_ : high = room - slot_bytes_;
+  }
+  return found;
+}
+
+std::vector<const Plan*> CheckpointPlanner::sampled() {
+  std::vector<const Plan*> plans;
+  if (!is_likeness_) return plans;
+  const std::int64_t least = rotor().least_bytes().value();
+  for (const std::int64_t room : even_budgets(least, most_room_, kSampledPlans))
+    plans.push_back(&built(rotor().schedule(room).value()));
+  return plans;
+}
+
+CheckpointSearch::CheckpointSearch(const workloads::Training& training, const CostInputs& inputs) {
+  workloads::Training own = training;
+  own.rank = 0;  // recomputation repeats collectives, so all ranks must find one plan
+  for (own.chain = 0; own.chain < (own.captured ? std::ssize(own.captured->chains) : 1);
+       ++own.chain) {
+    const auto build = [own, software = inputs.software](const Schedule& schedule) {
+      workloads::Training scheduled = own;
+      scheduled.schedule = schedule;
+      return trainer_program(scheduled, software);
+    };
+    planners_.emplace_back(build, inputs.cost_model(), own.captured ? &own : nullptr);
+  }
+}
+
+const Plan& CheckpointSearch::smallest() {
+  const Plan* least = &planners_.front().smallest();
+  for (CheckpointPlanner& planner : planners_) {
+    if (planner.smallest().peak_bytes < least->peak_bytes) least = &planner.smallest();
+  }
+  return *least;
+}
+
+const Plan* CheckpointSearch::best(std::int64_t budget_bytes) {
+  const Plan* fastest = nullptr;
+  for (CheckpointPlanner& planner : planners_) {
+    const Plan* plan = planner.best(budget_bytes);
+    if (plan != nullptr && (fastest == nullptr || plan->predicted_s < fastest->predicted_s))
+      fastest = plan;
   }
   return fastest;
 }
@@ -132,22 +207,9 @@ std::vector<std::int64_t> even_budgets(double least, std::int64_t most, int coun
 
 std::vector<results::CheckpointSegment> describe_plan(
     const Schedule& schedule, const std::function<std::string(int)>& sublayer_name) {
-  std::vector<std::pair<int, int>> stretches;
-  for (const Action& action : schedule) {
-    if (action.kind == Action::Kind::checkpoint)
-      stretches.emplace_back(action.sublayer, action.sublayer);
-    if (action.kind == Action::Kind::forward) stretches.back().second = action.sublayer;
-  }
-  std::sort(stretches.begin(), stretches.end(), [](auto& a, auto& b) {
-    return std::pair(a.first, -a.second) < std::pair(b.first, -b.second);
-  });
   std::vector<results::CheckpointSegment> described;
-  std::vector<int> open_ends;
-  for (const auto& [first, last] : stretches) {
-    while (!open_ends.empty() && open_ends.back() < first) open_ends.pop_back();
-    described.push_back({sublayer_name(first), sublayer_name(last), open_ends.size()});
-    open_ends.push_back(last);
-  }
+  for (const auto& [first, last, depth] : recomputed_stretches(schedule))
+    described.push_back({sublayer_name(first), sublayer_name(last), depth});
   return described;
 }
 

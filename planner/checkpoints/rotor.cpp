@@ -10,7 +10,7 @@ namespace overlap::planner {
 template <class F>
 void Rotor::for_each_beginning(int first, int last, F f) const {
   const Sublayer& sublayer = chain_[first];
-  const std::int64_t gradient = chain_[last].output;
+  const std::int64_t gradient = chain_[last].output + chain_[last].beside;
   const bool alone = first == last;
   f(first, std::max({gradient + sublayer.record_peak, sublayer.backward_peak, sublayer.kept}),
     static_cast<float>(sublayer.forward_s + sublayer.backward_s),
@@ -18,14 +18,16 @@ void Rotor::for_each_beginning(int first, int last, F f) const {
 
   // Or run on to `split` keeping nothing, finish from there, and come back for the sublayers
   // before.
-  std::int64_t peak = 0;
+  std::int64_t peak = 0, inputs = sublayer.input;
   double run_s = 0;
   for (int split = first + 1; split <= last; ++split) {
     const Sublayer& passed = chain_[split - 1];
-    peak = std::max({peak, passed.output,
-                     passed.forward_peak + (split - 1 > first ? chain_[split - 2].output : 0)});
+    inputs += passed.other_inputs;
+    peak = std::max(
+        {peak, inputs + passed.output,
+         passed.forward_peak + (split - 1 > first ? inputs + chain_[split - 2].output : 0)});
     run_s += passed.forward_s;
-    f(split, gradient + peak, static_cast<float>(run_s), times(split, last), passed.output,
+    f(split, gradient + peak, static_cast<float>(run_s), times(split, last), inputs + passed.output,
       times(first, split - 1));
   }
 }
@@ -36,8 +38,11 @@ Rotor::Rotor(Chain chain, std::int64_t most, std::int64_t slot_bytes)
       width_(most / slot_bytes + 1),
       zeros_(width_) {
   for (Sublayer& sublayer : chain_) {
-    for (std::int64_t* size : {&sublayer.output, &sublayer.kept, &sublayer.forward_peak,
-                               &sublayer.record_peak, &sublayer.backward_peak})
+    sublayer.beside = ceil_div(sublayer.output + sublayer.beside, slot_bytes) -
+                      ceil_div(sublayer.output, slot_bytes);
+    for (std::int64_t* size :
+         {&sublayer.input, &sublayer.other_inputs, &sublayer.output, &sublayer.kept,
+          &sublayer.forward_peak, &sublayer.record_peak, &sublayer.backward_peak})
       *size = ceil_div(*size, slot_bytes);
   }
   const int sublayers = static_cast<int>(chain_.size());

@@ -28,6 +28,8 @@ const Assumption kAssumptions[] = {
      [](CostInputs& b) -> double& { return b.hardware.nccl_sms; }},
     {"module_s", "the host's time for each module",
      [](CostInputs& b) -> double& { return b.software.trainer.module_s; }},
+    {"op_s", "the host's time for each op",
+     [](CostInputs& b) -> double& { return b.software.trainer.op_s; }},
     {"memory_passes", "the trainer's passes over the activations",
      [](CostInputs& b) -> double& { return b.software.trainer.memory_passes; }},
     {"optimizer_passes", "the optimizer's passes over its state",
@@ -58,12 +60,14 @@ CostModel CostInputs::cost_model() const {
   OpCost local = benchmarked ? benchmarked : op_costs(hardware, dtype, software);
   if (factor != 1)
     local = [assumed = std::move(local), factor](const Op& op) { return assumed(op) * factor; };
-  return {local,
-          links,
-          hardware.launch_s * here.host_factor,
-          workspace_bytes,
-          software.trainer.module_s * here.host_factor,
-          software.trainer.routing_host_s * here.host_factor};
+  return {
+      local,
+      links,
+      hardware.launch_s * here.host_factor,
+      workspace_bytes,
+      software.trainer.module_s * here.host_factor,
+      software.trainer.routing_host_s * here.host_factor,
+      hardware.is_cpu ? 0 : std::max(software.trainer.op_s, hardware.launch_s) * here.host_factor};
 }
 
 std::vector<results::Sensitivity> sensitivities(

@@ -15,6 +15,7 @@ struct CostModel {
   std::int64_t workspace_bytes = 0;
   double module_s = 0;        ///< the host's time to enter a module
   double routing_host_s = 0;  ///< and to route tokens, in each pass through experts
+  double op_s = 0;            ///< and to run a captured op; 0 on a CPU, where that is its own time
 };
 
 /// The numbers that a CostModel is made from.
@@ -26,6 +27,7 @@ struct CostInputs {
   std::int64_t workspace_bytes = 0;
   OpCost benchmarked;                 ///< where set, it replaces the cost model
   std::array<double, 2> speed{1, 1};  ///< as that of Links
+  bool has_own_times = false;         ///< `benchmarked` has timed a captured model's own kernels
 
   CostModel cost_model() const;
 };

@@ -83,6 +83,7 @@ class Costs {
   Costs(const Hardware& hardware, DType dtype, const Software& software)
       : rates_(hardware.rates(dtype)),
         fp8_(software.fp8 ? std::optional(hardware.fp8_rates()) : std::nullopt),
+        all_rates_(hardware.dtypes),
         software_(software),
         sms_(hardware.sms),
         sustained_(hardware.sustained_share),
@@ -107,6 +108,8 @@ class Costs {
         return gemm(op, work, *fp8_, (work.a.bytes() + work.b.bytes()) / 2);
       const auto known = calibrated(op);
       return known ? *known : gemm(op, work, rates_, 0);
+    } else if constexpr (std::is_same_v<Kind, op::Captured>) {
+      return captured(*work.kernel, work.share);
     } else if constexpr (kAttends<Kind>) {
       constexpr bool backward = std::is_same_v<Kind, op::AttentionBackward>;
       if (software_.unfused_attention) return unfused(op, work.shape, work.dropout, backward);
@@ -165,12 +168,68 @@ class Costs {
     if (rates_.attention_fixed_s > 0 && !backward)
       flops += 4.0 * sms_ * (kFusedBlock / 2.0) *
                (shape.key_count() - shape.first_key(shape.key_count() - 1)) * shape.head_dim;
-    flops *= 1 + rates_.attention_softmax_share * std::max(0.0, 128.0 / shape.head_dim - 1);
-    const double memory_s = op.bytes() * s_per_byte_;
-    const double tflops =
-        rates_.attention_tflops * (backward ? rates_.attention_backward_share : 1);
-    return rates_.attention_fixed_s +
-           std::max(math_s(flops, tflops) + rates_.attention_exposed_traffic * memory_s, memory_s);
+    return attention_s(rates_, flops, op.bytes() * s_per_byte_, shape.head_dim, backward);
+  }
+
+  double attention_s(const Rates& rates, double flops, double memory_s, std::int64_t head_dim,
+                     bool backward) const {
+    flops *= 1 + rates.attention_softmax_share * std::max(0.0, 128.0 / head_dim - 1);
+    const double tflops = rates.attention_tflops * (backward ? rates.attention_backward_share : 1);
+    return rates.attention_fixed_s +
+           std::max(math_s(flops, tflops) + rates.attention_exposed_traffic * memory_s, memory_s);
+  }
+
+  /// A dtype that the profile lacks has the rates of the step's main one.
+  const Rates& rates_of(DType dtype) const {
+    const auto found = all_rates_.find(dtype);
+    return found == all_rates_.end() ? rates_ : found->second;
+  }
+
+  /// The FLOPs that a product's tiles have room for.
+  double padded_flops(const op::MatrixProduct& product, op::KernelKind kind) const {
+    if (sms_ == 0) return product.flops();
+    // Libraries have small tiles too, which reach about half of the large ones' rate.
+    const auto padded = [&](std::int64_t tile) {
+      return op::MatrixProduct{product.groups, round_up(product.m, tile), round_up(product.n, tile),
+                               round_up(product.k, 8), product.repeats}
+          .flops();
+    };
+    // A convolution's gradient has few tiles, and splits its long sum over all SMs.
+    const double large =
+        kind == op::KernelKind::convolution
+            ? padded(128)
+            : product.flops() * wave_penalty({.m = product.m, .n = product.n, .k = product.k}, sms_,
+                                             product.groups);
+    return std::min(large, 2 * padded(16));
+  }
+
+  /// PyTorch's own kernels, whose traffic needs no trainer's factor.
+  double captured(const op::Kernel& kernel, double share) const {
+    if (kernel.kind == op::KernelKind::allocation) return 0;
+    const Rates& rates = rates_of(kernel.dtype);
+    const Rates& half = rates_of(DType::bf16);
+    const double memory_s = share * kernel.bytes * s_per_byte_;
+    if (const auto& shape = kernel.attention) {
+      const double flops = executed_flops(*shape);
+      return attention_s(rates, flops, memory_s, shape->head_dim, shape->backward) +
+             software_.trainer.attention_s_per_pflop * flops / 1e15;
+    }
+    // TF32 has half of the 16-bit rate on every GPU. A depthwise convolution uses no tensor cores.
+    const bool depthwise = kernel.variant.starts_with("depthwise");
+    const double tflops = depthwise && sms_ > 0     ? rates_of(DType::fp32).gemm_tflops
+                          : kernel.tf32 && sms_ > 0 ? half.gemm_tflops / 2
+                                                    : rates.gemm_tflops;
+    double flops = kernel.products.empty() ? kernel.flops : 0;
+    for (const op::MatrixProduct& product : kernel.products)
+      flops += depthwise ? product.flops() : padded_flops(product, kernel.kind);
+    const double arithmetic_s = share * math_s(flops, tflops);
+    const double fixed_s = half.gemm_fixed_s * kernel.launches;
+    // A convolution's copies into its own layout are kernels of their own.
+    const double copies_s = kernel.kind == op::KernelKind::convolution && kernel.workspace_bytes > 0
+                                ? memory_s * 2 / 3
+                                : 0;
+    return fixed_s + copies_s +
+           std::max(arithmetic_s + rates.gemm_exposed_traffic * memory_s, memory_s - copies_s);
   }
 
   /// Batched GEMMs over the whole square. Forward writes the scores, reads them, writes the weights
@@ -187,18 +246,27 @@ class Costs {
 
   Rates rates_;
   std::optional<Rates> fp8_;
+  std::map<DType, Rates> all_rates_;
   Software software_;
   int sms_;
   double sustained_, s_per_byte_, stragglers_;
 };
 
-using Terms = std::array<double, 3>;
+}  // namespace
+
+double executed_flops(const op::FusedAttention& attention) {
+  const auto& [heads, queries, keys, head_dim, value_dim, causal, backward] = attention;
+  // Each block of queries goes as far as the keys of its last.
+  const double seen = causal ? std::min<double>(keys, (queries + kFusedBlock) / 2.0) : keys;
+  return 2 * seen * heads * queries *
+         (head_dim * (backward ? 3 : 1) + value_dim * (backward ? 2 : 1));
+}
 
 /// Least squares by coordinate descent, which also keeps the terms positive.
 /// Long ops weigh more, since they are most of a step.
-LinearCost fit(const std::vector<std::pair<Terms, double>>& points) {
-  std::array<Terms, 3> normal{};
-  Terms target{};
+LinearCost fit_cost(const std::vector<std::pair<CostTerms, double>>& points) {
+  std::array<CostTerms, 3> normal{};
+  CostTerms target{};
   for (const auto& [terms, seconds] : points) {
     const double weight = std::pow(seconds, -1.5);
     for (int i = 0; i < 3; ++i) {
@@ -206,7 +274,7 @@ LinearCost fit(const std::vector<std::pair<Terms, double>>& points) {
       for (int j = 0; j < 3; ++j) normal[i][j] += weight * terms[i] * terms[j];
     }
   }
-  Terms cost{};
+  CostTerms cost{};
   for (int sweep = 0; sweep < 20'000; ++sweep) {
     for (const int i : {1, 2, 0}) {
       if (normal[i][i] == 0) continue;
@@ -218,8 +286,6 @@ LinearCost fit(const std::vector<std::pair<Terms, double>>& points) {
   return {cost[0], cost[1], cost[2]};
 }
 
-}  // namespace
-
 OpCost op_costs(const Hardware& hardware, DType dtype, const Software& software) {
   return Costs(hardware, dtype, software);
 }
@@ -230,9 +296,9 @@ bool routes_tokens(const Op& op) {
 }
 
 void calibrate(Hardware& hardware, DType dtype, const std::vector<Observation>& observations) {
-  std::map<std::string, std::vector<std::pair<Terms, double>>> by_kind;
-  Terms amounts{};  // of GEMMs, attention and the rest
-  Terms seconds{};
+  std::map<std::string, std::vector<std::pair<CostTerms, double>>> by_kind;
+  CostTerms amounts{};  // of GEMMs, attention and the rest
+  CostTerms seconds{};
   for (const Observation& seen : observations) {
     const ExecutedWork effort = effort_of(seen.op);
     const double time_s = std::max(seen.seconds, 1e-8);
@@ -246,7 +312,7 @@ void calibrate(Hardware& hardware, DType dtype, const std::vector<Observation>& 
   rates.attention_tflops = amounts[1] / seconds[1] / 1e12;
   hardware.memory_GBps = amounts[2] / seconds[2] / 1e9;
   rates.ops.clear();
-  for (const auto& [kind, points] : by_kind) rates.ops[kind] = fit(points);
+  for (const auto& [kind, points] : by_kind) rates.ops[kind] = fit_cost(points);
 }
 
 }  // namespace overlap::planner

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "planner/costs/hardware.h"
 #include "planner/costs/trainer.h"
+#include "program/kernel.h"
 
 /// How long an op takes on its device, from a profile's rates or from a calibration.
 namespace overlap::planner {
@@ -17,6 +19,15 @@ OpCost op_costs(const Hardware& hardware, DType dtype, const Software& software 
 
 /// Whether it is a router's GEMM, which a pass through experts has once apart from its gradient's.
 bool routes_tokens(const Op& op);
+
+/// What a fused kernel multiplies, which with a causal mask is about half of what is counted.
+double executed_flops(const op::FusedAttention& attention);
+
+/// 1, FLOPs and bytes.
+using CostTerms = std::array<double, 3>;
+
+/// To pairs of terms and seconds, with no negative term.
+LinearCost fit_cost(const std::vector<std::pair<CostTerms, double>>& points);
 
 struct Observation {
   Op op;

@@ -66,6 +66,7 @@ Trainer trainer_from_json(const Json& json, const std::string& source) {
     Trainer trainer{.name = text_at(json, "name").empty() ? source : text_at(json, "name"),
                     .summary = text_at(json, "summary"),
                     .module_s = fields.number("module_s", 0),
+                    .op_s = fields.number("op_s", 0),
                     .memory_passes = fields.number("memory_passes", 1),
                     .optimizer_passes = fields.number("optimizer_passes", 1),
                     .score_passes = fields.number("score_passes", 1),

@@ -32,6 +32,7 @@ struct Trainer {
   std::string name = "ideal";
   std::string summary;
   double module_s = 0;  ///< the host's time to enter a module, forward or backward
+  double op_s = 0;      ///< and to run an op of a captured model; 0 where it cannot run one
   /// Each is its traffic over the Program's own.
   double memory_passes = 1, optimizer_passes = 1, score_passes = 1, cast_passes = 1;
   double attention_s_per_pflop = 0;  ///< what its kernels add

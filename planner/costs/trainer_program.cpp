@@ -219,6 +219,7 @@ void adapt(Training& training, const Software& software, bool bucket_given) {
 
 Program trainer_program(Training training, const Software& software,
                         const workloads::PipelineSchedule* entries) {
+  if (training.captured) return training_step(training);  // it is what PyTorch runs already
   const Trainer& trainer = software.trainer;
   const bool per_op =
       trainer.per_op_recompute && training.layout.recompute == workloads::Recompute::selective;

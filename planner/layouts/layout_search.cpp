@@ -4,6 +4,7 @@
 #include <set>
 
 #include "planner/costs/trainer_program.h"
+#include "planner/layouts/captured_search.h"
 #include "planner/layouts/lower_bound.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -417,6 +418,7 @@ class Searcher {
 SearchedLayouts search_layouts(
     const LayoutSearch& search, const CostInputs& inputs,
     const std::function<results::StepConfig(const Training&)>& describe) {
+  if (search.training.captured) return search_captured_layouts(search, inputs, describe);
   return Searcher(search, inputs).run(describe);
 }
 

@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "planner/costs/uncertainty.h"
+#include "planner/simulation/captured_figures.h"
 #include "traces/chrome/writer.h"
 #include "traces/program_timeline.h"
+#include "workloads/captured/workload.h"
 
 namespace overlap::planner {
 namespace {
@@ -51,6 +53,7 @@ void add_times(results::StepCase& step, const Simulator& simulator) {
 }
 
 results::Traits traits_of(const results::StepCase& step, const CostInputs& inputs) {
+  if (step.workload) return {{"a captured model"}};
   const results::Degrees& mesh = step.mesh;
   const int node = inputs.hardware.linked_gpus(inputs.ranks);
   const bool copies = mesh.dp * mesh.cp > 1;
@@ -109,9 +112,12 @@ void add_interval(results::StepCase& step, const CostInputs& inputs) {
   const Trainer& trainer = inputs.software.trainer;
   const std::optional<MeasuredStep>& measured = inputs.hardware.measured_step;
   step.traits = traits_of(step, inputs);
-  const Uncertainty uncertainty = uncertainty_of(
-      *step.traits, trainer.checked,
+  // No published step is of a captured model, so its interval is the default judgement.
+  Uncertainty uncertainty = uncertainty_of(
+      *step.traits, step.workload ? Checked() : trainer.checked,
       measured && measured->trainer == trainer.name ? &*measured : nullptr, step.parameters);
+  if (step.workload) uncertainty.unchecked = step.traits->features;
+  if (inputs.has_own_times && step.groups.empty()) uncertainty = {Checked().after_measured_step};
   step.step_interval_s = Interval{step.step_s * uncertainty.measured_over_predicted.low,
                                   step.step_s * uncertainty.measured_over_predicted.high};
   step.unchecked = uncertainty.unchecked;
@@ -151,6 +157,10 @@ results::StepCase forecast(const StepModel& model, const CostInputs& inputs,
     const double peak =
         (software.fp8 ? hardware.fp8_rates() : hardware.rates(inputs.dtype)).peak_tflops;
     if (peak > 0) step.mfu = step.tflops / peak;
+  }
+  if (const auto& captured = model.training().captured) {
+    add_captured_figures(step, model, simulator, inputs);
+    if (captured->tf32) step.mfu = {};  // its GEMMs and its convolutions have different peaks
   }
   if (details) {
     step.sensitivities = sensitivities(

@@ -30,6 +30,16 @@ OpTime time_of_call(const Op& op, std::size_t axis, const Links& group, const Co
           group.cross_nodes() ? OpTime::Link::network : OpTime::Link::node, axis};
 }
 
+/// A view costs the host about a quarter of what an op does.
+double issue_s_of(const Op& op, const CostModel& costs) {
+  const auto* work = std::get_if<op::Captured>(&op.work);
+  if (work == nullptr) return costs.launch_s;
+  if (costs.op_s == 0) return 0;
+  if (work->kernel->kind == op::KernelKind::allocation)
+    return costs.op_s * (work->host_calls + 1) / 4;
+  return costs.op_s * (1 + work->host_calls / 4.0) + costs.launch_s * (work->kernel->launches - 1);
+}
+
 std::vector<OpTime> times_of_ops(const Program& program, const CostModel& costs) {
   std::map<int, Links> groups;
   std::vector<OpTime> times;
@@ -51,11 +61,13 @@ std::vector<OpTime> times_of_ops(const Program& program, const CostModel& costs)
       times.push_back(time_of_call(op, axis, groups.at(call->group), costs));
     } else if (const double seconds = on_grid(costs.local(op)); op.side == Side::comm) {
       const double share = op.stream == kMainStream ? 0 : costs.links.share_added_by_calls();
-      times.push_back({seconds, on_grid(costs.launch_s), on_grid(share * seconds), {}, axis});
+      times.push_back(
+          {seconds, on_grid(issue_s_of(op, costs)), on_grid(share * seconds), {}, axis});
     } else {
-      const bool enters = costs.module_s > 0 && enters_module(op, entered);
+      const bool enters = costs.module_s > 0 && program.has_arena && enters_module(op, entered);
       const double routing_s = routes_tokens(op) ? costs.routing_host_s : 0;
-      times.push_back({seconds, on_grid(costs.launch_s + routing_s + (enters ? costs.module_s : 0)),
+      times.push_back({seconds,
+                       on_grid(issue_s_of(op, costs) + routing_s + (enters ? costs.module_s : 0)),
                        on_grid(costs.links.share_added_by_compute() * seconds)});
     }
   }

@@ -86,6 +86,10 @@ void StepModel::find_memory(const Software& software) {
                      std::max<double>(memory_range_.high, stage.most_bytes)};
     if (stage.plan.arena_bytes > counts_.memory.arena_bytes) counts_.memory = std::move(stage.plan);
   };
+  if (training_.captured) {
+    const MemoryPlan plan = plan_memory(programs_[0]);
+    return consider({plan, plan.arena_bytes, plan.arena_bytes});
+  }
   // How `step` packs its buffers shows only in its whole Programs.
   if (software.is_plain() && training_.model.layers * training_.accumulate <= kShortStep) {
     for (const Program& stage : workloads::stage_programs(training_)) {
@@ -132,6 +136,7 @@ std::vector<double> StepModel::repeats_of_ops(std::size_t sample) const {
 }
 
 std::int64_t StepModel::traced_micro_batches() const {
+  if (training_.captured) return std::min(training_.accumulate, kSampledMicroBatches);
   return std::min(training_.accumulate,
                   std::max(kSampledMicroBatches, kShortStep / training_.model.layers));
 }

@@ -15,6 +15,7 @@ class StepModel {
   StepModel& operator=(const StepModel&) = delete;
   ~StepModel() = default;
 
+  const workloads::Training& training() const { return training_; }
   const TaskGraph& graph() const { return graph_; }
   /// The samples. The first is that of rank 0.
   std::span<const Program> programs() const { return programs_; }

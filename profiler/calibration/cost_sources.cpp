@@ -1,5 +1,6 @@
 #include "profiler/calibration/cost_sources.h"
 
+#include "planner/costs/pytorch_costs.h"
 #include "planner/costs/trainer_program.h"
 #include "planner/simulation/measured_step.h"
 #include "support/data_files.h"
@@ -62,10 +63,17 @@ CostSources::CostSources(Session& own, Target wanted, const workloads::Layout& l
                   ? local_hardware(session)
                   : planner::hardware_from_json(
                         read("hardware", planner::read_hardware, target.hardware), target.hardware);
+  if (target.workload) choose_captured_step();
   const std::string& trainer = target.trainer.empty() ? hardware_.trainer : target.trainer;
   software_ = {planner::trainer_from_json(read("trainer", planner::read_trainer, trainer), trainer),
                target.fp8, target.unfused_attention};
-  if (target.mode == Mode::benchmark && !software_.is_plain())
+  if (captured && !software_.trainer.is_ideal() && software_.trainer.op_s == 0)
+    throw bad_input(
+        "a captured workload is a step of eager PyTorch, so --trainer {} does not apply. Use "
+        "pytorch or ideal.",
+        printable(trainer));
+  if (times_ != nullptr && !for_cpu()) software_.trainer.op_s = times_->op_s;
+  if (target.mode == Mode::benchmark && !software_.is_plain() && !captured)
     throw bad_input(
         "--mode benchmark times this program's own ops, so it takes no --trainer, fp8 or unfused "
         "attention.");
@@ -89,6 +97,49 @@ CostSources::CostSources(Session& own, Target wanted, const workloads::Layout& l
   if (ranks() == 1 && !layout.splits_model())
     throw bad_input("--parallel needs at least 2 ranks. Say how many with --world-size.");
   settle_links(measured);
+}
+
+void CostSources::choose_captured_step() {
+  const auto& [gpu, cpu] = *target.workload;
+  captured = for_cpu() && cpu ? cpu : gpu;
+  // Where PyTorch has timed another kind of device than this program would use, that one counts.
+  for (const auto& step : {gpu, cpu, captured}) {
+    if (!step || !target.is_local()) continue;
+    const auto& times = target.mode == Mode::benchmark ? step->benchmark : step->calibration;
+    if (times) std::tie(captured, times_) = std::pair(step, &*times);
+  }
+  if (times_ != nullptr) {
+    hardware_.summary = times_->device;
+    hardware_.is_cpu = !captured->on_gpu;
+    hardware_.memory_bytes = times_->memory_bytes / (for_cpu() ? session.job.local_size : 1);
+  } else if (target.mode == Mode::benchmark) {
+    throw bad_input(
+        "--mode benchmark needs the times of this workload's ops, which only PyTorch can take. In "
+        "Python, call workload.benchmark().save(FILE), or estimate(model=FILE, "
+        "mode=\"benchmark\").");
+  }
+  hardware_.trainer = for_cpu() ? "ideal" : "pytorch";
+}
+
+std::vector<std::string> CostSources::captured_assumptions() const {
+  std::vector<std::string> all{
+      "the loop is loss(model(inputs)).backward(), optimizer.step() and zero_grad(), in eager "
+      "PyTorch; one that keeps the model's output through backward also needs that output's memory",
+      "no data loading, gradient clipping, logging or torch.compile"};
+  if (target.is_local() && times_ == nullptr)
+    all.push_back(std::string(planner::kCaution) +
+                  "the times follow this program's own kernels, and PyTorch's may be slower. For "
+                  "PyTorch's, ask from Python, or save workload.calibrate()");
+  if (for_cpu() && captured->on_gpu)
+    all.emplace_back("the model was captured on a GPU, so these are the ops that it runs there");
+  if (captured->tf32)
+    all.emplace_back(
+        "fp32 convolutions use TF32, and GEMMs too if that was switched on at capture");
+  if (!captured->branches_on_inputs.empty())
+    all.push_back(fmt::format(
+        "{} branches on the values of its inputs, and goes as it does for the captured ones",
+        captured->calls[captured->branches_on_inputs[0]].module_class));
+  return all;
 }
 
 void CostSources::settle_links(const OwnResults& measured) {
@@ -221,8 +272,13 @@ planner::CostInputs CostSources::cost_inputs(const workloads::Training& training
   const bool communicates = training.layout.communicates();
   if (target.is_local()) {
     ExecutionContext context(session.job, *session.device, Group::whole(session.job), settings);
-    how == Mode::benchmark ? void(timed = benchmark(context, programs))
-                           : calibrate(context, training.dtype);
+    if (times_ != nullptr) {
+      timed = planner::pytorch_costs(*times_, how == Mode::benchmark, for_cpu());
+    } else if (how == Mode::benchmark) {
+      timed = benchmark(context, programs);
+    } else {
+      calibrate(context, training.dtype);
+    }
     const bool own_links = communicates && session.job.size > 1 && target.network_gbps.empty() &&
                            !target.gpus_per_node && ranks() == session.job.size;
     if (own_links && hardware_.links.empty())
@@ -236,6 +292,11 @@ planner::CostInputs CostSources::cost_inputs(const workloads::Training& training
       target.is_local() ? session.device->info().workspace_bytes[static_cast<int>(training.dtype)]
                         : hardware_.rates(training.dtype).workspace_bytes,
       timed};
+  if (captured) {
+    // cuBLAS has a workspace for forward's thread, and one for backward's.
+    settled.workspace_bytes = for_cpu() ? 0 : 2 * settled.workspace_bytes;
+    settled.has_own_times = how == Mode::benchmark;
+  }
   for (const std::string& line : assumptions(settled)) {
     if (line.starts_with(planner::kCaution))
       session.warn(line.substr(planner::kCaution.size()) + ".");
@@ -273,7 +334,9 @@ std::vector<std::string> CostSources::assumptions(const planner::CostInputs& inp
                       "to hold for {} too",
                       planner::kCaution, measured->trainer, trainer.name));
   }
-  if (trainer.is_ideal()) {
+  if (captured) {
+    for (std::string& line : captured_assumptions()) all.push_back(std::move(line));
+  } else if (trainer.is_ideal()) {
     all.emplace_back("no data loading, gradient clipping, logging, Python overhead or slow rank");
   } else {
     all.push_back(
@@ -297,6 +360,15 @@ void CostSources::label(results::StepCase& step, const planner::CostInputs& inpu
   static_cast<results::PredictedFor&>(step) = predicted_for();
   step.settings = other_inputs;
   step.assumptions = assumptions(inputs);
+  if (captured && step.parallel != "none") {
+    step.assumptions.emplace_back(
+        step.parallel == "ddp"
+            ? "DDP copies gradients into its buckets, as it does without gradient_as_bucket_view"
+        : step.parallel == "zero1" ? "zero1 is ZeroRedundancyOptimizer: DDP's all-reduce, a share "
+                                     "of the update, and then the new weights from each rank"
+                                   : "FSDP is fully_shard: it reshards after forward, and gathers "
+                                     "and reduces in the parameters' own dtype");
+  }
   const bool gathers_once = step.parallel == "fsdp" && step.mesh.pp > 1 &&
                             (software_.trainer.gathers_once_in_pipeline || step.schedule != "1f1b");
   if (gathers_once)
@@ -355,21 +427,10 @@ planner::CostInputs CostSources::checkpoint_inputs(const workloads::Training& tr
       target.mode);
 }
 
-planner::CheckpointPlanner make_planner(const workloads::Training& training,
-                                        const planner::CostInputs& inputs) {
-  const auto build = [training, software = inputs.software](const Schedule& schedule) {
-    workloads::Training scheduled = training;
-    scheduled.schedule = schedule;
-    scheduled.rank = 0;  // recomputation repeats collectives, so all ranks must find one plan
-    return planner::trainer_program(scheduled, software);
-  };
-  return {build, inputs.cost_model()};
-}
-
 void CostSources::fit_to_budget(workloads::Training& training) {
   if (!training.budget_bytes) return;
   const std::int64_t budget_bytes = *training.budget_bytes;
-  planner::CheckpointPlanner planner = make_planner(training, checkpoint_inputs(training));
+  planner::CheckpointSearch planner(training, checkpoint_inputs(training));
   const planner::Plan* plan = planner.best(budget_bytes);
   if (plan == nullptr) {
     throw AgreedError(
@@ -377,6 +438,7 @@ void CostSources::fit_to_budget(workloads::Training& training) {
                   format_bytes(budget_bytes), ceil_div(planner.smallest().peak_bytes, kMiB)));
   }
   training.schedule = plan->schedule;
+  training.chain = plan->chain;
 }
 
 }  // namespace overlap::profiler

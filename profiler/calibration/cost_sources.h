@@ -6,6 +6,7 @@
 #include "profiler/calibration/link_sources.h"
 #include "profiler/calibration/op_times.h"
 #include "profiler/training/step.h"
+#include "workloads/captured/workload.h"
 
 /// Gathers what `planner/` needs to predict: it reads profiles and links, and calibrates the local
 /// device. It predicts nothing itself.
@@ -30,6 +31,7 @@ struct Target {
   std::vector<std::string> link_paths;
   std::string link_collective;
   bool recalibrate = false;
+  std::shared_ptr<const workloads::Workload> workload;  ///< where the model is one
 
   bool is_local() const;
 };
@@ -45,7 +47,7 @@ class CostSources {
   int ranks() const { return target.world_size.value_or(session.job.size); }
   /// Whether this launch could run what is predicted.
   bool can_run() const {
-    return target.is_local() && ranks() == session.job.size && software_.is_plain();
+    return target.is_local() && ranks() == session.job.size && software_.is_plain() && !captured;
   }
 
   planner::Software software(const workloads::Training& training) const;
@@ -80,9 +82,12 @@ class CostSources {
   Session& session;
   const Target target;
   const Settings settings;
-  Json other_inputs = settings.changed;  ///< a case's `settings`
+  Json other_inputs = settings.changed;                     ///< a case's `settings`
+  std::shared_ptr<const workloads::CapturedStep> captured;  ///< the workload's, for this hardware
 
  private:
+  void choose_captured_step();
+  std::vector<std::string> captured_assumptions() const;
   void settle_links(const OwnResults& measured);
   /// Caches what was measured, unless the host was busy. Returns whether it did.
   bool keep(const DeviceCache& cache, const Json& measured);
@@ -91,12 +96,10 @@ class CostSources {
 
   planner::Hardware hardware_;
   planner::Software software_;
+  const workloads::PyTorchTimes* times_ = nullptr;  // within `captured`
   OpTimes op_times_;
   Contention contention_;
   bool disturbed_ = false;
 };
-
-planner::CheckpointPlanner make_planner(const workloads::Training& training,
-                                        const planner::CostInputs& inputs);
 
 }  // namespace overlap::profiler

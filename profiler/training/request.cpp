@@ -4,10 +4,12 @@
 #include <cmath>
 
 #include "planner/costs/trainer_program.h"
+#include "profiler/training/captured.h"
 #include "support/data_files.h"
 #include "support/encoding.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "workloads/captured/captured_step.h"
 #include "workloads/optimizer.h"
 
 namespace overlap::profiler {
@@ -44,6 +46,17 @@ std::list<TrainingRequest> TrainingRequest::for_each_cluster() const {
     }
   }
   return all;
+}
+
+void TrainingRequest::open_sources(Session& session, const workloads::Layout& chosen) {
+  std::string digest;
+  target.workload = read_workload(session, model, digest);
+  if (target.workload) workloads::require_data_parallel(layout.with_defaults());
+  sources.emplace(session, target, chosen, settings);
+  if (!target.workload) return;
+  require_as_captured(*this, *sources->captured);
+  warn_of_capture(session, *sources->captured);
+  sources->other_inputs["model file"] = digest;
 }
 
 workloads::Layout TrainingRequest::settled_layout(Session& session) const {
@@ -93,6 +106,14 @@ workloads::Training TrainingRequest::training_for(Session& session, const worklo
                   [](auto bytes) { return bytes < kKiB; })) {
     session.warn("a --bucket-size without a unit is in bytes. PyTorch's bucket_cap_mb=25 is 25M.");
   }
+  if (sources->captured) {
+    workloads::Training training = workloads::training_of(sources->captured);
+    training.accumulate = accumulate.value_or(1);
+    std::tie(training.layout, training.ranks, training.budget_bytes) =
+        std::tie(chosen, ranks, budget_bytes);
+    workloads::require_modelled(training);
+    return with_schedule(training);
+  }
   const auto read = [&](const std::string& path) -> std::optional<std::string> {
     const std::string marked = session.from_first_rank([&] {
       std::error_code ignored;
@@ -124,7 +145,7 @@ workloads::Training TrainingRequest::training_for(Session& session, const worklo
       .batch = batch.value_or(defaults.batch),
       .accumulate = accumulate.value_or(1),
       .dropout = dropout,
-      .hyper = workloads::default_hyper(optimizer),
+      .hyper = workloads::default_hyper(optimizer.value_or(op::Optimizer::adamw)),
       .layout = chosen,
       .rank = session.job.rank % ranks,
       .ranks = ranks,
@@ -171,7 +192,7 @@ std::vector<workloads::Training> TrainingRequest::resolve(
     Session& session, TrainingDefaults (*defaults_for)(bool cpu)) {
   if (all_hardware.size() > 1 || world_sizes.size() > 1)
     throw bad_input("only estimate and plan take a list for --hardware or --world-size.");
-  sources.emplace(session, target, layout.with_defaults(), settings);
+  open_sources(session, layout.with_defaults());
   const workloads::Layout chosen = settled_layout(session);
   if (!chosen.communicates() && sources->ranks() > 1)
     session.warn("without --parallel, each rank trains by itself, and tokens/s is their sum.");
@@ -190,7 +211,7 @@ planner::LayoutSearch TrainingRequest::resolve_search(Session& session) {
   if (bucket_sizes.size() > 1) throw bad_input("plan takes one --bucket-size.");
   workloads::Layout any;
   if (target.world_size.value_or(session.job.size) > 1) any.parallel = workloads::Parallel::ddp;
-  sources.emplace(session, target, any, settings);
+  open_sources(session, any);
   any.node_size = sources->hardware().gpus_per_node;
   workloads::Training training =
       training_for(session, any, TrainingDefaults::of_step(sources->for_cpu()));

@@ -26,7 +26,7 @@ class TrainingRequest {
   std::optional<std::int64_t> seq_len, batch, accumulate, budget_bytes;
   double dropout = 0;
   std::optional<DType> dtype;
-  op::Optimizer optimizer = op::Optimizer::adamw;
+  std::optional<op::Optimizer> optimizer;
   std::optional<double> lr;
   workloads::LayoutChoices layout;
   std::optional<int> node_size;  ///< for `hsdp`, where it is not the job's or the target's
@@ -56,6 +56,8 @@ class TrainingRequest {
   Json encoded(results::StepCase result) const;
 
  private:
+  /// Makes `sources`, for the model if that is a workload file.
+  void open_sources(Session& session, const workloads::Layout& chosen);
   workloads::Layout settled_layout(Session& session) const;
   workloads::Training training_for(Session& session, const workloads::Layout& chosen,
                                    const TrainingDefaults& defaults);

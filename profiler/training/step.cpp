@@ -8,6 +8,7 @@
 #include "profiler/fused_attention.h"
 #include "profiler/setting_checks.h"
 #include "profiler/tracing.h"
+#include "profiler/training/captured.h"
 #include "profiler/training/step_rounds.h"
 #include "support/text.h"
 #include "support/units.h"
@@ -88,51 +89,59 @@ std::string layout_words(const workloads::Training& training) {
   return join(words, ", ");
 }
 
-}  // namespace
-
-results::StepConfig describe(const workloads::Training& training) {
+results::StepConfig describe_transformer(const workloads::Training& training) {
   workloads::Model model = training.model;
   model.positions = std::max(model.positions, training.seq_len);
-  const workloads::Layout& layout = training.layout;
   const workloads::Mesh mesh = training.mesh();
   const bool mixes = model.has_experts();
   const std::vector<std::int64_t> starts = chunk_starts(training.pipeline(), model.layers);
   std::vector<Count> stage_layers;
   for (std::size_t i = 1; mesh.pp > 1 && i < starts.size(); ++i)
     stage_layers.emplace_back(starts[i] - starts[i - 1]);
-  return {
-      .model = model.name,
-      .family = model.family->name,
-      .layers = model.layers,
-      .d_model = model.d_model,
-      .heads = model.heads,
-      .vocab = model.vocab,
-      .parameters = count_parameters(model),
-      .dtype = name_of(training.dtype),
-      .seq_len = training.seq_len,
-      .batch_size = training.batch,
-      .accumulate = training.accumulate,
-      .dropout = training.dropout,
-      .optimizer = workloads::optimizer_names()[static_cast<int>(training.hyper.optimizer)],
-      .parallel = workloads::parallel_names()[static_cast<int>(layout.parallel)],
-      .world_size = training.ranks,
-      .bucket_bytes = layout.has_buckets() ? Bytes(training.bucket_bytes) : Bytes(),
-      .budget_bytes = training.budget_bytes,
-      .kv_heads = model.kv_heads,
-      .ffn = mixes ? model.experts.ffn : model.ffn,
-      .experts = mixes ? Count(model.experts.count) : Count(),
-      .top_k = mixes ? Count(model.experts.top_k) : Count(),
-      .routing = mixes ? "fixed and balanced" : "",
-      .mesh = {mesh.dp, mesh.tp, mesh.pp, mesh.cp, mesh.ep},
-      .etp = mixes ? Count(mesh.etp) : Count(),
-      .virtual_stages = layout.virtual_stages,
-      .schedule = mesh.pp > 1 ? workloads::schedule_names()[static_cast<int>(layout.schedule)] : "",
-      .stage_layers = stage_layers,
-      .sequence_parallel = layout.sequence_parallel,
-      .recompute = workloads::recompute_names()[static_cast<int>(layout.recompute)],
-      .comm_overlap = workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)],
-      .layout = layout_words(training),
-      .omissions = model.omissions};
+  return {.model = model.name,
+          .family = model.family->name,
+          .layers = model.layers,
+          .d_model = model.d_model,
+          .heads = model.heads,
+          .vocab = model.vocab,
+          .parameters = count_parameters(model),
+          .seq_len = training.seq_len,
+          .dropout = training.dropout,
+          .optimizer = workloads::optimizer_names()[static_cast<int>(training.hyper.optimizer)],
+          .kv_heads = model.kv_heads,
+          .ffn = mixes ? model.experts.ffn : model.ffn,
+          .experts = mixes ? Count(model.experts.count) : Count(),
+          .top_k = mixes ? Count(model.experts.top_k) : Count(),
+          .routing = mixes ? "fixed and balanced" : "",
+          .etp = mixes ? Count(mesh.etp) : Count(),
+          .schedule = mesh.pp > 1
+                          ? workloads::schedule_names()[static_cast<int>(training.layout.schedule)]
+                          : "",
+          .stage_layers = stage_layers,
+          .omissions = model.omissions};
+}
+
+}  // namespace
+
+results::StepConfig describe(const workloads::Training& training) {
+  const workloads::Layout& layout = training.layout;
+  const workloads::Mesh mesh = training.mesh();
+  results::StepConfig config =
+      training.captured ? describe_captured(training) : describe_transformer(training);
+  config.dtype = name_of(training.dtype);
+  config.batch_size = training.batch;
+  config.accumulate = training.accumulate;
+  config.parallel = workloads::parallel_names()[static_cast<int>(layout.parallel)];
+  config.world_size = training.ranks;
+  if (layout.has_buckets()) config.bucket_bytes = training.bucket_bytes;
+  config.budget_bytes = training.budget_bytes;
+  config.mesh = {mesh.dp, mesh.tp, mesh.pp, mesh.cp, mesh.ep};
+  config.virtual_stages = layout.virtual_stages;
+  config.sequence_parallel = layout.sequence_parallel;
+  config.recompute = workloads::recompute_names()[static_cast<int>(layout.recompute)];
+  config.comm_overlap = workloads::comm_overlap_names()[static_cast<int>(layout.comm_overlap)];
+  config.layout = layout_words(training);
+  return config;
 }
 
 std::string label_of(const workloads::Training& training) {
@@ -142,6 +151,7 @@ std::string label_of(const workloads::Training& training) {
 }
 
 std::vector<results::CheckpointSegment> plan_of(const workloads::Training& training) {
+  if (training.captured) return captured_plan(training);
   return planner::describe_plan(training.schedule,
                                 [&](int sublayer) { return training.sublayer_name(sublayer); });
 }

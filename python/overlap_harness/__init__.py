@@ -6,18 +6,27 @@
 
 from __future__ import annotations
 
+import copy
+import importlib.util
 import json
+import os
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from overlap_harness.program import Flag, Value, as_words, execute
 from overlap_harness.result import OverlapError, Result
+from overlap_harness.workload import CaptureError, Workload
 
 __all__ = [
+    "CaptureError",
     "OverlapError",
     "Result",
+    "Workload",
     "analyze",
     "bandwidth",
+    "capture",
     "checkpoint",
     "compare",
     "doctor",
@@ -45,6 +54,62 @@ def _call(command: str, operands: Sequence[Value], flags: Mapping[str, Flag]) ->
         raise OverlapError(done.stderr, done.returncode, result)
     sys.stderr.write(done.stderr)
     return result
+
+
+def _as_workload(model: Workload | Flag) -> Workload | None:
+    """None for anything else, of which the program says what is wrong with it."""
+    if not isinstance(model, (str, os.PathLike)):
+        return model if isinstance(model, Workload) else None
+    try:
+        return Workload.load(model) if os.path.isfile(model) else None
+    except (OSError, ValueError):
+        return None
+
+
+def _predict(command: str, model: Workload | Flag, flags: Mapping[str, Flag]) -> Result:
+    """For `local`, a workload's costs come from this PyTorch, which only this process can time."""
+    times_here = str(flags.get("hardware") or "local").lower() == "local" and bool(
+        importlib.util.find_spec("torch")
+    )
+    workload = _as_workload(model) if times_here else model
+    if not isinstance(workload, Workload):
+        return _call(command, [], {"model": model, **flags})  # type: ignore[dict-item]
+    shown, workload = workload.path or "workload.json", copy.deepcopy(workload)
+    device = None if flags.get("backend") in (None, "auto") else str(flags["backend"])
+    again = bool(flags.get("recalibrate"))
+    if times_here and flags.get("mode") == "benchmark":
+        if again or not any("benchmark" in step for step in workload.document["steps"].values()):
+            workload.benchmark(device)
+    elif times_here:
+        workload.calibrate(device, again)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = os.path.join(scratch, os.path.basename(shown))
+        workload.save(path)
+        result = _call(command, [], {"model": path, **flags})
+    for case in result.document["cases"]:
+        if "flags" in case:
+            case["flags"] = [shown if word == path else word for word in case["flags"]]
+    return result
+
+
+def capture(
+    model: Any,
+    inputs: Any,
+    loss: Callable[[Any], Any] | None = None,
+    optimizer: Any = None,
+    *,
+    autocast: Any = None,
+) -> Workload:
+    """One training step of a `torch.nn.Module`, run on fake tensors. It changes nothing.
+
+    `inputs` is a tuple of the model's arguments, or a dict of its keyword arguments. `loss` takes
+    the model's output; without it, that is the output's own `loss`, or else its sum. `optimizer`
+    is a `torch.optim.Optimizer`, or a function that makes one from parameters; without it the step
+    ends with backward. `autocast` is a dtype for mixed precision.
+    """
+    from overlap_harness.pytorch import capturing
+
+    return Workload(capturing.capture(model, inputs, loss, optimizer, autocast))
 
 
 def run(**flags: Flag) -> Result:
@@ -92,19 +157,19 @@ def step(**flags: Flag) -> Result:
     return _call("step", [], flags)
 
 
-def estimate(**flags: Flag) -> Result:
-    """That step, predicted."""
-    return _call("estimate", [], flags)
+def estimate(*, model: Workload | Flag = None, **flags: Flag) -> Result:
+    """That step, or a captured one, predicted."""
+    return _predict("estimate", model, flags)
 
 
-def plan(**flags: Flag) -> Result:
+def plan(*, model: Workload | Flag = None, **flags: Flag) -> Result:
     """The layouts that fit, fastest first."""
-    return _call("plan", [], flags)
+    return _predict("plan", model, flags)
 
 
-def checkpoint(**flags: Flag) -> Result:
+def checkpoint(*, model: Workload | Flag = None, **flags: Flag) -> Result:
     """Activation checkpoints for each memory budget."""
-    return _call("checkpoint", [], flags)
+    return _predict("checkpoint", model, flags)
 
 
 def optimizer(**flags: Flag) -> Result:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import html
 import json
+import math
+import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from overlap_harness.program import execute
 
 if TYPE_CHECKING:
     import pandas
+
+Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,39 @@ class Result:
     status: int
     """0, or 1 for a regression or a failed check."""
 
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Result:
+        """From a results.json, or what `--json` printed."""
+        return cls(json.loads(Path(path).read_bytes()), 0)
+
     @property
     def cases(self) -> list[dict[str, Any]]:
         return list(self.document["cases"])
+
+    def apply(self, model: Model, case: int | None = None) -> Model:
+        """Makes the model that was captured follow a checkpoint plan, and returns it.
+
+        Of several cases, such as a sweep's budgets, `case` says which.
+        """
+        from overlap_harness.pytorch import recompute
+
+        if not self.cases or "workload" not in self.cases[0]:
+            raise ValueError("only a plan for a captured model can be applied. See capture().")
+        if case is None and len(self.cases) > 1:
+            raise ValueError(
+                f"this result has {len(self.cases)} plans. Give checkpoint() one budget, or choose"
+                " with apply(model, case=N)."
+            )
+        chosen = self.cases[case or 0]
+        if chosen.get("feasible") is False:
+            least = math.ceil(chosen["least_bytes"] / 2**20)
+            raise OverlapError(
+                f"no checkpoint plan fits this budget. The least that would do is {least} MiB"
+                f' (budget="{least}M").',
+                2,
+            )
+        recompute.apply(model, chosen)
+        return model
 
     def to_dataframe(self) -> pandas.DataFrame:
         """A row per case. Nested keys become columns such as `settings.order`."""

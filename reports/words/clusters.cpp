@@ -18,15 +18,15 @@ std::string cluster_of(const StepCase& step) {
 
 /// Without a price, GPU time stands for it.
 double cost_of(const StepCase& step) {
-  return step.gpu_hour_price.or_else(1) * step.world_size / step.tokens_per_s;
+  return step.gpu_hour_price.or_else(1) * step.world_size / throughput_of(step).first;
 }
 
 std::string with_figures(const StepCase& step) {
-  const std::string figures =
-      step.days.known()
-          ? cost_words(step)
-          : fmt::format("{} tokens/s, {} for each GPU", show(Unit::count, step.tokens_per_s),
-                        show(Unit::count, step.tokens_per_s / step.world_size));
+  const auto [rate, things] = throughput_of(step);
+  const std::string figures = step.days.known()
+                                  ? cost_words(step)
+                                  : fmt::format("{} {}/s, {} for each GPU", show(Unit::count, rate),
+                                                things, show(Unit::count, rate / step.world_size));
   return fmt::format("{}: {}{}", cluster_of(step), figures,
                      step.memory_verdict == results::MemoryVerdict::borderline
                          ? ". Its memory is borderline"
@@ -35,14 +35,14 @@ std::string with_figures(const StepCase& step) {
 
 LineChart cost_against_time(const std::vector<StepCase>& steps) {
   const bool has_tokens = steps[0].days.known(), has_price = steps[0].cost.known();
-  const std::string each = has_tokens ? "" : " for a billion tokens";
+  const std::string each = has_tokens ? "" : " for a billion " + throughput_of(steps[0]).second;
   LineChart chart{"Cost against time",
                   {(has_tokens ? "days" : "hours") + each, Axis::Scale::log},
                   {(has_price ? "cost" : "GPU-hours") + each}};
   for (const StepCase& step : steps) {
     auto series = std::ranges::find(chart.series, step.hardware, &Series::name);
     if (series == chart.series.end()) series = chart.series.insert(series, {step.hardware});
-    const double hours = step.tokens.or_else(1e9) / step.tokens_per_s / 3600;
+    const double hours = step.tokens.or_else(1e9) / throughput_of(step).first / 3600;
     const double cost = hours * step.world_size * step.gpu_hour_price.or_else(1);
     series->points.push_back({has_tokens ? hours / 24 : hours, cost, with_figures(step),
                               cost * step.step_interval_s.low / step.step_s,
@@ -65,7 +65,7 @@ bool compares_clusters(const std::vector<StepCase>& steps) {
   const auto is_another = [&](const StepCase& step) {
     const StepCase& first = steps[0];
     return step.predicted == true && step.parameters == first.parameters &&
-           step.seq_len == first.seq_len && step.dtype == first.dtype &&
+           step.seq_len.or_else(0) == first.seq_len.or_else(0) && step.dtype == first.dtype &&
            step.tokens.or_else(0) == first.tokens.or_else(0) &&
            step.cost.known() == first.cost.known() && clusters.insert(cluster_of(step)).second;
   };
@@ -76,20 +76,20 @@ Report clusters_report(const std::vector<StepCase>& steps) {
   std::vector<StepCase> fitting;
   std::ranges::copy_if(steps, std::back_inserter(fitting),
                        [](auto& step) { return step.fits != false; });
-  Table table{{left("hardware"), right("GPUs"), right("step"), right("tokens/s"), right("MFU"),
-               right("memory"), left(""), right("days"), right("GPU-hours"), right("cost")}};
+  Table table{{left("hardware"), right("GPUs"), right("step"),
+               right(throughput_of(steps[0]).second + "/s"), right("MFU"), right("memory"),
+               left(""), right("days"), right("GPU-hours"), right("cost")}};
 
   for (const StepCase& step : steps) {
     table.rows.push_back({step.hardware, show(step.world_size), show(step.step_s),
-                          show(Unit::count, step.tokens_per_s), show(step.mfu),
+                          show(Unit::count, throughput_of(step).first), show(step.mfu),
                           show(step.needed_bytes), memory_mark(step), round_number(step.days),
                           round_number(step.gpu_hours), round_number(step.cost)});
   }
   Section all{.title = "Clusters", .table = table};
   Report report{fmt::format("DOES NOT FIT on any of these {} clusters.", steps.size())};
   if (!fitting.empty()) {
-    const StepCase& fastest =
-        *std::ranges::max_element(fitting, std::less<double>(), &StepCase::tokens_per_s);
+    const StepCase& fastest = *std::ranges::max_element(fitting, {}, throughput_of);
     const StepCase& cheapest = *std::ranges::min_element(fitting, {}, cost_of);
     report.headline =
         fmt::format("Of {} clusters, {} is predicted to be the fastest, and {} {}.", steps.size(),

@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reports/words/captured.h"
 #include "results/identity.h"
 #include "support/text.h"
 
 namespace overlap::reports {
+
+std::pair<double, std::string> throughput_of(const results::StepCase& step) {
+  if (step.workload && !step.seq_len.known()) return {step.workload->samples_per_s, "samples"};
+  return {step.tokens_per_s, "tokens"};
+}
 
 std::vector<Line> prediction_lines(const results::StepCase& step) {
   const std::string interval =
@@ -17,10 +23,18 @@ std::vector<Line> prediction_lines(const results::StepCase& step) {
                             ? show(step.step_interval_coverage) + " of runs:"
                             : "roughly",
                         show(step.step_interval_s));
+  const auto [rate, things] = throughput_of(step);
   std::vector<Line> lines{
-      {"PREDICTED", fmt::format("{}{}: {} tokens/s, {} TFLOP/s a rank{}", show(step.step_s),
-                                interval, show(Unit::count, step.tokens_per_s), show(step.tflops),
-                                step.mfu.known() ? ", MFU " + show(step.mfu) : "")}};
+      {"PREDICTED",
+       fmt::format("{}{}: {} {}/s, {} TFLOP/s a rank{}", show(step.step_s), interval,
+                   rate < 100 && step.workload ? format_number(rate) : show(Unit::count, rate),
+                   things, show(step.tflops), step.mfu.known() ? ", MFU " + show(step.mfu) : "")}};
+  for (const Line& line : unpriced_lines(step)) lines.push_back(line);
+  if (step.workload && step.workload->host_wait_s > 0.1 * step.step_s)
+    lines.emplace_back("CPU-BOUND",
+                       fmt::format("the GPU waits {} a step for the CPU to launch ops. A larger "
+                                   "batch, torch.compile or CUDA graphs would shorten that",
+                                   show(step.workload->host_wait_s)));
   if (step.measured_step_s.known())
     lines.emplace_back("CALIBRATED", "to a measured step of " + show(step.measured_step_s));
   if (step.days.known()) {

@@ -6,6 +6,9 @@
 /// What the Reports of `estimate` and `plan` say of a predicted step.
 namespace overlap::reports {
 
+/// How many a second, and of what: "tokens", or "samples" for a model that takes no tokens.
+std::pair<double, std::string> throughput_of(const results::StepCase& step);
+
 /// The step with its interval, its rates, and what it is most sensitive to.
 std::vector<Line> prediction_lines(const results::StepCase& step);
 

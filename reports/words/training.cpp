@@ -4,6 +4,7 @@
 #include <charconv>
 #include <span>
 
+#include "reports/words/captured.h"
 #include "results/identity.h"
 #include "support/text.h"
 
@@ -94,6 +95,7 @@ int layers_between(const CheckpointSegment& a, const CheckpointSegment& b) {
 }  // namespace
 
 std::vector<Line> training_lines(const results::StepConfig& t) {
+  if (t.workload) return captured_lines(t, *t.workload);
   std::string how = fmt::format("batch {} x {} tokens", show(t.batch_size), show(t.seq_len));
   if (t.accumulate > 1) how += fmt::format(" x {} micro-batches", show(t.accumulate));
   how += fmt::format(", {}, {}", t.dtype, t.optimizer);
@@ -145,7 +147,8 @@ Section modules_section(const std::vector<ModuleTime>& modules, const Options& o
   return {"Modules", {chart}, table};
 }
 
-Section plan_section(const std::vector<CheckpointSegment>& plan, const Options& options) {
+Section plan_section(const results::StepConfig& config, const std::vector<CheckpointSegment>& plan,
+                     const Options& options) {
   Section section{"Checkpoint plan", {}, {{left("modules"), left("")}}};
   for (std::size_t first = 0, last = 0; first < plan.size(); first = ++last) {
     const CheckpointSegment& stretch = plan[first];
@@ -166,9 +169,12 @@ Section plan_section(const std::vector<CheckpointSegment>& plan, const Options& 
                            every == 1 ? "layer" : plural(every, "layer"), plan[last].last)});
   }
   section.lines = {plan.empty() ? "Nothing needs recomputing."
-                                : "Wrap each row's modules, with their norms and residual adds, in "
-                                  "one call of torch.utils.checkpoint.checkpoint(..., "
-                                  "use_reentrant=False). An indented row nests in the one above."};
+                   : config.workload
+                       ? "Each row's modules run again in backward, and an indented row once more. "
+                         "In Python, this result's .apply(model) makes the model do so."
+                       : "Wrap each row's modules, with their norms and residual adds, in "
+                         "one call of torch.utils.checkpoint.checkpoint(..., "
+                         "use_reentrant=False). An indented row nests in the one above."};
   return section;
 }
 

@@ -13,7 +13,8 @@ std::vector<Line> training_lines(const results::StepConfig& config);
 Section modules_section(const std::vector<results::ModuleTime>& modules, const Options& options);
 
 /// A checkpoint plan as modules to wrap, nested by indentation. Likewise.
-Section plan_section(const std::vector<results::CheckpointSegment>& plan, const Options& options);
+Section plan_section(const results::StepConfig& config,
+                     const std::vector<results::CheckpointSegment>& plan, const Options& options);
 
 /// For a table with a row for each case: where the cases come from launches whose inputs differ in
 /// more than the keys that it `shows`, adds a first column that tells them apart.

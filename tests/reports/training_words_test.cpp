@@ -21,7 +21,7 @@ TEST_CASE("a plan's repeats fold, but not over a stretch that others nest in") {
                                                      {"h.2.attn", "h.3.mlp", 0},
                                                      {"h.4.attn", "h.5.mlp", 0},
                                                      {"h.4.mlp", "h.4.mlp", 1}};
-  CHECK(reports::plan_section(plan, {}).table.rows ==
+  CHECK(reports::plan_section({}, plan, {}).table.rows ==
         Rows{{"h.0.attn to h.1.mlp", "and likewise every 2 layers, as far as h.3.mlp"},
              {"h.4.attn to h.5.mlp", ""},
              {"  h.4.mlp", ""}});

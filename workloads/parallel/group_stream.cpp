@@ -46,4 +46,27 @@ Op GroupStream::placed(Work work) const {
       stream_,         {},         program_->schedule_entry};
 }
 
+Copies copies_along(ProgramBuilder& program, const Training& training, Axis axis,
+                    const std::string& name) {
+  const Mesh mesh = training.mesh();
+  const std::vector<int> ranks = mesh.group(axis, training.rank);
+  const int stream = training.layout.comm_overlap == CommOverlap::none ? kMainStream : kCommStream;
+  const auto group_stream = [&](const std::string& own_name, const std::vector<int>& members) {
+    return members.size() == 1 ? GroupStream()
+                               : GroupStream(program, training, {own_name, members, "dp"}, stream);
+  };
+  Copies copies{group_stream(name, ranks)};
+  const int shards = training.shards(axis);
+  if (shards == mesh.size(axis)) copies.shards = copies.all;
+  if (shards == mesh.size(axis) || shards == 1) return copies;
+  std::vector<int> sharing, alike;
+  for (int i = 0, own = mesh.index(axis, training.rank); i < mesh.size(axis); ++i) {
+    if (i / shards == own / shards) sharing.push_back(ranks[i]);
+    if (i % shards == own % shards) alike.push_back(ranks[i]);
+  }
+  copies.shards = group_stream(name + "_shard", sharing);
+  copies.of_shard = group_stream(name + "_replicate", alike);
+  return copies;
+}
+
 }  // namespace overlap::workloads

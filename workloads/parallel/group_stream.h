@@ -35,4 +35,13 @@ class GroupStream {
   int group_ = 0, stream_ = kMainStream, size_ = 1, index_ = 0;
 };
 
+/// The ranks that have copies of some tensors: all of them, or where the layout shards the weights,
+/// those that share one copy and those that have the same shard.
+struct Copies {
+  GroupStream all, shards, of_shard;
+};
+
+Copies copies_along(ProgramBuilder& program, const Training& training, Axis axis,
+                    const std::string& name);
+
 }  // namespace overlap::workloads

@@ -5,39 +5,6 @@
 namespace overlap::workloads {
 namespace {
 
-/// The ranks that have copies of some tensors: all of them, or where the layout shards the weights,
-/// those that share one copy and those that have the same shard.
-struct Copies {
-  GroupStream all, shards, of_shard;
-};
-
-int data_stream(const Training& training) {
-  return training.layout.comm_overlap == CommOverlap::none ? kMainStream : kCommStream;
-}
-
-Copies copies_along(ProgramBuilder& program, const Training& training, Axis axis,
-                    const std::string& name) {
-  const Mesh mesh = training.mesh();
-  const std::vector<int> ranks = mesh.group(axis, training.rank);
-  const auto group_stream = [&](const std::string& own_name, const std::vector<int>& members) {
-    return members.size() == 1
-               ? GroupStream()
-               : GroupStream(program, training, {own_name, members, "dp"}, data_stream(training));
-  };
-  Copies copies{group_stream(name, ranks)};
-  const int shards = training.shards(axis);
-  if (shards == mesh.size(axis)) copies.shards = copies.all;
-  if (shards == mesh.size(axis) || shards == 1) return copies;
-  std::vector<int> sharing, alike;
-  for (int i = 0, own = mesh.index(axis, training.rank); i < mesh.size(axis); ++i) {
-    if (i / shards == own / shards) sharing.push_back(ranks[i]);
-    if (i % shards == own % shards) alike.push_back(ranks[i]);
-  }
-  copies.shards = group_stream(name + "_shard", sharing);
-  copies.of_shard = group_stream(name + "_replicate", alike);
-  return copies;
-}
-
 /// The first stage and the last, where both hold the embedding.
 GroupStream both_ends(ProgramBuilder& program, const Training& training) {
   const std::vector<int> stages = training.mesh().group(Axis::pp, training.rank);
