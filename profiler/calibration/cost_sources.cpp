@@ -189,7 +189,7 @@ planner::Software CostSources::software(const workloads::Training& training) con
   planner::Software own = software_;
   own.nodes = static_cast<int>(ceil_div(training.ranks, hardware_.gpus_per_node));
   own.linked_gpus = hardware_.linked_gpus(training.ranks);
-  own.head = training.model.modules().head;
+  if (!training.captured) own.head = training.model.modules().head;
   return own;
 }
 

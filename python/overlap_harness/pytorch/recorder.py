@@ -294,7 +294,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if key not in self._kernel_indexes:
             self._kernel_indexes[key] = len(self.kernels)
             self.kernels.append({**call, **describe()})
-        recomputes = self.phase == "backward" and torch.is_grad_enabled()
+        in_engine = self.phase == "backward" and torch._C._current_autograd_node() is not None
+        recomputes = in_engine and torch.is_grad_enabled()
         read = kernels.tensors_in([*args, *kwargs.values()])
         self.ops.append(
             {
