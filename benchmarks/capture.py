@@ -11,6 +11,7 @@ import math
 import os
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -30,11 +31,13 @@ sys.path.insert(0, str(ROOT / "python"))
 os.environ["PATH"] = f"{OVERLAP.parent}{os.pathsep}{os.environ['PATH']}"
 import overlap_harness  # noqa: E402
 
-PARTS = ("counts", "memory", "time", "peer", "plans", "large")
+PARTS = ("counts", "memory", "time", "plans", "peer", "large")
 
 
 def captured(job: Job) -> overlap_harness.Workload:
-    return overlap_harness.capture(job.model, job.inputs, job.loss, job.optimizer, autocast=job.autocast)
+    return overlap_harness.capture(
+        job.model, job.inputs, job.loss, job.optimizer, autocast=job.autocast
+    )
 
 
 def step_seconds(step: Callable[[], None], steps: int) -> float:
@@ -52,7 +55,9 @@ def lasting_bytes(job: Job) -> int:
     inputs = job.inputs.values() if isinstance(job.inputs, dict) else job.inputs
     state = [value for own in job.optimizer.state.values() for value in own.values()]
     tensors = [*job.model.parameters(), *job.model.buffers(), *inputs, *state]
-    return sum({t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values())
+    return sum(
+        {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values()
+    )
 
 
 def peak_bytes(job: Job, step: Callable[[], None]) -> int:
@@ -83,22 +88,38 @@ def counted_flops(job: Job) -> int:
 
     formulas = {
         fused: lambda *shapes, **_: counter.sdpa_flop_count(*each_head(*shapes[:3])),
-        backward: lambda y, *shapes, **_: counter.sdpa_backward_flop_count(y, *each_head(*shapes[:3])),
+        backward: lambda y, *shapes, **_: counter.sdpa_backward_flop_count(
+            y, *each_head(*shapes[:3])
+        ),
     }
     with FlopCounterMode(display=False, custom_mapping=formulas) as mode:
         job.step()
     return int(mode.get_total_flops())
 
 
-def runtime_estimator_seconds(job: Job, kind: str) -> float:
+def peer(name: str, device: str) -> None:
+    """PyTorch's RuntimeEstimator. It needs a GPU, and may end the process, so it has its own."""
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.distributed._tools.runtime_estimator import RuntimeEstimator
 
     with FakeTensorMode(allow_non_fake_inputs=True):
+        with torch.device(device):
+            job = JOBS[name](True)
         job.step()
-        with RuntimeEstimator()(kind) as estimator:
-            job.step()
-    return float(estimator.total_runtime) / 1e3
+        for kind in ("operator-level-cost-model", "operator-level-benchmark"):
+            with RuntimeEstimator()(kind) as estimator:
+                job.step()
+            print(
+                f"{name}: RuntimeEstimator's {kind} gives {estimator.total_runtime / 1e3:.4f} s",
+                flush=True,
+            )
+
+
+def measure_peer(name: str, device: str) -> None:
+    if device != "cuda":
+        print(f"{name}: RuntimeEstimator needs a GPU")
+    elif subprocess.run([sys.executable, __file__, "--only-peer", name], check=False).returncode:
+        print(f"{name}: RuntimeEstimator failed")
 
 
 class Trial:
@@ -126,7 +147,11 @@ class Trial:
     def counts(self) -> None:
         real = sum(each.numel() for each in self.job.model.parameters())
         self.report("parameters over PyTorch's", self.predicted["parameters"] / real, 0)
-        self.report("FLOPs over FlopCounterMode's", self.predicted["matmul_flops"] / counted_flops(self.job), 0.01)
+        self.report(
+            "FLOPs over FlopCounterMode's",
+            self.predicted["matmul_flops"] / counted_flops(self.job),
+            0.01,
+        )
 
     def memory(self) -> None:
         real = self.raw["peak_bytes"] = peak_bytes(self.job, self.job.step)
@@ -147,7 +172,7 @@ class Trial:
         for _ in range(self.options.pairs):
             self.workload.benchmark(self.options.device)
             real.append(step_seconds(self.job.step, steps))
-            found = self.estimate(self.workload, hardware="local", mode="benchmark")
+            found = self.estimate(self.workload, hardware="local", mode="benchmark", backend="cpu")
             ratios.append(found["step_s"] / statistics.fmean(real[-2:]))
             self.raw["benchmarked"] = found
         print(f"{self.name}: a real step takes {statistics.median(real):.4f} s")
@@ -164,21 +189,15 @@ class Trial:
                 if each.self_device_time_total > 0
             ]
 
-    def peer(self) -> None:
-        if not self.on_gpu:
-            print(f"{self.name}: RuntimeEstimator needs a GPU")
-            return
-        real = step_seconds(self.job.step, 3)
-        for kind in ("operator-level-cost-model", "operator-level-benchmark"):
-            seconds = runtime_estimator_seconds(self.new_job("cuda"), kind)
-            report(f"{self.name}: RuntimeEstimator's {kind} over the real step", seconds / real)
-
     def rival(self) -> Callable[[], None] | None:
         """checkpoint_sequential, or for a model that is no sequence its own checkpoints."""
         job = self.job
         if job.sequence is not None:
             segments = round(math.sqrt(len(job.sequence)))
-            return partial(job.step, partial(checkpoint_sequential, job.sequence, segments, use_reentrant=False))
+            return partial(
+                job.step,
+                partial(checkpoint_sequential, job.sequence, segments, use_reentrant=False),
+            )
         if not hasattr(job.model, "gradient_checkpointing_enable"):
             return None
 
@@ -199,11 +218,17 @@ class Trial:
         if rival:
             budgets["the rival's memory"] = peak_bytes(job, rival)
         for words, budget in budgets.items():
-            plan = overlap_harness.checkpoint(model=self.workload, budget=f"{budget}B", **self.flags)
+            plan = overlap_harness.checkpoint(
+                model=self.workload, budget=f"{budget}B", **self.flags
+            )
             plan.apply(job.model)
             real = peak_bytes(job, job.step)
             self.raw[words] = {"budget": budget, "peak_bytes": real, "case": plan.cases[0]}
-            report(f"{self.name}: peak over a budget of {words}, {budget / high:.0%} of all", real / budget, most=1)
+            report(
+                f"{self.name}: peak over a budget of {words}, {budget / high:.0%} of all",
+                real / budget,
+                most=1,
+            )
 
         def seconds(result: overlap_harness.Result, step: Callable[[], None]) -> float:
             result.apply(job.model)
@@ -211,7 +236,9 @@ class Trial:
 
         if rival:
             pairs = 2 * self.options.pairs + 2
-            ratio = paired_ratio(partial(seconds, plan, job.step), partial(seconds, plain, rival), pairs)
+            ratio = paired_ratio(
+                partial(seconds, plan, job.step), partial(seconds, plain, rival), pairs
+            )
             report(f"{self.name}: step under a plan over the rival's", ratio, most=1)
         plain.apply(job.model)
 
@@ -244,11 +271,12 @@ def attempt(work: Callable[[], None]) -> bool:
 
 
 def run_model(name: str, options: argparse.Namespace, deadline: float, failures: list[str]) -> None:
+    parts = [part for part in options.parts if hasattr(Trial, part)]
+    if not parts:
+        return
     with tempfile.TemporaryDirectory() as scratch:
         trial = Trial(name, options, scratch)
-        for part in options.parts:
-            if part == "large":
-                continue
+        for part in parts:
             if time.perf_counter() > deadline:
                 print(f"{name}: no time is left for {part}")
             elif not attempt(getattr(trial, part)):
@@ -268,7 +296,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no part after this")
     parser.add_argument("--raw", type=Path, help="a folder for the workloads and the measurements")
     parser.add_argument("--only-capture-70b", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--only-peer", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.only_peer:
+        return peer(options.only_peer, "cuda")
     if options.only_capture_70b:
         return large()
     if options.raw:
@@ -281,6 +312,8 @@ def main() -> None:
         if not attempt(partial(run_model, name, options, deadline, failures)):
             failures.append(name)
         gc.collect()
+    for name in options.models if "peer" in options.parts else []:
+        measure_peer(name, options.device)
     if "large" in options.parts:
         measure_large()
     if failures:

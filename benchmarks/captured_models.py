@@ -102,7 +102,9 @@ def vit(full: bool) -> Job:
         )
         for _ in range(depth)
     ]
-    model = nn.Sequential(Patches(width, 196), *blocks, nn.LayerNorm(width), FirstToken(width, 1000))
+    model = nn.Sequential(
+        Patches(width, 196), *blocks, nn.LayerNorm(width), FirstToken(width, 1000)
+    )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
     return classifier(model, 128 if full else 6, 224, optimizer, torch.bfloat16 if full else None)
 
@@ -112,7 +114,9 @@ class UNet(nn.Module):  # type: ignore[misc]
         super().__init__()
 
         def twice(inputs: int, outputs: int) -> Any:
-            return nn.Sequential(*convolution(inputs, outputs, 3), *convolution(outputs, outputs, 3))
+            return nn.Sequential(
+                *convolution(inputs, outputs, 3), *convolution(outputs, outputs, 3)
+            )
 
         widths = [width << level for level in range(5)]
         self.down = nn.ModuleList(map(twice, [3, *widths], widths))
@@ -133,7 +137,9 @@ class UNet(nn.Module):  # type: ignore[misc]
 
 def unet(full: bool) -> Job:
     model = UNet(64 if full else 16)
-    images, wanted = (torch.randn((16, 3, 256, 256) if full else (4, 3, 128, 128)) for _ in range(2))
+    images, wanted = (
+        torch.randn((16, 3, 256, 256) if full else (4, 3, 128, 128)) for _ in range(2)
+    )
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
     autocast = torch.bfloat16 if full else None
     return Job(model, (images,), lambda y: functional.mse_loss(y, wanted), optimizer, autocast)
@@ -149,7 +155,9 @@ def llama_of(batch: int, length: int, dtype: Any, **sizes: Any) -> Job:
     return Job(model, {"input_ids": tokens, "labels": tokens}, lambda y: y.loss, optimizer)
 
 
-def llama_sizes(width: int, ffn: int, layers: int, heads: int, kv: int, vocab: int) -> dict[str, int]:
+def llama_sizes(
+    width: int, ffn: int, layers: int, heads: int, kv: int, vocab: int
+) -> dict[str, int]:
     return {
         "hidden_size": width,
         "intermediate_size": ffn,

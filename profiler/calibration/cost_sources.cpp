@@ -294,7 +294,7 @@ planner::CostInputs CostSources::cost_inputs(const workloads::Training& training
       timed};
   if (captured) {
     // cuBLAS has a workspace for forward's thread, and one for backward's.
-    settled.workspace_bytes = for_cpu() ? 0 : 2 * settled.workspace_bytes;
+    settled.workspace_bytes = for_cpu() ? 0 : 2 * (target.is_local() ? 32 * kMiB : settled.workspace_bytes);
     settled.has_own_times = how == Mode::benchmark;
   }
   for (const std::string& line : assumptions(settled)) {

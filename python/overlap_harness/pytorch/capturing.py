@@ -25,7 +25,9 @@ from overlap_harness.workload import FORMAT, SCHEMA, CaptureError
 def capture(model: Any, inputs: Any, loss: Any, optimizer: Any, autocast: Any) -> Record:
     model = unwrapped(model)
     if any(map(nn.parameter.is_lazy, model.parameters())):
-        raise CaptureError("the model has lazy modules. Run it once, so that they get their shapes.")
+        raise CaptureError(
+            "the model has lazy modules. Run it once, so that they get their shapes."
+        )
     if isinstance(inputs, Mapping):
         args, kwargs = (), dict(inputs)
     else:
@@ -44,7 +46,9 @@ def capture(model: Any, inputs: Any, loss: Any, optimizer: Any, autocast: Any) -
         with isolated(device), _explaining(model):
             steps[kind] = step.run(args, kwargs, optimizer)
     first = next((each for each in given if each.dim() > 0), None)
-    has_tokens = first is not None and first.dim() == 2 and first.dtype in (torch.int32, torch.int64)
+    has_tokens = (
+        first is not None and first.dim() == 2 and first.dtype in (torch.int32, torch.int64)
+    )
     return {
         "format": FORMAT,
         "schema": SCHEMA,
@@ -106,7 +110,9 @@ def _explaining(model: nn.Module) -> Iterator[None]:
             kind = type(model.get_submodule(name)).__name__
             where = f"the module '{name}' ({kind})" if name else f"the model ({kind})"
         own = (str(Path(torch.__file__).parent), str(Path(__file__).parent), contextlib.__file__)
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(own)]
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(own)
+        ]
         if frames:
             where += f", at {Path(frames[-1].filename).name}:{frames[-1].lineno},"
         if isinstance(error, DependsOnData):
@@ -140,7 +146,12 @@ class Step:
     """With fake tensors on `device`, that take a GPU's ops if `on_gpu`."""
 
     def __init__(
-        self, model: nn.Module, device: torch.device, on_gpu: bool, loss: Any = None, autocast: Any = None
+        self,
+        model: nn.Module,
+        device: torch.device,
+        on_gpu: bool,
+        loss: Any = None,
+        autocast: Any = None,
     ) -> None:
         self.model, self.recorder = model, Recorder(device, on_gpu)
         self.stand_ins = StandIns(self.recorder)
@@ -207,7 +218,9 @@ class Step:
             if parameter.grad is not None:
                 gradient = recorder.track(parameter.grad, "gradient")
                 gradient.record["role"] = "gradient"
-                parameters[-1].update(gradient=gradient.index, element_bytes=parameter.element_size())
+                parameters[-1].update(
+                    gradient=gradient.index, element_bytes=parameter.element_size()
+                )
         # Copied, since the tensors that are still alive would note their ends in it.
         lasting = copy.deepcopy({"tensors": recorder.tensors, "saved": recorder.saved})
         return {

@@ -58,7 +58,11 @@ def _attention(
             query, key, value, dropout, causal, scale=scale
         )[0]
     sharing = query.shape[1] // key.shape[1]
-    if not cuda.mem_efficient_sdp_enabled() or width % (8 if half else 4) or (sharing > 1 and not half):
+    if (
+        not cuda.mem_efficient_sdp_enabled()
+        or width % (8 if half else 4)
+        or (sharing > 1 and not half)
+    ):
         return NotImplemented
     if sharing > 1:
         key, value = (each.repeat_interleave(sharing, 1) for each in (key, value))
@@ -105,7 +109,9 @@ class _FusedRmsNorm(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _rms_norm(recorder: Recorder, x: Any, shape: Any, weight: Any = None, _: Any = None) -> Any:
-    if not hasattr(aten, "_fused_rms_norm_backward") or (weight is not None and weight.dtype != x.dtype):
+    if not hasattr(aten, "_fused_rms_norm_backward") or (
+        weight is not None and weight.dtype != x.dtype
+    ):
         return NotImplemented
     return _FusedRmsNorm.apply(recorder, x, len(shape), weight)
 
@@ -135,7 +141,9 @@ def _casting(recorder: Recorder, op: Any, widens: bool) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(DispatchKey.AutocastCPU)):
             if widens == _is_capturing(recorder):
-                args = tree_map_only(torch.Tensor, lambda t: t.float() if t.dtype in _HALF else t, args)
+                args = tree_map_only(
+                    torch.Tensor, lambda t: t.float() if t.dtype in _HALF else t, args
+                )
             return op(*args, **kwargs)
 
     return kernel
@@ -192,6 +200,10 @@ def dispatching_for(recorder: Recorder) -> Iterator[None]:
                 _autocast_as_on_gpu(recorder, library)
         stack.enter_context(mock.patch.object(torch.autocast, "__init__", autocast))
         # These read a tensor's memory without passing the dispatcher.
-        for kind, name in ((torch.Tensor, "numpy"), (torch.Tensor, "tolist"), (FakeTensor, "tolist")):
+        for kind, name in (
+            (torch.Tensor, "numpy"),
+            (torch.Tensor, "tolist"),
+            (FakeTensor, "tolist"),
+        ):
             stack.enter_context(mock.patch.object(kind, name, reading(getattr(kind, name))))
         yield

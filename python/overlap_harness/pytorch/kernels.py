@@ -31,7 +31,9 @@ _MEMORY_BOUND = re.compile(
     r"|scalar_tensor|rand[n]?|randint|floor_divide|threshold|softplus|rsub|lerp|complex|polar|isin"
 )
 # Their statistics take a pass over the input before the pass that uses them.
-_TWO_PASSES = re.compile(r"\w*(batch|group)_norm\w*|native_layer_norm_backward|_fused_rms_norm_b\w+")
+_TWO_PASSES = re.compile(
+    r"\w*(batch|group)_norm\w*|native_layer_norm_backward|_fused_rms_norm_b\w+"
+)
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -64,7 +66,9 @@ def encode(value: object) -> Any:
 
 def touched_bytes(tensor: torch.Tensor) -> int:
     """A dimension that is broadcast is read once."""
-    sizes = (size if stride or not size else 1 for size, stride in zip(tensor.shape, tensor.stride()))
+    sizes = (
+        size if stride or not size else 1 for size, stride in zip(tensor.shape, tensor.stride())
+    )
     return int(math.prod(sizes) * tensor.element_size())
 
 
@@ -132,18 +136,24 @@ def _convolution(name: str, args: Sequence[Any], made: list[torch.Tensor], on_gp
     against = product(groups, pixels, channels * taps, filters)
     products = [against if transposed != backward else along]
     if wanted:
-        products = products * wanted[0] + [product(groups, filters, channels * taps, pixels)] * wanted[1]
+        products = (
+            products * wanted[0] + [product(groups, filters, channels * taps, pixels)] * wanted[1]
+        )
     depthwise = groups > 1 and channels == 1
     tf32 = x.dtype == torch.float32 and uses_tf32(torch.backends.cudnn)
     channels_last = any(t.stride(1) == 1 and not t.is_contiguous() for t in (x, weight))
     operands = [touched_bytes(x), y.numel() * y.element_size(), touched_bytes(weight)]
     # cuDNN's tensor-core kernels and oneDNN's have layouts of their own, and copy into them.
-    copies = not channels_last and (not on_gpu or (not depthwise and (tf32 or x.element_size() == 2)))
+    copies = not channels_last and (
+        not on_gpu or (not depthwise and (tf32 or x.element_size() == 2))
+    )
     shape = "depthwise" if depthwise else "1x1" if taps == 1 else "narrow" if channels < 8 else ""
     return {
         "kind": "convolution",
         "dtype": type_name(x.dtype),
-        "variant": " ".join(filter(None, [shape, "transposed" * transposed, "nhwc" * channels_last])),
+        "variant": " ".join(
+            filter(None, [shape, "transposed" * transposed, "nhwc" * channels_last])
+        ),
         "products": products,
         "tf32": tf32,
         "bytes": sum(operands) * len(products) * (3 if copies else 1),
@@ -174,7 +184,8 @@ def _attention(name: str, inputs: list[torch.Tensor], causal: bool, on_gpu: bool
         "kind": "attention",
         "dtype": type_name(query.dtype),
         "flops": 2 * heads * queries * keys * widths,
-        "workspace_bytes": (4 * query.numel() + shared * key.element_size()) * (backward and on_gpu),
+        "workspace_bytes": (4 * query.numel() + shared * key.element_size())
+        * (backward and on_gpu),
         "launches": 3 if backward else 1,
         "attention": {
             "heads": heads,
@@ -220,9 +231,13 @@ def describe(
         for known in (_MEMORY_BOUND, _READS_NOTHING, _OVERWRITES, _GATHERS, _SCATTERS)
     ):
         kernel["kind"] = "memory"
-        strided = [t for t in inputs if t.numel() == largest.numel() and t.dim() and t.stride(-1) != 1]
+        strided = [
+            t for t in inputs if t.numel() == largest.numel() and t.dim() and t.stride(-1) != 1
+        ]
         kernel["variant"] = "strided" if strided else ""
         kernel["launches"] = 2 if _TWO_PASSES.fullmatch(name) else 1
     if "flops" not in kernel and func.overloadpacket in flop_registry:
         kernel["flops"] = int(flop_registry[func.overloadpacket](*args, **kwargs, out_val=result))
-    return {key: value for key, value in kernel.items() if value and (key, value) != ("launches", 1)}
+    return {
+        key: value for key, value in kernel.items() if value and (key, value) != ("launches", 1)
+    }

@@ -93,9 +93,13 @@ class _Call:
             same, version, source = sources.get(id(tensor), (lambda: None, 0, None))
             if id(tensor) not in inputs:
                 unchanged = same() is tensor and version == _version_of(tensor)
-                inputs[id(tensor)] = _Input(tensor, source if unchanged else None, self.block.copies_inputs)
+                inputs[id(tensor)] = _Input(
+                    tensor, source if unchanged else None, self.block.copies_inputs
+                )
         self.inputs = [inputs[id(tensor)] for tensor in tensors]
-        devices = {t.device for t in (*tensors, next(self.module.parameters(), None)) if t is not None}
+        devices = {
+            t.device for t in (*tensors, next(self.module.parameters(), None)) if t is not None
+        }
         self.random_state = _random_state([d for d in devices if d.type not in ("cpu", "meta")])
         self.autocasts = [
             (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
@@ -127,7 +131,9 @@ class _Call:
             for key, module, buffer in self._buffers()
             if not _only_writes_buffers(module)
         }
-        earlier = {key: watched[key][1].clone() for key in watched if changing is None or key in changing}
+        earlier = {
+            key: watched[key][1].clone() for key in watched if changing is None or key in changing
+        }
         yield
         changed = {
             key
@@ -139,7 +145,8 @@ class _Call:
         }
         self.block.changing_buffers = changed | (changing or set())
         self.earlier_buffers = {
-            key: earlier.get(key, watched[key][1]) for key in self.block.changing_buffers & {*watched}
+            key: earlier.get(key, watched[key][1])
+            for key in self.block.changing_buffers & {*watched}
         }
 
     @contextlib.contextmanager
@@ -154,7 +161,9 @@ class _Call:
                 if key in self.earlier_buffers:
                     spare = self.earlier_buffers[key].clone()
                 elif _only_writes_buffers(module):
-                    spare = torch.empty_like(buffer) if buffer.is_floating_point() else buffer.clone()
+                    spare = (
+                        torch.empty_like(buffer) if buffer.is_floating_point() else buffer.clone()
+                    )
                 else:
                     continue
                 stack.callback(module._buffers.__setitem__, key[1], buffer)
@@ -169,7 +178,7 @@ class _Call:
             calls.append(calls[-1].before)
         uses = collections.Counter(each.source for call in calls for each in {*call.inputs})
         outputs: dict[tuple[int, int] | None, torch.Tensor] = {}
-        with torch.enable_grad(), contextlib.suppress(_AllFilled):
+        with torch.enable_grad():
             for call in reversed(calls):
                 call._run_again(depth, outputs, uses, is_last=call is self)
 
@@ -200,7 +209,11 @@ class _Call:
                 raise _AllFilled
 
         with self._as_before(), saved_tensors_hooks(fill, lambda _: self._refuse()):
-            output = type(self.module)._call_impl(self.module, *args, **kwargs)
+            # Caught here, since past a context manager it would keep the block's tensors in a cycle.
+            try:
+                output = type(self.module)._call_impl(self.module, *args, **kwargs)
+            except _AllFilled:
+                return
         if slots:
             self._refuse()
         for place, tensor in enumerate(flatten(output)[0]):

@@ -94,16 +94,25 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._node_numbers: list[int] = []  # autograd's, where the innermost call changes
         self._node_calls: list[int] = []
 
-    def fake_like(self, tensor: torch.Tensor, memory: torch.Tensor | None = None) -> torch.Tensor:
+    def fake_like(
+        self,
+        tensor: torch.Tensor,
+        memory: torch.Tensor | None = None,
+        device: torch.device | None = None,
+    ) -> torch.Tensor:
         """With the same layout, in `memory` or in a fake storage of its own."""
         if tensor.layout != torch.strided:
             raise NotImplementedError("sparse tensors cannot be captured")
         with torch._C._DisableTorchDispatch(), torch.no_grad():
             if memory is None:
-                memory = torch.empty(tensor.untyped_storage().nbytes(), dtype=torch.uint8, device="meta")
+                memory = torch.empty(
+                    tensor.untyped_storage().nbytes(), dtype=torch.uint8, device="meta"
+                )
             meta = torch.empty(0, dtype=tensor.dtype, device="meta")
-            meta.set_(memory.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
-        return fake_tensor.FakeTensor(self._fake_mode, meta, self.place_of(tensor.device))
+            meta.set_(
+                memory.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+            )
+        return fake_tensor.FakeTensor(self._fake_mode, meta, self.place_of(device or tensor.device))
 
     def place_of(self, device: torch.device) -> torch.device:
         return self.device if device.type == "meta" else device
@@ -187,7 +196,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         made = [
             tensor
             for tensor in kernels.tensors_in(result)
-            if tensor.layout != torch.strided or tensor.untyped_storage()._cdata not in self._storages
+            if tensor.layout != torch.strided
+            or tensor.untyped_storage()._cdata not in self._storages
         ]
         for tensor in changed + made:
             storage = self.track(tensor, "activation")
@@ -336,7 +346,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             found[id(tensor)] = [self._storage_of(tensor).index, seen[2]]
         return [*found.values()]
 
-    def call_module(self, name: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def call_module(
+        self, name: str, forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
         if self.phase != "forward":
             return forward(*args, **kwargs)
         call = {

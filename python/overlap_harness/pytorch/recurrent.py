@@ -63,7 +63,9 @@ class _Recurrent(torch.autograd.Function):  # type: ignore[misc]
         x, states, layers, ways = args[0], [*kernels.tensors_in(args[1])], args[4], 1 + args[7]
         y = x.new_empty(*x.shape[:2], ways * states[0].shape[-1])
         # For backward, each cell keeps its gates and its states.
-        kept = x.new_empty(layers, ways, *x.shape[:2], GATES[cell] + len(states), states[-1].shape[-1])
+        kept = x.new_empty(
+            layers, ways, *x.shape[:2], GATES[cell] + len(states), states[-1].shape[-1]
+        )
         made = [y, *map(torch.empty_like, states)]
         ctx.save_for_backward(kept, y, *tensors)
         ctx.call = (recorder, cell, settings)

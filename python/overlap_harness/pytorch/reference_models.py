@@ -13,7 +13,9 @@ from torch.nn import functional
 class Convolutions(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, width, 5, 1, 2), nn.BatchNorm2d(width), nn.ReLU(True))
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, width, 5, 1, 2), nn.BatchNorm2d(width), nn.ReLU(True)
+        )
         self.inner = nn.Sequential(
             nn.MaxPool2d(2),
             nn.Conv2d(width, 3 * width, 1, bias=False),

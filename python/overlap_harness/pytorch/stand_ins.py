@@ -50,8 +50,9 @@ class StandIns:
             made = tensor.clone()
         elif role == "input":  # a batch may be a slice of a whole data set
             layout = torch.empty_like(tensor, device="meta")
-            made = self._recorder.fake_like(layout).requires_grad_(tensor.requires_grad)
-            made.fake_device = self._recorder.place_of(tensor.device)
+            made = self._recorder.fake_like(layout, None, tensor.device).requires_grad_(
+                tensor.requires_grad
+            )
         else:
             storage = tensor.untyped_storage()
             memory = self._memory.setdefault(

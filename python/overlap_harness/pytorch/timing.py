@@ -71,7 +71,9 @@ class _Pool:
         room = -(-count // 256) * 256
         end = self._next[key] + room
         if key not in self._memory or len(self._memory[key]) < (end if is_scratch else 3 * room):
-            size = 2 * end if is_scratch else max(3 * room, real * _LEAST_POOL_BYTES // dtype.itemsize)
+            size = (
+                2 * end if is_scratch else max(3 * room, real * _LEAST_POOL_BYTES // dtype.itemsize)
+            )
             # Integers are indexes, for which 0 is always right.
             block = torch.rand(2**16, device=self.device) + 0.25 if real else torch.zeros(2**16)
             self._memory[key] = block.to(self.device, dtype).repeat(-(-size // 2**16))
@@ -108,7 +110,9 @@ class _Kernel:
         self.call = [*record["args"], *record["kwargs"].values()]
         self.scale = 1.0
         whole = _span_bytes(self.call)
-        self.is_list = self.name.startswith(("aten._foreach", "aten._fused_adam", "aten._fused_sgd"))
+        self.is_list = self.name.startswith(
+            ("aten._foreach", "aten._fused_adam", "aten._fused_sgd")
+        )
         if self.is_list and whole > _MOST_LIST_BYTES:
             count, every = len(self.call[0]), math.ceil(whole / _MOST_LIST_BYTES)
             by_size = sorted(range(count), key=lambda i: -_span_bytes(self.call[0][i]))
@@ -190,13 +194,20 @@ class _Replay:
             kernel = self.kernels[op["kernel"]]
             fresh = [
                 tensor in op["writes"]
-                or (self.device.type == "cpu" and touched.get(tensor, -math.inf) >= index - _RECENT_OPS)
+                or (
+                    self.device.type == "cpu"
+                    and touched.get(tensor, -math.inf) >= index - _RECENT_OPS
+                )
                 for tensor in op["reads"]
             ]
             touched.update(dict.fromkeys(op["reads"] + op["writes"], index))
             if kernel.failure is None and len(times[kernel]) < most_runs:
                 if kernel.scale > 1:  # of its lists, the first is the one that is written
-                    fresh = [True] * len(kernel.call[0]) * (len(kernel.call) if "fused" in kernel.name else 1)
+                    fresh = (
+                        [True]
+                        * len(kernel.call[0])
+                        * (len(kernel.call) if "fused" in kernel.name else 1)
+                    )
                 try:
                     seconds, result = self._time(kernel, fresh)
                 except (RuntimeError, AttributeError, TypeError, ValueError, IndexError) as error:
@@ -205,7 +216,9 @@ class _Replay:
                 times[kernel].append(seconds * kernel.scale)
                 size = sum(self.step["tensors"][tensor]["bytes"] for tensor in op["writes"])
                 end = min(max(self.ends[tensor] for tensor in op["writes"]), len(ops))
-                kept[max(end, index + 1) if size <= room else index + 1].append((result, size, kernel))
+                kept[max(end, index + 1) if size <= room else index + 1].append(
+                    (result, size, kernel)
+                )
                 room -= size
                 del result
             for _ in range(len(kept[index + 1])):

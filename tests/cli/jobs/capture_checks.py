@@ -101,7 +101,9 @@ def check_tied_and_frozen_parameters_count_once():
     model.layers[1].requires_grad_(False)
     trainable = [p for p in model.parameters() if p.requires_grad]
     tokens = torch.randint(50, (2, 16))
-    case = estimate(overlap.capture(model, {"tokens": tokens}, optimizer=torch.optim.Adam(trainable)))
+    case = estimate(
+        overlap.capture(model, {"tokens": tokens}, optimizer=torch.optim.Adam(trainable))
+    )
     count = sum(p.numel() for p in trainable)
     assert case["parameters"] == count + sum(p.numel() for p in model.layers[1].parameters())
     assert case["workload"]["trainable_parameters"] == count
@@ -126,7 +128,11 @@ def check_peak_memory_is_the_allocators():
 
 
 def check_capture_changes_nothing():
-    model, critic, x = Tangle(3), nn.Sequential(nn.BatchNorm1d(32), nn.Linear(32, 1)), torch.randn(8, 32)
+    model, critic, x = (
+        Tangle(3),
+        nn.Sequential(nn.BatchNorm1d(32), nn.Linear(32, 1)),
+        torch.randn(8, 32),
+    )
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
     critic(model(x)).sum().backward()
@@ -136,13 +142,26 @@ def check_capture_changes_nothing():
     def everything():
         both = nn.ModuleList([model, critic])
         gradients = [p.grad for p in both.parameters()]
-        tensors = [both.state_dict(), gradients, optimizer.state_dict()["state"], torch.get_rng_state(), x]
+        tensors = [
+            both.state_dict(),
+            gradients,
+            optimizer.state_dict()["state"],
+            torch.get_rng_state(),
+            x,
+        ]
         names = [sorted(vars(module)) for module in both.modules()]
-        rest = [names, [*map(id, both.parameters())], random.getstate(), optimizer.state_dict()["param_groups"]]
+        rest = [
+            names,
+            [*map(id, both.parameters())],
+            random.getstate(),
+            optimizer.state_dict()["param_groups"],
+        ]
         return copy.deepcopy((tensors, rest))
 
     def loss(y):
-        return critic(y).sum() * random.random() * torch.rand(()) + model.first.weight.square().sum()
+        return (
+            critic(y).sum() * random.random() * torch.rand(()) + model.first.weight.square().sum()
+        )
 
     before = everything()
     overlap.capture(model, (x,), loss, optimizer)
@@ -157,7 +176,9 @@ def check_a_model_on_the_meta_device_gives_the_same_file():
         with torch.device(device):
             model = UNet()
             optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
-            case = estimate(overlap.capture(model, torch.randn(2, 3, 16, 16), None, optimizer), "h100")
+            case = estimate(
+                overlap.capture(model, torch.randn(2, 3, 16, 16), None, optimizer), "h100"
+            )
         return {key: case[key] for key in ("step_s", "peak_bytes", "modules", "workload")}
 
     assert captured("meta") == captured("cpu")
@@ -184,7 +205,9 @@ def check_a_gpus_step_has_a_gpus_ops():
         (torch.bfloat16, torch.ones_like(padding), "_scaled_dot_product_flash_attention"),
         (None, padding, "_scaled_dot_product_efficient_attention"),
     ]:
-        workload = overlap.capture(model, (tokens, mask), None, torch.optim.AdamW, autocast=autocast)
+        workload = overlap.capture(
+            model, (tokens, mask), None, torch.optim.AdamW, autocast=autocast
+        )
         gpu, cpu = op_names(workload, "gpu"), op_names(workload, "cpu")
         assert {kernel, "_foreach_addcdiv_"} <= gpu and "bmm" not in gpu
         assert {"bmm", "addcdiv_"} <= cpu
@@ -195,7 +218,9 @@ def check_a_gpus_step_has_a_gpus_ops():
         normed = overlap.capture(nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8)), torch.ones(4, 8))
     for device, dtype in [("gpu", "float32"), ("cpu", "bfloat16")]:
         kernels = normed.document["steps"][device]["kernels"]
-        assert [k["dtype"] for k in kernels if k["op"] == "aten.native_layer_norm.default"] == [dtype]
+        assert [k["dtype"] for k in kernels if k["op"] == "aten.native_layer_norm.default"] == [
+            dtype
+        ]
     assert functional.layer_norm(torch.ones(2).bfloat16(), [2]).dtype == torch.bfloat16
 
 
@@ -217,7 +242,9 @@ def check_what_depends_on_data_names_its_module():
 
     def counted(x):
         counts = torch.zeros(64, dtype=torch.int64)
-        return x[: counts.scatter_add_(0, x.argmax(1), torch.ones(4, dtype=torch.int64)).tolist()[0]]
+        return x[
+            : counts.scatter_add_(0, x.argmax(1), torch.ones(4, dtype=torch.int64)).tolist()[0]
+        ]
 
     for work in [
         lambda x: x[x > 0],
@@ -267,7 +294,10 @@ def check_a_models_own_checkpoints_are_counted_and_not_planned_again():
 
 def check_plans_keep_gradients_statistics_and_budgets():
     jobs = [(Tangle(seed), torch.randn(1024, 32)) for seed in range(6)]
-    jobs += [(UNet(), torch.randn(4, 3, 32, 32)), (mlp(depth=12, dropout=0.1), torch.randn(512, 64))]
+    jobs += [
+        (UNet(), torch.randn(4, 3, 32, 32)),
+        (mlp(depth=12, dropout=0.1), torch.randn(512, 64)),
+    ]
     jobs += [(LanguageModel(dropout=0.1, caches=True), torch.randint(50, (4, 64)))]
     depths = set()
     for index, (model, x) in enumerate(jobs):
@@ -278,9 +308,7 @@ def check_plans_keep_gradients_statistics_and_budgets():
             assert case["plan"] and case["peak_bytes"] <= case["budget_bytes"]
             depths |= {segment["depth"] for segment in case["plan"]}
             assert_same(trained(applied, x), expected)
-            # The random state that each recomputed block keeps is on the host, and not counted.
-            slack = (len(case["workload"]["blocks"]) + 2) * torch.get_rng_state().nbytes
-            ratio = (real_peak(applied, x) - slack) / case["peak_bytes"]
+            ratio = real_peak(applied, x) / case["peak_bytes"]
             assert 0.85 < ratio <= 1, (index, share, ratio)
     assert max(depths) >= 2
 

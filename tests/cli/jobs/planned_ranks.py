@@ -40,7 +40,10 @@ for model, x, wrap in [
     workload = overlap.capture(model, x)
     expected, plain_runs = outcome(wrap(copy.deepcopy(model)), x)
     for plan in (planned(workload, 0), planned(workload, 0.3)):
-        for applied in (wrap(plan.apply(copy.deepcopy(model))), plan.apply(wrap(copy.deepcopy(model)))):
+        for applied in (
+            wrap(plan.apply(copy.deepcopy(model))),
+            plan.apply(wrap(copy.deepcopy(model))),
+        ):
             found, runs = outcome(applied, x)
             assert_same(found, expected)
             assert runs > plain_runs

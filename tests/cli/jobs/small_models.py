@@ -62,7 +62,9 @@ class Decoder(nn.Module):
         super().__init__()
         self.index, self.dropout = index, dropout
         self.norm, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width)
-        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
 
     def forward(self, x, *, mask=None, cache=None):
         q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, 2, -1)).permute(2, 0, 3, 1, 4)
@@ -101,8 +103,15 @@ class Tangle(nn.Module):
             lambda: nn.Linear(width, width),
             lambda: nn.Sequential(nn.ReLU(inplace=True), nn.Linear(width, width)),
             lambda: nn.Sequential(nn.Linear(width, width), nn.BatchNorm1d(width, momentum=None)),
-            lambda: nn.Sequential(nn.utils.spectral_norm(nn.Linear(width, width)), nn.GELU(), nn.Identity(), nn.Linear(width, width)),
-            lambda: nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, width)),
+            lambda: nn.Sequential(
+                nn.utils.spectral_norm(nn.Linear(width, width)),
+                nn.GELU(),
+                nn.Identity(),
+                nn.Linear(width, width),
+            ),
+            lambda: nn.Sequential(
+                nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, width)
+            ),
             lambda: nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.3)),
             lambda: nn.Linear(width, width).requires_grad_(False),
         ]
