@@ -107,7 +107,7 @@ def test_overlap_is_measured_under_torchrun_and_the_losses_stay_the_same(unrecor
 def test_the_manuals_example_finds_the_line_to_change_and_the_change_gains():
     Path("examples").symlink_to(ROOT / "examples")
     tools = f"{OVERLAP.parent}:{beside_pytorch('torchrun').parent}:{os.environ['PATH']}"
-    commands = re.findall(r"^    (overlap .*)", (ROOT / "docs" / "record.md").read_text(), re.M)
+    commands = re.findall(r"^\$ (overlap .*)", (ROOT / "docs" / "record.md").read_text(), re.M)
     before, after, change = (
         execute(*shaped_link(200), "sh", "-c", command, env={**GLOO, "PATH": tools}).stdout
         for command in commands

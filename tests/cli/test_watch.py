@@ -34,7 +34,7 @@ def source_line(hang):
 
 def test_the_manuals_example_names_the_rank_and_its_line():
     Path("examples").symlink_to(ROOT / "examples")
-    command = re.search(r"^    overlap (record .*)", (ROOT / "docs/hangs.md").read_text(), re.M)[1]
+    command = re.search(r"^\$ overlap (record .*)", (ROOT / "docs/hangs.md").read_text(), re.M)[1]
     torchrun = f"{beside_pytorch('torchrun')} --master-addr 127.0.0.1"
     done = overlap(*shlex.split(command.replace("torchrun", torchrun)), env=GLOO, status=1)
     assert "hung the job: it never arrived at all_reduce" in done.stdout
