@@ -52,8 +52,6 @@ std::int64_t count_sharers(Job& job, DeviceInfo& info, bool share) {
         plural(sharers, "rank"));
   });
   info.shared = max_over_ranks(job, sharers) > 1;
-  if (info.shared)
-    info.caveat = "ranks share a GPU, so results are checked but no timing means anything.";
   return sharers;
 }
 

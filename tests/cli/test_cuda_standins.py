@@ -1,5 +1,6 @@
 """Faults put into the stand-ins. They prove calls and results, never speed."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -126,6 +127,7 @@ def test_each_rank_takes_the_gpu_of_its_local_rank_and_records_its_clocks():
 def test_a_shared_gpu_is_checked_and_its_timings_are_marked():
     done = overlap("run", *CUDA, *TINY, "--share-gpu", env=standins(STANDIN_GPUS=1))
     assert "MEANINGLESS" in done.stdout
+    assert len(re.findall("shared? a GPU", done.stdout + done.stderr)) == 1
     assert saved_results()["environment"]["timings_meaningful"] is False
     assert saved_results()["cases"][0]["wrong"] == 0
 

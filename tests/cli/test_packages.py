@@ -290,6 +290,7 @@ def test_the_gpu_suite_passes_a_rehearsal_on_one_gpu_and_counts_its_targets(bund
     assert done.stdout.count("attention by cuDNN") == 2
 
 
+@pytest.mark.long
 def test_on_several_gpus_the_suite_times_a_collective_and_earns_each_pass(bundle):
     # Every command succeeds, but no window is real, and the trace says so.
     env = {**standins("no_peer_access", STANDIN_GPUS=2), "PYTHON": "false"}

@@ -1,7 +1,6 @@
 """`record`'s watch over real gloo jobs that hang, die or turn slow."""
 
 import json
-import os
 import re
 import shlex
 import signal
@@ -15,7 +14,6 @@ from processes import alive, outcome, started, wait_for
 
 JOB = ROOT / "benchmarks" / "watched_job.py"
 GLOO = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
-in_extra = pytest.mark.skipif("OVERLAP_LONG_TESTS" not in os.environ, reason="in .ci/extra watch")
 UNTRACED = ("--skip", 10**6)
 
 
@@ -48,13 +46,18 @@ def test_the_manuals_example_names_the_rank_and_its_line():
     [
         (("dies", "--rank", 3, "--call", 3), "never_arrived", None),
         pytest.param(
-            ("skips", "--rank", 1, "--timeout", 1), "mismatch", "all_reduce", marks=in_extra
+            ("skips", "--rank", 1, "--timeout", 1), "mismatch", "all_reduce", marks=pytest.mark.long
         ),
         (("larger", "--rank", 2, "--step", 0), "mismatch", "all_reduce"),
         pytest.param(
-            ("holds_gil", "--rank", 0, "--timeout", 1), "never_arrived", "sleep", marks=in_extra
+            ("holds_gil", "--rank", 0, "--timeout", 1),
+            "never_arrived",
+            "sleep",
+            marks=pytest.mark.long,
         ),
-        pytest.param(("raises", "--rank", 2), "never_arrived", "a bad batch", marks=in_extra),
+        pytest.param(
+            ("raises", "--rank", 2), "never_arrived", "a bad batch", marks=pytest.mark.long
+        ),
         (("sleeps", "--rank", 1, "--pipeline", "--timeout", 1), "never_arrived", "time.sleep"),
     ],
     ids=lambda value: value[0] if isinstance(value, tuple) else "",
@@ -65,7 +68,7 @@ def test_a_fault_in_the_warm_up_gives_the_culprit_alone(arguments, reason, line)
     assert line is None or line in source_line(hang)
 
 
-@in_extra
+@pytest.mark.long
 def test_a_stall_is_told_while_the_job_lives_and_is_no_hang_once_it_goes_on():
     arguments = job("sleeps", "--rank", 2, "--seconds", 19, "--timeout", 300, "--steps", 5)
     with started(OVERLAP, "record", *UNTRACED, *arguments, env=GLOO) as running:
