@@ -101,7 +101,7 @@ def make_inputs():
         Path(f"pair-logs/{hosts}.log").write_text(table(350, hosts))
 
 
-@pytest.mark.parametrize(("line", "launched"), commands())
+@pytest.mark.parametrize(("line", "launched"), commands(), ids=str)
 def test_a_command_of_the_manual_runs_and_prints_what_is_shown(line, launched):
     make_inputs()
     words = re.sub(r"--comms-numel \S+", "--comms-numel 6000", line).split()
@@ -115,7 +115,7 @@ def test_a_command_of_the_manual_runs_and_prints_what_is_shown(line, launched):
     elif "--pairs" in words:
         done = within("hosts", 2, "-n", 2, OVERLAP, *words, env={"MBIT": 20}, status=None)
     else:
-        ranks = ("mpirun", "-n", 4 if "--pp" in words else 2) if launched else ()
+        ranks = ("mpirun", "-n", 2) if launched else ()
         done = overlap(*words, prefix=ranks, status=None)
     # These two judge the times of the machine that the tests run on.
     statuses = (0, 1) if words[0] == "doctor" or "--pairs" in words else (0,) if healthy else (1,)
