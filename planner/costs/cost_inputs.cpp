@@ -75,6 +75,8 @@ std::vector<results::Sensitivity> sensitivities(
   const double assumed_s = step_s(inputs.cost_model());
   std::vector<results::Sensitivity> all;
   for (const Assumption& assumption : kAssumptions) {
+    // Timed ops do not follow the rate of GEMMs, though it would scale them all.
+    if (inputs.benchmarked && assumption.key == std::string_view("sustained_share")) continue;
     CostInputs worse = inputs;
     const double factor = assumption.is_rate ? 1 / kWorse : kWorse;
     if ((assumption.number(worse) *= factor) == 0) continue;

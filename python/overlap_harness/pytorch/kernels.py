@@ -34,6 +34,7 @@ _MEMORY_BOUND = re.compile(
 _TWO_PASSES = re.compile(
     r"\w*(batch|group)_norm\w*|native_layer_norm_backward|_fused_rms_norm_b\w+"
 )
+_NEEDS_DENSE = re.compile(r"\w*(layer_norm|batch_norm|softmax)\w*|embedding_dense_backward")
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -70,6 +71,22 @@ def touched_bytes(tensor: torch.Tensor) -> int:
         size if stride or not size else 1 for size, stride in zip(tensor.shape, tensor.stride())
     )
     return int(math.prod(sizes) * tensor.element_size())
+
+
+def _dense_bytes(tensor: torch.Tensor) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def _copied_bytes(name: str, inputs: list[torch.Tensor], on_gpu: bool) -> int:
+    """What a kernel allocates for itself, mostly dense copies of inputs that it cannot take."""
+    if name.endswith("mm"):
+        return sum(_dense_bytes(t) for t in inputs[-2:] if 1 not in t.stride()[-2:] or 0 in t.stride()[-2:])
+    if not _NEEDS_DENSE.fullmatch(name):
+        return 0
+    copied = [t for t in inputs if not t.is_contiguous() and not (t.dim() > 3 and t.stride(1) == 1)]
+    if name == "native_batch_norm_backward" and not on_gpu:
+        copied.append(inputs[0])
+    return sum(map(_dense_bytes, copied))
 
 
 def _bytes_of(tensors: Sequence[torch.Tensor]) -> int:
@@ -123,10 +140,9 @@ def uses_tf32(backend: Any) -> bool:
 
 def _convolution(name: str, args: Sequence[Any], made: list[torch.Tensor], on_gpu: bool) -> Kernel:
     backward = name == "convolution_backward"
-    if backward:
-        y, x, weight, transposed, groups, wanted = *args[:3], args[7], args[9], args[10]
-    else:
-        y, x, weight, transposed, groups, wanted = made[0], *args[:2], args[6], args[8], None
+    y, x, weight = args[:3] if backward else (made[0], *args[:2])
+    settings = args[3 + backward : 9 + backward]
+    strides, _, _, transposed, _, groups = settings
     # A transposed convolution is the gradient of the one from its output to its input.
     narrow = x if transposed else y
     pixels = narrow.numel() // max(narrow.shape[1], 1)
@@ -135,41 +151,38 @@ def _convolution(name: str, args: Sequence[Any], made: list[torch.Tensor], on_gp
     along = product(groups, pixels, filters, channels * taps)
     against = product(groups, pixels, channels * taps, filters)
     products = [against if transposed != backward else along]
-    if wanted:
-        products = (
-            products * wanted[0] + [product(groups, filters, channels * taps, pixels)] * wanted[1]
-        )
+    if backward:
+        of_input, of_weight, _ = args[10]
+        products = products * of_input + [product(groups, filters, channels * taps, pixels)] * of_weight
     depthwise = groups > 1 and channels == 1
     tf32 = x.dtype == torch.float32 and uses_tf32(torch.backends.cudnn)
     channels_last = any(t.stride(1) == 1 and not t.is_contiguous() for t in (x, weight))
-    operands = [touched_bytes(x), y.numel() * y.element_size(), touched_bytes(weight)]
+    sizes = x_bytes, y_bytes, weight_bytes = [_dense_bytes(each) for each in (x, y, weight)]
+    kinds = ["depthwise" if depthwise else "1x1" if taps == 1 else "narrow" * (channels < 8)]
+    kinds += ["transposed" * transposed, "nhwc" * channels_last]
     # cuDNN's tensor-core kernels and oneDNN's have layouts of their own, and copy into them.
-    copies = not channels_last and (
-        not on_gpu or (not depthwise and (tf32 or x.element_size() == 2))
-    )
-    shape = "depthwise" if depthwise else "1x1" if taps == 1 else "narrow" if channels < 8 else ""
+    copies = not channels_last
+    if on_gpu:
+        copies = copies and not depthwise and (tf32 or x.element_size() == 2)
+        workspace = sum(sizes) * copies
+    elif "Slow" in str(torch._C._select_conv_backend(x, weight, None, *settings, None)):
+        kinds, copies = [*kinds, "im2col"], False
+        unfolds = taps > 1 or max(strides) > 1
+        workspace = unfolds * pixels * channels * taps * x.element_size()
+    elif backward:
+        workspace = max((x_bytes * (1 + (max(strides) > 1)) + y_bytes) * copies, weight_bytes)
+    else:  # the copy of the input is gone by the time that the output is copied back
+        workspace = max(x_bytes * copies + weight_bytes, y_bytes * (1 + transposed) * copies)
     return {
         "kind": "convolution",
         "dtype": type_name(x.dtype),
-        "variant": " ".join(
-            filter(None, [shape, "transposed" * transposed, "nhwc" * channels_last])
-        ),
+        "variant": " ".join(filter(None, kinds)),
         "products": products,
         "tf32": tf32,
-        "bytes": sum(operands) * len(products) * (3 if copies else 1),
-        "workspace_bytes": _convolution_workspace(*operands, wanted, on_gpu) * copies,
+        "bytes": sum(sizes) * len(products) * (3 if copies else 1),
+        "workspace_bytes": workspace,
         "launches": len(products) * (4 if copies and on_gpu else 1),
     }
-
-
-def _convolution_workspace(x: int, y: int, weight: int, wanted: Any, on_gpu: bool) -> int:
-    """The copies that are alive beside all of the op's results."""
-    if on_gpu:
-        return x + y + weight
-    if wanted:
-        return x + y + weight
-    # The copy of the input is gone by the time that the output is copied back.
-    return max(x + weight, y)
 
 
 def _attention(name: str, inputs: list[torch.Tensor], causal: bool, on_gpu: bool) -> Kernel:
@@ -216,6 +229,7 @@ def describe(
         "kind": "unknown",
         "dtype": type_name(largest.dtype),
         "bytes": _traffic(name, inputs, changed, made),
+        "workspace_bytes": _copied_bytes(name, inputs, on_gpu),
     }
     if _ALLOCATES.fullmatch(name) or kernel["bytes"] == 0:
         kernel.update(kind="allocation", bytes=0)

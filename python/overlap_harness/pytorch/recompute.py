@@ -157,6 +157,11 @@ class _Call:
             _set_random_state(self.random_state)
             for kind, dtype, enabled in self.autocasts:
                 stack.enter_context(torch.autocast(kind, dtype, enabled))
+            # What a module stores on itself, such as an auxiliary loss, stays that of forward.
+            for own in map(vars, self.module.modules()):
+                tensors = {key: each for key, each in own.items() if type(each) is torch.Tensor}
+                if tensors:
+                    stack.callback(own.update, tensors)
             for key, module, buffer in [*self._buffers()]:
                 if key in self.earlier_buffers:
                     spare = self.earlier_buffers[key].clone()
