@@ -53,7 +53,7 @@ def step_seconds(step: Callable[[], None], steps: int) -> float:
 
 def lasting_bytes(job: Job) -> int:
     inputs = job.inputs.values() if isinstance(job.inputs, dict) else job.inputs
-    state = [value for own in job.optimizer.state.values() for value in own.values()]
+    state = [v for own in job.optimizer.state.values() for v in own.values() if torch.is_tensor(v)]
     tensors = [*job.model.parameters(), *job.model.buffers(), *inputs, *state]
     return sum(
         {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values()

@@ -18,6 +18,8 @@ constexpr int kMostSublayers = 402;
 constexpr int kSampledPlans = 9;
 /// Where a chain is a likeness, an evenly spaced plan is built if this share of its memory fits.
 constexpr double kLeastOfLikeness = 0.85;
+/// Of a captured step's transient memory: what a plan leaves for kernels' unseen temporaries.
+constexpr double kKernelReserve = 0.01;
 
 /// As fine as the solver's cubic work allows, and a whole fraction of a sublayer's output, so that
 /// the commonest size is not rounded at all.
@@ -75,8 +77,9 @@ const Plan& CheckpointPlanner::built(const Schedule& schedule) {
   if (known != plans_.end()) return *known;
   replay(chain_, schedule);  // throws where the solver has erred
   const Program program = build_(schedule);
-  return plans_.emplace_back(Plan{schedule,
-                                  plan_memory(program).arena_bytes + costs_.workspace_bytes,
+  std::int64_t bytes = plan_memory(program).arena_bytes + costs_.workspace_bytes;
+  if (is_likeness_) bytes += std::llround(kKernelReserve * (bytes - fixed_bytes_));
+  return plans_.emplace_back(Plan{schedule, bytes,
                                   Simulator(task_graph(program), costs_).step_s(), chain_index_});
 }
 

@@ -237,6 +237,7 @@ class Step:
     def _update(self, given: Any) -> None:
         """An optimizer makes its state in its first step, so it is the second that is noted."""
         recorder = self.recorder
+        recorder.in_optimizer = True
         with self._part(None, "the optimizer"):
             first = len(recorder.tensors)
             optimizer = self._optimizer(given)

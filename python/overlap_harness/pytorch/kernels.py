@@ -27,7 +27,7 @@ _MEMORY_BOUND = re.compile(
     r"|(gelu|silu|mish|elu|glu|leaky_relu|hardtanh|hardswish|hardsigmoid|relu)(_backward)?"
     r"|_to_copy|clone|cat|stack|repeat|roll|flip|tril|triu|where|masked_fill|im2col|col2im|\w+_copy"
     r"|pixel_(un)?shuffle|sum|mean|prod|var|std|(var|std)_mean|a?(max|min)|arg(max|min)|all|any"
-    r"|norm|linalg_vector_norm|logsumexp|cumsum|cumprod|zeros|ones|full|arange|linspace|eye|dot|mv"
+    r"|norm|linalg_vector_norm|logsumexp|cumsum|cumprod|zeros|ones|full|arange|linspace|eye|v?dot|mv|histc"
     r"|scalar_tensor|rand[n]?|randint|floor_divide|threshold|softplus|rsub|lerp|complex|polar|isin"
 )
 # Their statistics take a pass over the input before the pass that uses them.
@@ -80,7 +80,11 @@ def _dense_bytes(tensor: torch.Tensor) -> int:
 def _copied_bytes(name: str, inputs: list[torch.Tensor], on_gpu: bool) -> int:
     """What a kernel allocates for itself, mostly dense copies of inputs that it cannot take."""
     if name.endswith("mm"):
-        return sum(_dense_bytes(t) for t in inputs[-2:] if 1 not in t.stride()[-2:] or 0 in t.stride()[-2:])
+        return sum(
+            _dense_bytes(t) for t in inputs[-2:] if 1 not in t.stride()[-2:] or 0 in t.stride()[-2:]
+        )
+    if name in ("roll", "_safe_softmax"):  # a dimension at a time, and a mask of a byte each
+        return _dense_bytes(inputs[0]) if name == "roll" else int(inputs[0].numel())
     if not _NEEDS_DENSE.fullmatch(name):
         return 0
     copied = [t for t in inputs if not t.is_contiguous() and not (t.dim() > 3 and t.stride(1) == 1)]
@@ -119,14 +123,21 @@ def product(groups: int, m: int, n: int, k: int, repeats: int = 1) -> dict[str, 
 
 def _matmul(name: str, inputs: list[torch.Tensor]) -> Kernel:
     a, b = inputs[:2] if name in ("_scaled_mm", "_grouped_mm") else inputs[-2:]
-    groups = a.shape[0] if a.dim() == 3 else 1
+    groups, m, n, k = a.shape[0] if a.dim() == 3 else 1, a.shape[-2], b.shape[-1], a.shape[-1]
+    flops = 2 * (groups if b.dim() == 3 else 1) * m * n * k
+    if name == "_grouped_mm" and min(a.dim(), b.dim()) == 2:  # its groups are taken to be equal
+        groups = len(inputs[2])
+        m, n, k = (
+            -(-size // groups) if is_split else size
+            for size, is_split in zip((m, n, k), (b.dim() == 3, a.dim() == 3, a.dim() == b.dim()))
+        )
     variant = "".join("N" if operand.stride(-1) == 1 else "T" for operand in (a, b))
     return {
         "kind": "matmul",
         "dtype": type_name(a.dtype),
         "variant": variant,
-        "products": [product(groups, a.shape[-2], b.shape[-1], a.shape[-1])],
-        "flops": 2 * groups * a.shape[-2] * b.shape[-1] * a.shape[-1],
+        "products": [product(groups, m, n, k)],
+        "flops": flops,
         "tf32": a.dtype == torch.float32 and uses_tf32(torch.backends.cuda.matmul),
     }
 
@@ -153,7 +164,9 @@ def _convolution(name: str, args: Sequence[Any], made: list[torch.Tensor], on_gp
     products = [against if transposed != backward else along]
     if backward:
         of_input, of_weight, _ = args[10]
-        products = products * of_input + [product(groups, filters, channels * taps, pixels)] * of_weight
+        products = (
+            products * of_input + [product(groups, filters, channels * taps, pixels)] * of_weight
+        )
     depthwise = groups > 1 and channels == 1
     tf32 = x.dtype == torch.float32 and uses_tf32(torch.backends.cudnn)
     channels_last = any(t.stride(1) == 1 and not t.is_contiguous() for t in (x, weight))
@@ -169,10 +182,18 @@ def _convolution(name: str, args: Sequence[Any], made: list[torch.Tensor], on_gp
         kinds, copies = [*kinds, "im2col"], False
         unfolds = taps > 1 or max(strides) > 1
         workspace = unfolds * pixels * channels * taps * x.element_size()
-    elif backward:
-        workspace = max((x_bytes * (1 + (max(strides) > 1)) + y_bytes) * copies, weight_bytes)
-    else:  # the copy of the input is gone by the time that the output is copied back
-        workspace = max(x_bytes * copies + weight_bytes, y_bytes * (1 + transposed) * copies)
+    else:
+        # oneDNN takes an image of a few channels as it is, and copies its results out last.
+        of_x, of_y = x_bytes * copies, y_bytes * copies
+        if channels < 8 and groups == 1:
+            of_x, of_y = (of_x, 0) if transposed else (0, of_y)
+        if not backward:
+            workspace = max(of_x + weight_bytes, of_y * (1 + transposed))
+        elif channels_last:
+            workspace = weight_bytes + (x_bytes + y_bytes) * (depthwise or max(strides) > 1)
+        else:
+            twice = max(strides) > 1 and not transposed
+            workspace = max(of_x * (1 + twice) + of_y, weight_bytes)
     return {
         "kind": "convolution",
         "dtype": type_name(x.dtype),

@@ -62,6 +62,12 @@ def is_worth_knowing(tensor: torch.Tensor) -> bool:
     return bool(tensor.numel() <= (_MOST_KNOWN_FLOATS if inexact else _MOST_KNOWN_INTEGERS))
 
 
+def _grouped_product(a: Any, b: Any, offsets: Any = None, *_: Any, **__: Any) -> torch.Tensor:
+    """PyTorch's own rule for its shape takes only bf16, though the op takes any type."""
+    groups = [len(a if offsets is None else offsets)] if a.dim() == b.dim() else []
+    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
+
+
 @functools.cache
 def _written_arguments(func: Any) -> list[tuple[int, str]]:
     return [
@@ -83,6 +89,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.calls: list[Record] = []
         self.saved: list[Record] = []
         self.phase: str | None = None  # nothing is noted while it is None
+        self.in_optimizer = False
         self.branches_on_inputs: set[int] = set()  # calls
         self.outside_gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
         self._fake_mode = fake_tensor.FakeTensorMode()
@@ -248,7 +255,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
         try:
             with self._fake_mode:
-                result = func(*fake_args, **fake_kwargs)
+                is_grouped = func.name() == "aten::_grouped_mm"
+                result = (_grouped_product if is_grouped else func)(*fake_args, **fake_kwargs)
         except _NEEDS_VALUES:
             return self._run_on_values(func, args, kwargs, inputs, can_run), can_run
         if can_run and all(map(is_worth_knowing, kernels.tensors_in(result))):
@@ -278,6 +286,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 return func(*fake_args)
         is_item = func is aten._local_scalar_dense.default
         is_branch = func is aten.equal.default or (is_item and inputs[0].dtype == torch.bool)
+        if is_item and self.in_optimizer and not can_run:
+            return False if is_branch else 1  # such as a norm, which scales the step
         self.require_values(
             inputs,
             "reads a value that depends on data (.item(), or an `if` on a tensor)"

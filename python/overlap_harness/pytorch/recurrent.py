@@ -51,7 +51,10 @@ def _describe(args: tuple[Any, ...], kept_bytes: int, backward: bool) -> kernels
         "products": products,
         "flops": sum(2 * p["m"] * p["n"] * p["k"] * p["repeats"] for p in products),
         "bytes": 2 * (1 + backward) * kept_bytes,
-        "workspace_bytes": batch * steps * (len(weights[0]) + 2 * backward * weights[1].shape[1]) * x.element_size(),
+        "workspace_bytes": batch
+        * steps
+        * (len(weights[0]) + 2 * backward * weights[1].shape[1])
+        * x.element_size(),
         "launches": 2 * steps * layers * (1 + both_ways),
     }
 
@@ -63,8 +66,14 @@ class _Recurrent(torch.autograd.Function):  # type: ignore[misc]
         x, states, layers, ways = args[0], [*kernels.tensors_in(args[1])], args[4], 1 + args[7]
         y = x.new_empty(*x.shape[:2], ways * states[0].shape[-1])
         # For backward, each cell keeps its gates and its states. oneDNN also has room for gradients.
-        each = GATES[cell] + len(states) if recorder.on_gpu else 16
-        kept = x.new_empty(layers, ways, *x.shape[:2], each, states[-1].shape[-1])
+        hidden = states[-1].shape[-1]
+        each = [
+            (GATES[cell] + len(states)) * hidden
+            if recorder.on_gpu
+            else 10 * hidden + 6 * max(taken, hidden)
+            for taken in [x.shape[-1], *[y.shape[-1]] * (layers - 1)]
+        ]
+        kept = x.new_empty(ways, *x.shape[:2], sum(each))
         made = [y, *map(torch.empty_like, states)]
         ctx.save_for_backward(kept, y, *tensors)
         ctx.call = (recorder, cell, settings)

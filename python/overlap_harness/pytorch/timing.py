@@ -132,6 +132,10 @@ class _Kernel:
         values = pool.arguments(self.call, iter(fresh))
         given = len(values) - len(self.keys)
         args, kwargs = values[:given], dict(zip(self.keys, values[given:]))
+        if name == "_grouped_mm" and len(args) > 2 and args[2] is not None:
+            a, b, ends = args[:3]
+            size = a.shape[0] if b.dim() == 3 else b.shape[1] if a.dim() == 3 else a.shape[1]
+            args[2] = (torch.ones_like(ends).cumsum(0) * size // len(ends) // 8 * 8).int()
         if overload != "input":
             return functools.partial(op, *args, **kwargs)
         # A recurrent layer is timed through autograd, with its weights as nn.LSTM lays them out.
