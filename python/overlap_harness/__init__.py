@@ -6,18 +6,17 @@
 
 from __future__ import annotations
 
-import copy
-import importlib.util
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
+from overlap_harness.local_costs import flags_for
 from overlap_harness.program import Flag, Value, as_words, execute
 from overlap_harness.result import OverlapError, Result
-from overlap_harness.workload import CaptureError, Workload
+from overlap_harness.workload import CaptureError, Workload, workload_at
 
 __all__ = [
     "CaptureError",
@@ -42,9 +41,12 @@ __all__ = [
 ]
 
 
-def _call(command: str, operands: Sequence[Value], flags: Mapping[str, Flag]) -> Result:
+def _call(
+    command: str, operands: Sequence[Value], flags: Mapping[str, Flag], alone: bool = False
+) -> Result:
     done = execute(
-        [command, "--json", *as_words(flags), *(["--", *map(str, operands)] if operands else [])]
+        [command, "--json", *as_words(flags), *(["--", *map(str, operands)] if operands else [])],
+        alone,
     )
     result = (
         Result(json.loads(done.stdout), done.returncode) if done.stdout.endswith("}\n") else None
@@ -56,39 +58,17 @@ def _call(command: str, operands: Sequence[Value], flags: Mapping[str, Flag]) ->
     return result
 
 
-def _as_workload(model: Workload | Flag) -> Workload | None:
-    """None for anything else, of which the program says what is wrong with it."""
-    if not isinstance(model, (str, os.PathLike)):
-        return model if isinstance(model, Workload) else None
-    try:
-        return Workload.load(model) if os.path.isfile(model) else None
-    except (OSError, ValueError):
-        return None
-
-
 def _predict(command: str, model: Workload | Flag, flags: Mapping[str, Flag]) -> Result:
-    """For `local`, a workload's costs come from this PyTorch, which only this process can time."""
-    times_here = str(flags.get("hardware") or "local").lower() == "local" and bool(
-        importlib.util.find_spec("torch")
-    )
-    workload = _as_workload(model) if times_here else model
-    if not isinstance(workload, Workload):
-        return _call(command, [], {"model": model, **flags})  # type: ignore[dict-item]
-    shown, workload = workload.path or "workload.json", copy.deepcopy(workload)
-    device = None if flags.get("backend") in (None, "auto") else str(flags["backend"])
-    again = bool(flags.get("recalibrate"))
-    if times_here and flags.get("mode") == "benchmark":
-        if again or not any("benchmark" in step for step in workload.document["steps"].values()):
-            workload.benchmark(device)
-    elif times_here:
-        workload.calibrate(device, again)
+    workload = model if isinstance(model, Workload) else workload_at(model)
+    if workload is None:
+        return _call(command, [], {"model": cast("Flag", model), **flags})
     with tempfile.TemporaryDirectory() as scratch:
-        path = os.path.join(scratch, os.path.basename(shown))
-        workload.save(path)
-        result = _call(command, [], {"model": path, **flags})
+        given = flags_for(workload, flags, command == "checkpoint", Path(scratch))
+        result = _call(command, [], given, alone=True)
+    shown = workload.path or "workload.json"
     for case in result.document["cases"]:
         if "flags" in case:
-            case["flags"] = [shown if word == path else word for word in case["flags"]]
+            case["flags"] = [shown if word == given["model"] else word for word in case["flags"]]
     return result
 
 

@@ -14,6 +14,15 @@ Value = Union[str, int, float, "os.PathLike[str]"]
 Flag = Union[Value, bool, Sequence[Value], None]
 # A second use of these flags replaces the first, so their lists go in one word.
 COMMA_LISTS = ("hardware", "world_size", "stage_layers")
+# By these the program tells that it is one rank of a job.
+LAUNCHER_VARIABLES = (
+    "TORCHELASTIC_",
+    "OMPI_COMM_WORLD_",
+    "OMPI_MCA_ess",
+    "OMPI_MCA_orte_",
+    "PMI",
+    "SLURM_",
+)
 
 
 def program_path() -> Path:
@@ -43,8 +52,12 @@ def as_words(flags: Mapping[str, Flag]) -> list[str]:
     return words
 
 
-def execute(words: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    """An interrupt reaches the program too, which keeps its finished cases."""
+def execute(words: Sequence[str], alone: bool = False) -> subprocess.CompletedProcess[str]:
+    """An interrupt reaches the program too, which keeps its finished cases.
+
+    If `alone`, it does not join the job that this process is a rank of.
+    """
+    own = {k: v for k, v in os.environ.items() if not (alone and k.startswith(LAUNCHER_VARIABLES))}
     # So that it finds the nvidia-* wheels of this Python, and not of the one on PATH.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     with subprocess.Popen(
@@ -54,7 +67,7 @@ def execute(words: Sequence[str]) -> subprocess.CompletedProcess[str]:
         stderr=subprocess.PIPE,
         encoding="utf-8",
         errors="replace",
-        env={**os.environ, "PATH": path},
+        env={**own, "PATH": path},
     ) as process:
         try:
             stdout, stderr = process.communicate()

@@ -40,6 +40,8 @@ class Workload:
             raise ValueError(f"{path} is not a workload file")
         if document.get("schema") != SCHEMA:
             raise ValueError(f"{path} is from a newer version of overlap")
+        if not isinstance(document.get("steps"), dict):
+            raise ValueError(f"{path} has no steps")
         return cls(document, os.fspath(path))
 
     def benchmark(self, device: str | None = None) -> Workload:
@@ -55,3 +57,15 @@ class Workload:
 
         timing.add_calibration(self.document, device, again)
         return self
+
+
+def workload_at(path: object) -> Workload | None:
+    """None for anything but a workload's file. The program says what is wrong with that."""
+    try:
+        return (
+            Workload.load(path)
+            if isinstance(path, (str, os.PathLike)) and os.path.isfile(path)
+            else None
+        )
+    except (OSError, ValueError):
+        return None

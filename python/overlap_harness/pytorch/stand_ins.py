@@ -16,7 +16,7 @@ from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 
 from overlap_harness.pytorch.recorder import Recorder, has_values, is_worth_knowing
-from overlap_harness.pytorch.structure import flatten
+from overlap_harness.pytorch.structure import flatten, is_plain_object
 
 _CONTAINERS = (dict, collections.OrderedDict, list, set)
 
@@ -94,12 +94,14 @@ def standing_in(model: nn.Module, recorder: Recorder, stand_ins: StandIns) -> It
     """Whatever a module stores on itself meanwhile is undone, also outside the model."""
     before: dict[int, tuple[Any, Any]] = {}
 
-    def remember(module: nn.Module, _: object = None) -> None:
-        if id(vars(module)) in before:
+    def remember(owner: object, _: object = None) -> None:
+        if id(vars(owner)) in before:
             return
-        for held in (vars(module), *vars(module).values()):
+        for held in (vars(owner), *vars(owner).values()):
             if type(held) in _CONTAINERS:
                 before.setdefault(id(held), (held, copy.copy(held)))
+            elif isinstance(owner, nn.Module) and is_plain_object(held):
+                remember(held)
 
     for module in model.modules():
         if isinstance(module, torch.jit.ScriptModule):
@@ -111,11 +113,10 @@ def standing_in(model: nn.Module, recorder: Recorder, stand_ins: StandIns) -> It
             stand_ins.of(parameter, "parameter")
         for name, module in [*model.named_modules()]:
             own = vars(module)
-            for members in (module._parameters, module._buffers):
-                members.update(stand_ins.within(dict(members), "data"))
-            for key, value in own.items():
-                if not key.endswith(("_hooks", "_parameters", "_buffers", "_modules")):
-                    own[key] = stand_ins.within(value, "data")
+            for members in (module._parameters, module._buffers, own):
+                for key, value in members.items():
+                    if isinstance(value, torch.Tensor):
+                        members[key] = stand_ins.of(value, "data")
             own["_compiled_call_impl"] = None
             own["_call_impl"] = functools.partial(recorder.call_module, name, module._call_impl)
             if isinstance(module, nn.RNNBase):

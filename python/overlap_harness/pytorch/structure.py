@@ -40,10 +40,10 @@ def flatten(value: object) -> tuple[list[torch.Tensor], Rebuild]:
     It looks into plain objects too, since a module may change one, as attention does a KV cache.
     """
     tensors: list[torch.Tensor] = []
-    return tensors, _template(value, tensors, 0)
+    return tensors, _template(value, tensors, 0, set())
 
 
-def _is_plain_object(value: object) -> bool:
+def is_plain_object(value: object) -> bool:
     kind = type(value)
     return (
         kind.__new__ is object.__new__
@@ -53,7 +53,7 @@ def _is_plain_object(value: object) -> bool:
     )
 
 
-def _template(value: Any, tensors: list[torch.Tensor], depth: int) -> Rebuild:
+def _template(value: Any, tensors: list[torch.Tensor], depth: int, seen: set[int]) -> Rebuild:
     if isinstance(value, torch.Tensor):
         tensors.append(value)
         return next
@@ -62,16 +62,18 @@ def _template(value: Any, tensors: list[torch.Tensor], depth: int) -> Rebuild:
         return lambda _: torch.Generator(device).set_state(state)
     kind = type(value)
     is_sequence = kind in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields"))
-    if depth == _DEEPEST or not (is_sequence or isinstance(value, dict) or _is_plain_object(value)):
+    is_object = id(value) not in seen and is_plain_object(value)
+    if depth == _DEEPEST or not (is_sequence or is_object or isinstance(value, dict)):
         return lambda _: value
+    seen.add(id(value))
     if is_sequence:
-        parts = [_template(item, tensors, depth + 1) for item in value]
+        parts = [_template(item, tensors, depth + 1, seen) for item in value]
         if kind is list:
             return lambda given: [part(given) for part in parts]
         return lambda given: tuple.__new__(kind, [part(given) for part in parts])
 
     items, attributes = (
-        {key: _template(item, tensors, depth + 1) for key, item in members.items()}
+        {key: _template(item, tensors, depth + 1, seen) for key, item in members.items()}
         for members in (value if isinstance(value, dict) else {}, getattr(value, "__dict__", {}))
     )
     base: Any = collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict

@@ -38,6 +38,12 @@ for model, x, wrap in [
     (language, torch.randint(50, (4, 32)), sharded),
 ]:
     workload = overlap.capture(model, x)
+    # With the default hardware too, every rank gets an answer, and the same one.
+    plans = [None, None]
+    distributed.all_gather_object(
+        plans, overlap.checkpoint(model=workload, sample_points=3).cases[0]["plan"]
+    )
+    assert plans[0] == plans[1] != []
     expected, plain_runs = outcome(wrap(copy.deepcopy(model)), x)
     for plan in (planned(workload, 0), planned(workload, 0.3)):
         for applied in (
