@@ -38,6 +38,13 @@ def capture(model: Any, inputs: Any, loss: Any, optimizer: Any, autocast: Any) -
     if len(gpus) > 1 or any(device.type != "cuda" for device in gpus):
         found = ", ".join(sorted(map(str, devices)))
         raise CaptureError(f"the model is on {found}. It must be on one GPU, the CPU or `meta`.")
+    for key, value in kwargs.items():
+        if "mask" in key and getattr(value, "is_meta", False):
+            warnings.warn(
+                f"{key} is on the meta device, so a model cannot see that it hides nothing, and may"
+                " take slower kernels than in training. Give a real one.",
+                stacklevel=3,
+            )
     autocast = autocast or _enclosing_autocast()
     device = gpus[0] if gpus else torch.device("cpu")
     steps = {}
@@ -87,6 +94,7 @@ def isolated(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
         if torch.get_default_device().type == "meta":
             stack.enter_context(torch.device("cpu"))
         stack.enter_context(keeping_random_state(device))
@@ -125,6 +133,8 @@ def _explaining(model: nn.Module) -> Iterator[None]:
                 f"{where} calls {error.func}, whose shapes PyTorch cannot work out. Give it a"
                 " torch.library.register_fake."
             ) from error
+        if isinstance(error, NotImplementedError):
+            raise CaptureError(f"{where} cannot be captured: {error}.") from error
         raise CaptureError(f"{where} failed on fake tensors: {error}") from error
 
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -59,13 +59,29 @@ def has_values(tensor: torch.Tensor) -> bool:
 
 def is_worth_knowing(tensor: torch.Tensor) -> bool:
     inexact = tensor.is_floating_point() or tensor.is_complex()
-    return bool(tensor.numel() <= (_MOST_KNOWN_FLOATS if inexact else _MOST_KNOWN_INTEGERS))
+    is_square = tensor.dim() == 2 and tensor.shape[0] == tensor.shape[1]  # as a causal mask is
+    most = _MOST_KNOWN_FLOATS if inexact and not is_square else _MOST_KNOWN_INTEGERS
+    return bool(tensor.numel() <= most)
 
 
 def _grouped_product(a: Any, b: Any, offsets: Any = None, *_: Any, **__: Any) -> torch.Tensor:
     """PyTorch's own rule for its shape takes only bf16, though the op takes any type."""
     groups = [len(a if offsets is None else offsets)] if a.dim() == b.dim() else []
     return a.new_empty(*groups, a.shape[-2], b.shape[-1])
+
+
+def _ctc_loss(scores: Any, targets: Any, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """With room for the longest target that there may be."""
+    steps, batch, _classes = scores.shape
+    longest = min(targets.shape[-1], steps)
+    return scores.new_empty(batch), scores.new_empty(batch, steps, 2 * longest + 1)
+
+
+_OWN_SHAPES: dict[str, Callable[..., Any]] = {
+    "aten::_grouped_mm": _grouped_product,
+    "aten::_ctc_loss": _ctc_loss,
+    "aten::_ctc_loss_backward": lambda _, scores, *__: torch.empty_like(scores),
+}
 
 
 @functools.cache
@@ -109,7 +125,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     ) -> torch.Tensor:
         """With the same layout, in `memory` or in a fake storage of its own."""
         if tensor.layout != torch.strided:
-            raise NotImplementedError("sparse tensors cannot be captured")
+            raise NotImplementedError("it has a sparse tensor")
         with torch._C._DisableTorchDispatch(), torch.no_grad():
             if memory is None:
                 memory = torch.empty(
@@ -127,7 +143,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def track(self, tensor: torch.Tensor, role: str, ours: bool = True) -> Storage:
         """The tensor's storage. `role` is for one that has not been seen before."""
         if tensor.layout != torch.strided:
-            raise NotImplementedError("sparse tensors cannot be captured")
+            raise NotImplementedError("it has a sparse tensor")
         memory = tensor.untyped_storage()
         if memory._cdata in self._storages:
             return self._storages[memory._cdata][0]
@@ -138,6 +154,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             known = known and tensor.numel() == 1
         self.tensors.append(record)
         return self._watch(tensor, Storage(len(self.tensors) - 1, record, known, ours), True)
+
+    def count_as(self, original: torch.Tensor, storage: Storage) -> None:
+        """The loss may use an input or a weight itself, and not its stand-in."""
+        if original.untyped_storage()._cdata not in self._storages:
+            known = storage.known and has_values(original)
+            self._watch(original, replace(storage, known=known, ours=False), False)
 
     def _watch(self, tensor: torch.Tensor, storage: Storage, notes_end: bool) -> Storage:
         memory = tensor.untyped_storage()
@@ -182,7 +204,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.track(made, "activation")
             return made
         if func.namespace.startswith(("c10d", "_c10d")):
-            raise NotImplementedError(f"{func} talks to other ranks, which cannot be captured")
+            raise NotImplementedError(f"{func} talks to other ranks")
         if kwargs.get("device") is not None:
             kwargs["device"] = self.place_of(torch.device(kwargs["device"]))
         inputs = [*kernels.tensors_in([*args, *kwargs.values()])]
@@ -255,8 +277,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
         try:
             with self._fake_mode:
-                is_grouped = func.name() == "aten::_grouped_mm"
-                result = (_grouped_product if is_grouped else func)(*fake_args, **fake_kwargs)
+                result = _OWN_SHAPES.get(func._schema.name, func)(*fake_args, **fake_kwargs)
         except _NEEDS_VALUES:
             return self._run_on_values(func, args, kwargs, inputs, can_run), can_run
         if can_run and all(map(is_worth_knowing, kernels.tensors_in(result))):

@@ -21,6 +21,16 @@ from overlap_harness.pytorch.structure import flatten, is_plain_object
 _CONTAINERS = (dict, collections.OrderedDict, list, set)
 
 
+def _steers_the_step(tensor: torch.Tensor, role: str) -> bool:
+    """Token ids, counters and masks do. An additive mask holds only 0 and huge negative numbers."""
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return True
+    if role != "input" and tensor.numel() == 1:
+        return True
+    hidden = tensor.real < -1e3
+    return bool(hidden.any() and (hidden | (tensor == 0)).all())
+
+
 class StandIns:
     """Tensors that share memory get stand-ins that do."""
 
@@ -37,15 +47,13 @@ class StandIns:
             FakeTensor.__torch_dispatch__,
         ):
             raise NotImplementedError(
-                f"a {type(tensor).__name__} cannot be captured. Capture the plain model, before it"
-                " is sharded or quantized"
+                f"it holds a {type(tensor).__name__}, so capture it before it is sharded or quantized"
             )
-        is_counter = role != "input" and tensor.numel() == 1
         if (
             has_values(tensor)
             and not (tensor.requires_grad or role == "parameter")
-            and (is_counter or not (tensor.is_floating_point() or tensor.is_complex()))
             and is_worth_knowing(tensor)
+            and _steers_the_step(tensor, role)
         ):
             made = tensor.clone()
         elif role == "input":  # a batch may be a slice of a whole data set
@@ -61,7 +69,9 @@ class StandIns:
             made = self._recorder.fake_like(tensor, memory).requires_grad_(tensor.requires_grad)
         if isinstance(tensor, nn.Parameter):
             vars(made).update({**vars(tensor), **vars(made), "_is_param": True})
-        self._recorder.track(made, role).from_inputs = role == "input"
+        tracked = self._recorder.track(made, role)
+        tracked.from_inputs = role == "input"
+        self._recorder.count_as(tensor, tracked)
         self._made[id(tensor)] = (tensor, made)
         return made
 
@@ -105,7 +115,7 @@ def standing_in(model: nn.Module, recorder: Recorder, stand_ins: StandIns) -> It
 
     for module in model.modules():
         if isinstance(module, torch.jit.ScriptModule):
-            raise NotImplementedError("TorchScript cannot be captured. Capture the eager model")
+            raise NotImplementedError("it holds TorchScript, so capture it before it is scripted")
         remember(module)
     hook = nn.modules.module.register_module_forward_pre_hook(remember)
     try:

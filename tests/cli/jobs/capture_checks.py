@@ -224,6 +224,28 @@ def check_a_gpus_step_has_a_gpus_ops():
     assert functional.layer_norm(torch.ones(2).bfloat16(), [2]).dtype == torch.bfloat16
 
 
+def check_a_causal_mask_of_floats_is_recognised():
+    model = nn.Transformer(16, 2, 1, 1, 32, 0.0, batch_first=True)
+    x, mask = torch.randn(2, 100, 16), nn.Transformer.generate_square_subsequent_mask(100)
+    workload = overlap.capture(
+        model, {"src": x, "tgt": x, "tgt_mask": mask}, lambda y: (y - x).sum()
+    )
+    step = workload.document["steps"]["gpu"]
+    attentions = [kernel["attention"] for kernel in step["kernels"] if "attention" in kernel]
+    assert {each["causal"] for each in attentions} == {False, True}
+    lasting = [each["bytes"] for each in step["tensors"] if each["role"] in ("input", "data")]
+    assert sum(lasting) == x.nbytes + mask.nbytes
+
+
+def check_an_optimizer_may_read_a_norm():
+    model = mlp(depth=1)
+    workload = overlap.capture(
+        model, torch.ones(4, 64), None, torch.optim.Adafactor(model.parameters())
+    )
+    # Rows and columns for the weight, all of the bias, and a step count for each.
+    assert estimate(workload)["memory"]["optimizer_state_bytes"] == 4 * (3 * 64 + 2)
+
+
 def check_an_lstm_counts_its_products():
     workload = overlap.capture(nn.LSTM(16, 32, 2, batch_first=True), torch.ones(4, 10, 16))
     weights = 4 * 32 * (16 + 3 * 32)
