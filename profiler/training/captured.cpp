@@ -98,6 +98,11 @@ void warn_of_capture(Session& session, const workloads::CapturedStep& step) {
   if (step.in_eval_mode)
     session.warn(
         "it was captured in eval mode, so with no dropout. For training, call model.train().");
+  if (!step.unused_parameters.empty())
+    session.warn(fmt::format(
+        "{} got no gradient in the captured step, such as {}. A step that uses them takes more, "
+        "so switch off any LayerDrop while capturing.",
+        plural(std::ssize(step.unused_parameters), "trainable tensor"), printable(step.unused_parameters[0])));
   if (step.fills_kv_cache)
     session.warn(
         "the model fills a KV cache, which training does not use and no checkpoint frees. Set "

@@ -1,4 +1,4 @@
-"""For `local`, a workload's costs come from this process's PyTorch. This hands them to the program."""
+"""Hands a workload to the program, for `local` with costs from this process's PyTorch."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _is_one_of_many_ranks() -> bool:
 
 
 def _fixed_hardware(device: str | None, scratch: Path) -> str:
-    """Under FSDP, ranks with different plans would gather different weights. Timings would differ."""
+    """Timings would give ranks different plans, with which FSDP would mix up their weights."""
     import torch
 
     print("overlap: so that all ranks find the same plan, it is not timed here.", file=sys.stderr)

@@ -26,7 +26,8 @@ class Workload:
     def __repr__(self) -> str:
         step = self.document["steps"]["gpu"]
         parameters = sum(each["count"] for each in step["parameters"])
-        return f"<Workload {self.document['name']}: {parameters:,} parameters, {len(step['ops']):,} ops>"
+        name, ops = self.document["name"], len(step["ops"])
+        return f"<Workload {name}: {parameters:,} parameters, {ops:,} ops>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         text = json.dumps(self.document, separators=(",", ":"), allow_nan=False)
@@ -45,14 +46,14 @@ class Workload:
         return cls(document, os.fspath(path))
 
     def benchmark(self, device: str | None = None) -> Workload:
-        """Times each distinct op in this PyTorch, on its GPU if it has one. `save` keeps the times."""
+        """Times each distinct op in this PyTorch, on its GPU if it has one. `save` keeps that."""
         from overlap_harness.pytorch import timing
 
         timing.add_times(self.document, device)
         return self
 
     def calibrate(self, device: str | None = None, again: bool = False) -> Workload:
-        """Adds this PyTorch's times for other models' ops, to which `local`'s cost model is fitted."""
+        """Adds this PyTorch's times for other models' ops, to which `local` is fitted."""
         from overlap_harness.pytorch import timing
 
         timing.add_calibration(self.document, device, again)

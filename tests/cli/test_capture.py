@@ -1,4 +1,4 @@
-"""`capture` and `apply`, against real PyTorch. The checks themselves are in jobs/capture_checks.py."""
+"""`capture` and `apply`, against real PyTorch. Most checks are in jobs/capture_checks.py."""
 
 import json
 import re

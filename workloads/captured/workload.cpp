@@ -264,6 +264,9 @@ std::shared_ptr<const CapturedStep> step_from(const FileEntry& whole, const std:
   } catch (const Error& error) {
     throw bad_input("steps.{}: {}", device, error.what());
   }
+  for (const Json& name : field(file.json, "unused_parameters")) {
+    if (name.is_string()) step.unused_parameters.push_back(name);
+  }
   step.fills_kv_cache = file.flag("fills_kv_cache");
   step.in_eval_mode = file.flag("in_eval_mode");
   step.chains = chains_of(step);

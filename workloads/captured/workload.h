@@ -78,6 +78,7 @@ struct CapturedStep {
   DType dtype = DType::fp32;  ///< that of most of its arithmetic, as is the next
   bool tf32 = false;
   bool fills_kv_cache = false, in_eval_mode = false;
+  std::vector<std::string> unused_parameters;  ///< they need a gradient, and got none
   std::vector<int> branches_on_inputs;  ///< calls
 
   std::vector<CapturedTensor> tensors;

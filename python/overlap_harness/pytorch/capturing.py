@@ -223,6 +223,8 @@ class Step:
                 self._update(optimizer)
         parameters = []
         for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad and parameter.grad is None:
+                self.facts.setdefault("unused_parameters", []).append(name)
             tensor = recorder.track(parameter, "parameter").index
             parameters.append({"name": name, "count": parameter.numel(), "tensor": tensor})
             if parameter.grad is not None:

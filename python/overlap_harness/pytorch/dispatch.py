@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,14 +27,13 @@ aten = torch.ops.aten
 _HALF = (torch.float16, torch.bfloat16)
 
 # CUDA's autocast runs these in fp32, and the CPU's leaves them alone.
-_WIDENED = """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow softplus
-    layer_norm native_layer_norm group_norm rms_norm cosine_similarity renorm logsumexp norm
-    linalg_vector_norm softmax log_softmax cumsum cumprod upsample_nearest1d upsample_nearest2d
-    upsample_nearest3d _upsample_nearest_exact2d upsample_linear1d upsample_bilinear2d
-    upsample_trilinear3d upsample_bicubic2d""".split()
+_WIDENED = re.compile(
+    r"acos|asin|cosh|erfinv|exp|expm1|log|log10|log2|log1p|reciprocal|rsqrt|sinh|tan|pow|softplus"
+    r"|(native_layer|layer|group|rms|linalg_vector)_norm|norm|renorm|cosine_similarity|logsumexp"
+    r"|(log_)?softmax|cumsum|cumprod|_?upsample_\w+\dd(_aa)?"
+)
 # And the other way round.
-_NOT_WIDENED = """avg_pool3d max_pool3d adaptive_avg_pool3d adaptive_max_pool3d reflection_pad1d
-    reflection_pad2d replication_pad1d replication_pad2d replication_pad3d""".split()
+_NOT_WIDENED = re.compile(r"(adaptive_)?(avg|max)_pool3d|(reflection|replication)_pad\dd")
 
 
 def _attention(
@@ -150,15 +150,16 @@ def _casting(recorder: Recorder, op: Any, widens: bool) -> Callable[..., Any]:
 
 
 def _autocast_as_on_gpu(recorder: Recorder, library: torch.library.Library) -> None:
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    for name in _WIDENED + _NOT_WIDENED:
-        packet, widens = getattr(aten, name), name in _WIDENED
-        for op in (getattr(packet, overload) for overload in packet.overloads()):
-            if not torch._C._dispatch_has_kernel(op.name()):
-                continue
-            on_gpu, on_cpu = (has_kernel(op.name(), key) for key in ("AutocastCUDA", "AutocastCPU"))
-            if on_gpu == widens and on_cpu != widens:
-                library.impl(op, _casting(recorder, op, widens), "AutocastCPU")
+    on_gpu, on_cpu = (
+        set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
+        for key in ("AutocastCUDA", "AutocastCPU")
+    )
+    for full_name in on_gpu ^ on_cpu:
+        name, _, overload = full_name.removeprefix("aten::").partition(".")
+        widens = full_name in on_gpu
+        if (_WIDENED if widens else _NOT_WIDENED).fullmatch(name):
+            op = getattr(getattr(aten, name), overload or "default")
+            library.impl(op, _casting(recorder, op, widens), "AutocastCPU")
 
 
 @contextlib.contextmanager

@@ -210,7 +210,8 @@ def _attention(name: str, inputs: list[torch.Tensor], causal: bool, on_gpu: bool
     backward = name.endswith("backward")
     query, key, value = inputs[backward : backward + 3]
     heads = math.prod(query.shape[:-2])
-    queries, keys, head_dim, value_dim = query.shape[-2], *key.shape[-2:], value.shape[-1]
+    queries, keys = query.shape[-2], key.shape[-2]
+    head_dim, value_dim = key.shape[-1], value.shape[-1]
     widths = 3 * head_dim + 2 * value_dim if backward else head_dim + value_dim
     # Backward sums the queries' gradients in fp32, and gives each head its own keys' gradients.
     shared = heads * keys * (head_dim + value_dim) if key.shape[-3] != query.shape[-3] else 0

@@ -124,7 +124,7 @@ class _Call:
 
     @contextlib.contextmanager
     def _noting_buffers(self) -> Iterator[None]:
-        """Keeps the earlier value of each buffer that the block changes, such as a spectral norm's."""
+        """Keeps the earlier value of each buffer that the block changes, as spectral norm does."""
         changing = self.block.changing_buffers
         watched = {
             key: (module, buffer, _version_of(buffer))
@@ -151,14 +151,14 @@ class _Call:
 
     @contextlib.contextmanager
     def _as_before(self) -> Iterator[None]:
-        """With the random numbers and the precision of the first run, and spare buffers to change."""
+        """With the first run's random numbers and precision, and spare buffers to change."""
         with contextlib.ExitStack() as stack:
             stack.callback(_set_random_state, _random_state([*self.random_state[2]]))
             _set_random_state(self.random_state)
             for kind, dtype, enabled in self.autocasts:
                 stack.enter_context(torch.autocast(kind, dtype, enabled))
             # What a module stores on itself, such as an auxiliary loss, stays that of forward.
-            for own in map(vars, self.module.modules()):
+            for own in (module.__dict__ for module in self.module.modules()):
                 tensors = {key: each for key, each in own.items() if type(each) is torch.Tensor}
                 if tensors:
                     stack.callback(own.update, tensors)
@@ -214,7 +214,7 @@ class _Call:
                 raise _AllFilled
 
         with self._as_before(), saved_tensors_hooks(fill, lambda _: self._refuse()):
-            # Caught here, since past a context manager it would keep the block's tensors in a cycle.
+            # Past a context manager, the exception would keep the block's tensors in a cycle.
             try:
                 output = type(self.module)._call_impl(self.module, *args, **kwargs)
             except _AllFilled:
@@ -317,7 +317,8 @@ def apply(model: nn.Module, case: Mapping[str, Any]) -> None:
     if digest(root) != workload["structure"]:
         raise ValueError(
             f"this plan is for another model: the {case['model']} that was captured has other"
-            f" modules or parameters than this {type(root).__name__}. Capture this one, and plan again."
+            f" modules or parameters than this {type(root).__name__}. Capture this one, and plan"
+            " again."
         )
     blocks = [_Block(each["module"], each["copies_inputs"]) for each in workload["blocks"]]
     for segment in sorted(case["plan"], key=lambda each: each["depth"]):

@@ -107,7 +107,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.phase: str | None = None  # nothing is noted while it is None
         self.in_optimizer = False
         self.branches_on_inputs: set[int] = set()  # calls
-        self.outside_gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
+        self.outside_gradients: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
         self._fake_mode = fake_tensor.FakeTensorMode()
         self._storages: dict[int, tuple[Storage, object]] = {}
         self._kernel_indexes: dict[str, int] = {}
@@ -175,10 +175,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _storage_of(self, tensor: torch.Tensor) -> Storage:
         """One that no op has made belongs to someone else, such as a network inside the loss."""
-        if tensor.requires_grad and tensor.is_leaf and not self._is_own_fake(tensor):
-            if not any(tensor is other for other, _ in self.outside_gradients):
-                self.outside_gradients.append((tensor, tensor.grad))
-                tensor.grad = None
+        gets_gradient = tensor.requires_grad and tensor.is_leaf and not self._is_own_fake(tensor)
+        if gets_gradient and id(tensor) not in self.outside_gradients:
+            self.outside_gradients[id(tensor)] = (tensor, tensor.grad)
+            tensor.grad = None
         return self.track(tensor, "data", ours=False)
 
     def _is_own_fake(self, tensor: torch.Tensor) -> bool:
@@ -355,7 +355,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if self.phase != "backward":
             return self._open_calls[-1] if self._open_calls and self.phase == "forward" else -1
         node = torch._C._current_autograd_node()
-        # The node that stores a gradient has the highest number. Reentrant checkpoints make new ones.
+        # A node that stores a gradient has a later number, as do a reentrant checkpoint's.
         if node is None or node._sequence_nr() >= self._node_numbers[-1]:
             return int(self.ops[-1]["call"])
         return self._node_calls[bisect.bisect_right(self._node_numbers, node._sequence_nr()) - 1]
@@ -366,7 +366,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._node_calls.append(self._open_calls[-1] if self._open_calls else -1)
 
     def _values_in(self, value: object) -> list[list[int]]:
-        """For each tensor its storage, and a number for that very tensor with its present contents."""
+        """For each tensor its storage, and a number for that very object with these contents."""
         found = {}
         for tensor in flatten(value)[0]:
             seen = self._values.get(id(tensor))

@@ -65,7 +65,7 @@ class _Recurrent(torch.autograd.Function):  # type: ignore[misc]
         args = _arguments(cell, settings, tensors)
         x, states, layers, ways = args[0], [*kernels.tensors_in(args[1])], args[4], 1 + args[7]
         y = x.new_empty(*x.shape[:2], ways * states[0].shape[-1])
-        # For backward, each cell keeps its gates and its states. oneDNN also has room for gradients.
+        # For backward, a cell keeps its gates and its states. oneDNN adds room for gradients.
         hidden = states[-1].shape[-1]
         each = [
             (GATES[cell] + len(states)) * hidden

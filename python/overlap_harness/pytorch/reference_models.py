@@ -84,8 +84,8 @@ def reference_models(dtype: torch.dtype, on_gpu: bool) -> Iterator[tuple[Any, Te
         (Convolutions, (12 * wider,), (6 * more, 3, 144, 144)),
         (Convolutions, (56 * wider,), (5 * more, 3, 72, 72)),
         (Recurrent, (320 * wider, 384 * wider), (48, 24 * more, 320 * wider)),
-        (Transformer, (320 * wider, 5 * wider, 6000), (3 * more, 560)),
-        (Transformer, (896 * wider, 7 * wider, 3000), (2 * more, 320)),
+        (Transformer, (320 * wider, 5 * wider, 5000), (2 * more, 480)),
+        (Transformer, (768 * wider, 6 * wider, 2000), (2 * more, 224)),
     ]
     for kind, arguments, shape in sizes:
         with torch.device("meta"):

@@ -47,7 +47,8 @@ class StandIns:
             FakeTensor.__torch_dispatch__,
         ):
             raise NotImplementedError(
-                f"it holds a {type(tensor).__name__}, so capture it before it is sharded or quantized"
+                f"it holds a {type(tensor).__name__}, so capture it before it is sharded or"
+                " quantized"
             )
         if (
             has_values(tensor)
@@ -137,7 +138,7 @@ def standing_in(model: nn.Module, recorder: Recorder, stand_ins: StandIns) -> It
         for held, contents in before.values():
             held.clear()
             (held.extend if isinstance(held, list) else held.update)(contents)
-        for tensor, gradient in recorder.outside_gradients:
+        for tensor, gradient in recorder.outside_gradients.values():
             tensor.grad = gradient
 
 

@@ -60,7 +60,7 @@ def _template(value: Any, tensors: list[torch.Tensor], depth: int, seen: set[int
     if isinstance(value, torch.Generator):
         device, state = value.device, value.get_state()
         return lambda _: torch.Generator(device).set_state(state)
-    kind = type(value)
+    kind: Any = type(value)
     is_sequence = kind in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields"))
     is_object = id(value) not in seen and is_plain_object(value)
     if depth == _DEEPEST or not (is_sequence or is_object or isinstance(value, dict)):

@@ -35,7 +35,7 @@ _MOST_KEPT_BYTES = 2**32
 _MOST_LIST_BYTES = 2**30  # of a foreach op, which is timed on part of its tensors beyond this
 _RECENT_OPS = 3
 _ROUND_S = 2.0  # a step that takes longer is timed on the first few runs of each kernel
-_MOST_CALIBRATION_S = 30.0
+_MOST_CALIBRATION_S = 60.0
 _NEVER_RUN = re.compile(r"(prim|debugprims|_?c10d\w*)\..*|aten\.(from_file|save)\..*")
 
 
@@ -59,7 +59,7 @@ def _span_bytes(value: Any) -> int:
 
 
 class _Pool:
-    """Memory for arguments. Each is taken from further on than the last, and so from no cache."""
+    """Memory for arguments. Each comes from further on than the last, and so from no cache."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -83,7 +83,7 @@ class _Pool:
         return self._memory[key][end - room :][:count]
 
     def arguments(self, call: Any, fresh: Iterator[bool]) -> Any:
-        """A tensor that is `fresh` is a copy that has just been written, and that may be changed."""
+        """A `fresh` tensor is a copy that has just been written, and that may be changed."""
         for key in self._next:
             self._next[key] *= not key[1]
         return self._decode(call, fresh)
@@ -169,12 +169,13 @@ def _gpu_seconds(runs: list[Callable[[], object]]) -> float:
 
 
 class _Replay:
-    def __init__(self, step: Record, device: torch.device) -> None:
-        self.step, self.device, self.pool = step, device, _Pool(device)
+    def __init__(self, step: Record, pool: _Pool) -> None:
+        self.step, self.device, self.pool = step, pool.device, pool
         self.kernels = [_Kernel(record) for record in step["kernels"]]
         for kernel in self.kernels:
-            if 8 * kernel.bytes > _memory_bytes(device):
+            if 8 * kernel.bytes > _memory_bytes(self.device):
                 kernel.failure = "its tensors are too large for this device"
+        self._state: list[torch.Tensor] | None = None
         self.ends = [tensor.get("freed", math.inf) for tensor in step["tensors"]]
         for saved in step["saved"]:
             self.ends[saved["tensor"]] = max(self.ends[saved["tensor"]], saved.get("freed", 0))
@@ -187,15 +188,25 @@ class _Replay:
         result = run()
         return time.perf_counter() - start, result
 
+    def _place_state(self) -> None:
+        """An optimizer's state lies above the first gradients, and keeps malloc from returning
+        their pages. These blocks do that too, and are never touched."""
+        if self._state is None:
+            sizes = [t["bytes"] for t in self.step["tensors"] if t["role"] == "optimizer"]
+            fits = sum(sizes) < _MOST_KEPT_BYTES
+            self._state = [torch.empty(size, dtype=torch.uint8) for size in sizes * fits]
+
     def round(self, most_runs: float) -> dict[_Kernel, float]:
         """Each kernel's mean time, over its first `most_runs` in the step."""
-        times = collections.defaultdict(list)
+        times: dict[_Kernel, list[float]] = collections.defaultdict(list)
         kept: dict[float, list[tuple[object, int, _Kernel]]] = collections.defaultdict(list)
         room = min(_MOST_KEPT_BYTES, _memory_bytes(self.device) // 4)
         touched: dict[int, int] = {}
         ops = self.step["ops"]
         for index, op in enumerate(ops):
             kernel = self.kernels[op["kernel"]]
+            if op["pass"] == "optimizer" and most_runs == math.inf:
+                self._place_state()
             fresh = [
                 tensor in op["writes"]
                 or (
@@ -252,8 +263,9 @@ def _reference_step(model: Any, given: Any, device: torch.device) -> Record:
     return capturing.Step(model, device, on_gpu).run((given,), {}, optimizer)
 
 
-def _op_seconds(device: torch.device) -> float:
+def _op_seconds(pool: _Pool) -> float:
     """What an op takes beside its kernel: on a CPU on top of it, and on a GPU meanwhile."""
+    device = pool.device
     model, given = (each.to(device) for each in reference_models.tiny())
     step = _reference_step(model, given, device)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -267,7 +279,7 @@ def _op_seconds(device: torch.device) -> float:
     step_s, others = statistics.median(samples), sum(op["host_calls"] for op in step["ops"])
     if device.type == "cuda":
         return step_s / (len(step["ops"]) + others / 4)
-    seconds = _Replay(step, device).seconds(0.2)
+    seconds = _Replay(step, pool).seconds(0.2)
     kernels_s = sum(seconds[op["kernel"]] or 0 for op in step["ops"])
     return float(max(step_s - kernels_s, 0) / (len(step["ops"]) + others))
 
@@ -305,24 +317,23 @@ def _about(device: torch.device) -> Record:
 
 def add_times(document: Record, wanted: str | None) -> None:
     with _timing_for(document, wanted) as (step, device):
-        replay = _Replay(step, device)
+        replay = _Replay(step, _Pool(device))
         seconds = replay.seconds(4.0 if device.type == "cpu" else 0.5)
         failures = {each.name: each.failure for each in replay.kernels if not each.samples}
-        del replay
-        step["benchmark"] = {**_about(device), "op_s": _op_seconds(device), "seconds": seconds}
+        step["benchmark"] = {**_about(device), "op_s": _op_seconds(replay.pool), "seconds": seconds}
     for name, failure in failures.items():
         warnings.warn(f"{name} was not timed, so its time is estimated: {failure}", stacklevel=3)
 
 
 def _calibrate(device: torch.device, dtype: torch.dtype) -> Record:
-    kernels, seconds, start = [], [], time.perf_counter()
+    kernels, seconds, start, pool = [], [], time.perf_counter(), _Pool(device)
     for model, given in reference_models.reference_models(dtype, device.type == "cuda"):
         step = _reference_step(model, given, device)
         kernels += [{**each, "args": [], "kwargs": {}} for each in step["kernels"]]
-        seconds += _Replay(step, device).seconds(0.3)
+        seconds += _Replay(step, pool).seconds(0.2)
         if time.perf_counter() - start > _MOST_CALIBRATION_S:
             break
-    return {"op_s": _op_seconds(device), "kernels": kernels, "seconds": seconds}
+    return {"op_s": _op_seconds(pool), "kernels": kernels, "seconds": seconds}
 
 
 def _cached_calibration(device: torch.device, dtype: str, again: bool) -> Record:

@@ -1,4 +1,4 @@
-"""Holds `capture` and `apply` against real PyTorch. test_capture.py runs it, and reports each check.
+"""Holds `capture` and `apply` against real PyTorch. test_capture.py reports each check.
 
 usage: capture_checks.py OUTCOMES.json [CHECK...]
 """
@@ -244,6 +244,13 @@ def check_an_optimizer_may_read_a_norm():
     )
     # Rows and columns for the weight, all of the bias, and a step count for each.
     assert estimate(workload)["memory"]["optimizer_state_bytes"] == 4 * (3 * 64 + 2)
+
+
+def check_a_layer_that_the_step_skipped_is_named():
+    model = mlp()
+    model[2].forward = lambda x: x if torch.rand(()) < 2 else None
+    result = overlap.estimate(model=overlap.capture(model, torch.ones(4, 64)), hardware="h100")
+    assert any("such as 2.0.weight" in warning for warning in result.document["warnings"])
 
 
 def check_an_lstm_counts_its_products():
