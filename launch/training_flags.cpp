@@ -125,7 +125,7 @@ void declare_target(Flags& flags, profiler::TrainingRequest& request, bool any_h
             });
   flags.text("--trainer", "NAME",
              fmt::format("megatron, pytorch, compiled, ideal or a file ({})",
-                         target.trainer.empty() ? "the profile's" : target.trainer),
+                         target.usual_trainer.empty() ? "the profile's" : target.usual_trainer),
              target.trainer);
   flags.add("--attention", "NAME", "fused (default), or unfused: its scores pass through memory",
             [&target](const std::string& name) {

@@ -20,7 +20,7 @@ class Checkpoint final : public MeasuringCommand {
     flags.integer("--sample-points", "Budgets, evenly spaced (15)", points_, 1, 1000);
     flags.toggle("--plan-only", "Predict, and run nothing", plan_only_);
     request_.options.active = 0;
-    request_.target.trainer = "ideal";  // its plans are those that `step --budget` runs
+    request_.target.usual_trainer = "ideal";  // its plans are those that `step --budget` runs
     declare_training(flags, request_, /*any_hardware=*/true);
   }
 

@@ -14,6 +14,9 @@ using workloads::BlockChain;
 using workloads::CapturedStep;
 using workloads::kNever;
 
+/// Of a block's forward: enough to make the solver prefer single blocks where they do as well.
+constexpr double kForAGather = 0.05;
+
 /// Who needs an activation in backward, or to run again.
 struct TensorUsers {
   int first_saver = kNever;  ///< sublayers, as are the next
@@ -83,7 +86,12 @@ std::int64_t forward_peak_of(const CapturedStep& step, int first, int end,
 }
 
 void add_forwards(Chain& chain, const CapturedStep& step, const BlockChain& blocks,
-                  const std::vector<TensorUsers>& users, const OpCost& cost) {
+                  const std::vector<TensorUsers>& users, const OpCost& cost, bool is_sharded) {
+  std::vector<int> last_saves(chain.size());
+  for (const workloads::SavedTensor& saved : step.saved) {
+    if (const int block = blocks.block_of(saved.call); block >= 0)
+      last_saves[blocks.sublayer_of(block)] = saved.saved;
+  }
   for (int index = 0; index + 1 < std::ssize(chain); ++index) {
     Sublayer& sublayer = chain[index];
     const int first = blocks.first_block(index), end = blocks.first_block(index + 1);
@@ -96,9 +104,15 @@ void add_forwards(Chain& chain, const CapturedStep& step, const BlockChain& bloc
     bookkeeping.host_calls = 2 * workloads::kHostCallsForABlock * (end - first);
     // Even a block with no ops is never recomputed for nothing.
     sublayer.forward_s = cost({bookkeeping}) + 1e-6;
-    for (int op = first_op; op < end_op; ++op)
-      sublayer.forward_s += cost(
-          {op::Captured{.kernel = step.ops[op].kernel, .host_calls = step.ops[op].host_calls}});
+    for (int op = first_op; op < end_op; ++op) {
+      const workloads::CapturedOp& own = step.ops[op];
+      const double seconds =
+          cost({op::Captured{.kernel = own.kernel, .host_calls = own.host_calls}});
+      sublayer.forward_s += seconds;
+      if (op >= last_saves[index]) sublayer.skipped_s += seconds;
+    }
+    // FSDP gathers a stretch's other blocks once more, which the solver does not count.
+    if (is_sharded) sublayer.skipped_s += kForAGather * (sublayer.forward_s - sublayer.skipped_s);
   }
 }
 
@@ -140,7 +154,7 @@ Chain captured_chain(const workloads::Training& training, const Program& program
   const std::vector<TensorUsers> users = users_of_tensors(step, blocks);
   Chain chain(blocks.sublayers());
   add_kept_sizes(chain, step, users);
-  add_forwards(chain, step, blocks, users, cost);
+  add_forwards(chain, step, blocks, users, cost, training.shards() > 1);
   add_backwards(chain, program, static_cast<int>(2 * training.accumulate - 1), cost);
   return chain;
 }

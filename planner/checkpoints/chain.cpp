@@ -126,7 +126,8 @@ Replay replay(const Chain& chain, const Schedule& schedule) {
     const std::int64_t gradient = chain[next_backward].output + chain[next_backward].beside;
     result.peak = std::max(
         result.peak, stored + gradient + (records ? sublayer.record_peak : sublayer.forward_peak));
-    result.seconds += sublayer.forward_s;
+    result.seconds += sublayer.forward_s - (records ? 0 : sublayer.skipped_s);
+    if (kind == Action::Kind::forward && index > 0) result.seconds += chain[index - 1].skipped_s;
     hold(index, records ? Held::record : Held::output);
     if (!records)
       stored += held_inputs[index] =

@@ -23,6 +23,7 @@ struct Sublayer {
   /// What is alive when its backward starts, beyond the chain's own: weights' gradients, and what
   /// no plan can free.
   std::int64_t beside = 0;
+  double skipped_s = 0;  ///< of its forward, where it ends a stretch that is recomputed
 };
 
 using Chain = std::vector<Sublayer>;

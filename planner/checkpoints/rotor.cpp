@@ -27,8 +27,8 @@ void Rotor::for_each_beginning(int first, int last, F f) const {
         {peak, inputs + passed.output,
          passed.forward_peak + (split - 1 > first ? inputs + chain_[split - 2].output : 0)});
     run_s += passed.forward_s;
-    f(split, gradient + peak, static_cast<float>(run_s), times(split, last), inputs + passed.output,
-      times(first, split - 1));
+    f(split, gradient + peak, static_cast<float>(run_s - passed.skipped_s), times(split, last),
+      inputs + passed.output, times(first, split - 1));
   }
 }
 

@@ -63,6 +63,7 @@ CostSources::CostSources(Session& own, Target wanted, const workloads::Layout& l
                   ? local_hardware(session)
                   : planner::hardware_from_json(
                         read("hardware", planner::read_hardware, target.hardware), target.hardware);
+  if (!target.usual_trainer.empty()) hardware_.trainer = target.usual_trainer;
   if (target.workload) choose_captured_step();
   const std::string& trainer = target.trainer.empty() ? hardware_.trainer : target.trainer;
   software_ = {planner::trainer_from_json(read("trainer", planner::read_trainer, trainer), trainer),
@@ -294,7 +295,8 @@ planner::CostInputs CostSources::cost_inputs(const workloads::Training& training
       timed};
   if (captured) {
     // cuBLAS has a workspace for forward's thread, and one for backward's.
-    settled.workspace_bytes = for_cpu() ? 0 : 2 * (target.is_local() ? 32 * kMiB : settled.workspace_bytes);
+    settled.workspace_bytes =
+        for_cpu() ? 0 : 2 * (target.is_local() ? 32 * kMiB : settled.workspace_bytes);
     settled.has_own_times = how == Mode::benchmark;
   }
   for (const std::string& line : assumptions(settled)) {

@@ -24,7 +24,8 @@ std::string digest_of(const Json& contents);
 struct Target {
   Mode mode = Mode::cost_model;
   std::string hardware = "local";
-  std::string trainer;  ///< empty for the profile's
+  std::string trainer;        ///< empty for the next
+  std::string usual_trainer;  ///< for a transformer; empty for the profile's
   bool fp8 = false, unfused_attention = false;
   std::optional<int> world_size, gpus_per_node, nvlink_domain;
   std::vector<double> network_gbps;  ///< several for a sweep

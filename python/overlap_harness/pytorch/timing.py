@@ -318,7 +318,7 @@ def _about(device: torch.device) -> Record:
 def add_times(document: Record, wanted: str | None) -> None:
     with _timing_for(document, wanted) as (step, device):
         replay = _Replay(step, _Pool(device))
-        seconds = replay.seconds(4.0 if device.type == "cpu" else 0.5)
+        seconds = replay.seconds(8.0 if device.type == "cpu" else 0.5)
         failures = {each.name: each.failure for each in replay.kernels if not each.samples}
         step["benchmark"] = {**_about(device), "op_s": _op_seconds(replay.pool), "seconds": seconds}
     for name, failure in failures.items():

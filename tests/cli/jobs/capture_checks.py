@@ -342,6 +342,31 @@ def check_plans_keep_gradients_statistics_and_budgets():
     assert max(depths) >= 2
 
 
+def check_a_plan_uses_its_budget_and_recomputes_no_more_than_checkpoint_sequential():
+    def flops(work):
+        with FlopCounterMode(display=False) as counter:
+            work().sum().backward()
+        return counter.get_total_flops()
+
+    class Block(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    class Rival(nn.Sequential):
+        def forward(self, x):
+            return checkpoint_sequential([*self], self.segments, x, use_reentrant=False)
+
+    layers = [Block(nn.Linear(32, 128), nn.GELU(), nn.Linear(128, 32)) for _ in range(12)]
+    model, rival, x = nn.Sequential(*layers), Rival(*copy.deepcopy(layers)), torch.randn(512, 32)
+    workload = overlap.capture(model, x)
+    for segments in (2, 3, 4, 6, 12):
+        rival.segments = segments
+        budget = real_peak(rival, x)
+        overlap.checkpoint(model=workload, hardware=CPU, budget=f"{budget}B").apply(model)
+        assert 0.8 * budget < real_peak(model, x) <= budget
+        assert flops(lambda: model(x)) <= flops(lambda: rival(x))
+
+
 def check_a_plan_outlasts_copies_and_gives_way_to_the_next():
     model, x = UNet(), torch.randn(4, 3, 32, 32)
     workload, plain = overlap.capture(model, x), copy.deepcopy(model)
