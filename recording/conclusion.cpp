@@ -75,6 +75,7 @@ void add_warnings(Json& document, const std::vector<RankLog>& logs, std::size_t 
   const auto replays = read<traces::Diagnosis>(document).replays;
   if (replays.empty()) return;
   if (const double traced_s = replays[0].step_ns() * 1e-9;
+      !replays[0].profiler_ns.known() &&
       traced_s > (1 + kNotableTracingCost) * job.untraced_step_s) {
     results::add_warning(
         document, fmt::format("a traced step took {}, and one without the profiler {}. Gains refer "
@@ -100,7 +101,7 @@ std::optional<std::string> conclude(Json& document, const std::filesystem::path&
   if (!traced.empty()) {
     found.recorded.first_traced_step = traced[0]->first_traced_step;
     found.recorded.traced_steps = traced[0]->traced_steps;
-    traces::AnalyzeRequest request;
+    traces::AnalyzeRequest request{.untraced_step_s = untraced_step_on_gpu(logs)};
     for (const RankLog* log : traced) request.paths.push_back(recording / log->trace.c_str());
     analysis = traces::analyze(request);
   }

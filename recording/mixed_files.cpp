@@ -6,6 +6,7 @@
 #include "hangs/analyze.h"
 #include "recording/rank_log.h"
 #include "recording/step_history.h"
+#include "recording/step_times.h"
 #include "results/document.h"
 #include "support/file_kinds.h"
 #include "support/text.h"
@@ -65,6 +66,8 @@ hangs::HangAnalysis analyze_dump_files(const hangs::DumpFiles& files, traces::An
 traces::Analysis analyze_files(traces::AnalyzeRequest request, Json& document) {
   const hangs::DumpFiles files = hangs::find_dumps(request.paths);
   const std::set<std::filesystem::path> recordings = recordings_in(request.paths);
+  if (recordings.size() == 1 && request.paths.size() == 1 && !request.untraced_step_s)
+    request.untraced_step_s = untraced_step_on_gpu(read_rank_logs(*recordings.begin()));
   std::vector<std::string> traces;
   bool has_slow_traces = false;
   if (!files.empty() || !recordings.empty()) {

@@ -21,16 +21,19 @@ struct RankLog {
   Count rank, world_size;
   Seconds started_s;
   std::string pytorch, steps_marked_by;
+  bool on_gpu = false;
   Count steps;  ///< so far
   Text trace;   ///< within the recording's folder
   Count first_traced_step, traced_steps;
-  bool job_profiles = false;  ///< the job's own profiler has been in the way
+  bool job_profiles = false;                  ///< the job's own profiler has been in the way
+  std::vector<TimedStep> steps_before_trace;  ///< the last few, and only on a GPU
   std::vector<TimedStep> timed_steps;
   std::vector<LeftOut> left_out;
   Text error;  ///< that turned recording off
   bool done = false;
-  OVERLAP_KEYS(rank, world_size, started_s, pytorch, steps_marked_by, steps, trace,
-               first_traced_step, traced_steps, job_profiles, timed_steps, left_out, error, done)
+  OVERLAP_KEYS(rank, world_size, started_s, pytorch, steps_marked_by, on_gpu, steps, trace,
+               first_traced_step, traced_steps, job_profiles, steps_before_trace, timed_steps,
+               left_out, error, done)
 };
 
 inline std::filesystem::path logs_folder(const std::filesystem::path& recording) {

@@ -1,6 +1,7 @@
 #include "recording/step_times.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -14,10 +15,11 @@ namespace {
 using JobStep = std::vector<const TimedStep*>;
 
 /// Those that every rank timed, in order.
-std::vector<JobStep> common_steps(const std::vector<RankLog>& logs) {
+std::vector<JobStep> common_steps(const std::vector<RankLog>& logs,
+                                  std::vector<TimedStep> RankLog::*timed = &RankLog::timed_steps) {
   std::map<double, JobStep> by_number;
   for (const RankLog& log : logs) {
-    for (const TimedStep& step : log.timed_steps) {
+    for (const TimedStep& step : log.*timed) {
       if (step.step.known() && step.time_s.known()) by_number[step.step].push_back(&step);
     }
   }
@@ -80,7 +82,16 @@ Seconds median_time(const std::vector<JobStep>& steps) {
 }  // namespace
 
 Seconds untraced_step(const std::vector<RankLog>& logs) {
-  return median_time(of_kind(common_steps(logs), /*in_turn=*/false));
+  // Warming up can slow the steps before the trace, and what the profiler leaves behind those
+  // after.
+  return std::fmin(median_time(common_steps(logs, &RankLog::steps_before_trace)),
+                   median_time(of_kind(common_steps(logs), /*in_turn=*/false)));
+}
+
+std::optional<double> untraced_step_on_gpu(const std::vector<RankLog>& logs) {
+  const Seconds step = untraced_step(logs);
+  if (!step.known() || !std::ranges::all_of(logs, &RankLog::on_gpu)) return {};
+  return step;
 }
 
 MeasuredOverlap measure_overlap(const std::vector<RankLog>& logs) {

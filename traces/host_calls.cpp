@@ -79,6 +79,7 @@ class HostCalls::Stack {
     end_slice_at(call.start_ns);
     if (levels_.size() > kMaxStackDepth) levels_.pop_back();
     push(call);
+    ++entered_;
   }
 
  private:
@@ -89,6 +90,7 @@ class HostCalls::Stack {
     if (slices.empty() || slices.back().end_ns != start_ns || slices.back().frame != top().frame)
       slices.push_back({start_ns, time_ns, top().frame});
     slices.back().end_ns = time_ns;
+    slices.back().calls += std::exchange(entered_, 0);
     if (top().tensor_op < 0) return;
     const bool goes_on = start_ns > top().tensor_op_start_ns && !tensor_ops_.empty() &&
                          tensor_ops_.back().row == row_ && tensor_ops_.back().end_ns == start_ns;
@@ -136,6 +138,7 @@ class HostCalls::Stack {
   std::vector<Level> levels_{1};  // outermost first, after one that stands for no call
   std::vector<Call> still_open_;
   std::int64_t now_ns_ = 0;
+  std::int32_t entered_ = 0;  // calls since the last slice
 };
 
 HostCalls::Thread& HostCalls::thread(std::int32_t row) {

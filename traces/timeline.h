@@ -99,6 +99,7 @@ struct Frame {
 struct HostSlice {
   std::int64_t start_ns = 0, end_ns = 0;
   std::int32_t frame = 0;  ///< the innermost call, in Timeline::frames
+  std::int32_t calls = 0;  ///< that began in it, those without a frame of their own too
 };
 
 /// A stretch of time on one of Timeline::rows.

@@ -20,6 +20,9 @@ class Analyze final : public Command {
         Flag::Takes::repeated);
     flags.add("--step-pattern", "REGEX", "The annotation or NVTX range that ends each step",
               [this](const std::string& pattern) { request_.step_pattern.emplace(pattern); });
+    flags.real("--untraced-step", "SECONDS",
+               "A step's time without the profiler, whose own cost is then left out of all gains",
+               request_.untraced_step_s, 1e-6, 1e6);
     flags.integer("--max-size", "Refuse a trace that decompresses to more bytes (default 64G)",
                   request_.reading.stream.max_bytes, 1, kMaxSize);
     flags.add("--comm-scale", "F", "Predict the step if transfers took F times as long",

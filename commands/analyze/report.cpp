@@ -209,7 +209,8 @@ Report report_traces(const results::Launch& launch, const Options& options) {
   for (const traces::JobWaits& job : analysis.jobs)
     report.sections.push_back(job_section(job, analysis.jobs.size() > 1));
   // Uncertainty about what counts as communication comes before all that follows from it.
-  add_diagnosis(report, analysis, analysis.overall && analysis.overall->doubtful_ns > 0);
+  add_diagnosis(report, analysis, analysis.overall && analysis.overall->doubtful_ns > 0,
+                !analysis.overall || analysis.overall->timeline_overlap.known());
   if (!analysis.merged.empty()) {
     report.sections.push_back(
         {.lines = {"The merged trace is " + analysis.merged,

@@ -82,12 +82,23 @@ Line usual_step_line(const traces::ReplayedJob& job, bool name_job) {
     if (time >= kLeastShareOfPath * job.step_ns())
       parts.push_back(show(Unit::nanoseconds, time) + " " + in_words(category));
   }
+  const std::string profiler =
+      job.profiler_ns > traces::kLeastGain * job.step_ns()
+          ? fmt::format(", without the {} that the profiler added", show(job.profiler_ns))
+          : "";
   const std::string of_job = name_job ? " of " + job.file : "";
   return {"STEP",
-          fmt::format("{} takes {}. Its critical path: {}.",
+          fmt::format("{} takes {}{}. Its critical path: {}.",
                       job.steps > 0 ? fmt::format("The usual step{} ({})", of_job, job.usual_step)
                                     : fmt::format("No steps are marked. The recording{}", of_job),
-                      show(job.usual_step_ns), join(parts, ", "))};
+                      show(job.usual_step_ns), profiler, join(parts, ", "))};
+}
+
+double time_on_path(const traces::ReplayedJob& job, std::string_view category) {
+  double time = 0;
+  for (const PathEntry& entry : job.critical_path)
+    time += entry.category == category ? double{entry.time_ns} : 0;
+  return time;
 }
 
 /// An all-clear, where the step is accounted for.
@@ -181,7 +192,8 @@ Section recordings_section(const std::vector<results::ComparedCase>& steps) {
 
 }  // namespace
 
-void add_diagnosis(Report& report, const traces::Diagnosis& diagnosis, bool keep_headline) {
+void add_diagnosis(Report& report, const traces::Diagnosis& diagnosis, bool keep_headline,
+                   bool communicates) {
   if (diagnosis.replays.empty()) return;
   std::vector<Line> overlap = std::exchange(report.answer, {});
   const traces::ReplayedJob& job = diagnosis.replays[0];
@@ -191,6 +203,16 @@ void add_diagnosis(Report& report, const traces::Diagnosis& diagnosis, bool keep
     (finding.cause == traces::Cause::pause ? pauses : causes).push_back(finding);
   const bool leads = !keep_headline && !causes.empty();
   if (leads) overlap.insert(overlap.begin(), std::exchange(report.headline, causes[0].text));
+  // A job on one GPU has no communication to lead with.
+  if (!keep_headline && causes.empty() && job.steps > 0 && job.ranks == 1 &&
+      !(job.world_size > 1) && !communicates) {
+    overlap.insert(
+        overlap.begin(),
+        std::exchange(report.headline,
+                      fmt::format("Compute takes {} of each {} step.",
+                                  format_share(time_on_path(job, "compute") / job.step_ns()),
+                                  show(job.usual_step_ns))));
+  }
   if (diagnosis.what_if)
     report.answer.push_back(what_if_line(*diagnosis.what_if, job, several_jobs));
   add_finding_lines(report, causes, !leads || diagnosis.what_if);

@@ -308,7 +308,8 @@ Analysis analyze(const AnalyzeRequest& request) {
     if (!job[0]->is_device) analysis.jobs.push_back(job_waits(job, matched));
   }
   if (analysis.nothing_to_analyze.empty()) {
-    static_cast<Diagnosis&>(analysis) = diagnose(jobs, request.what_if, analysis.warnings);
+    static_cast<Diagnosis&>(analysis) =
+        diagnose(jobs, request.what_if, analysis.warnings, request.untraced_step_s);
   }
   apply_findings(analysis);
   notices.insert(notices.end(), analysis.warnings.begin(), analysis.warnings.end());

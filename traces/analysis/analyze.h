@@ -17,6 +17,7 @@ struct AnalyzeRequest {
   ReadOptions reading;
   std::string merge_into;  ///< empty for no merged trace; whatever is there is replaced
   JobChanges what_if;
+  std::optional<double> untraced_step_s;    ///< what a step takes without the profiler
   std::optional<NamePattern> step_pattern;  ///< of the annotation that ends each step
   /// Called from any thread.
   std::function<void(std::string_view)> progress;

@@ -51,11 +51,17 @@ std::vector<AdviceRow> host_advice() {
        "DataLoader(..., num_workers=4)"},
       {any,
        Why::allocator,
+       {empties_cache},
+       {},
+       "Emptying the cache waits for the GPU, and the next step has to allocate all of that memory "
+       "again.",
+       "Remove torch.cuda.empty_cache() from the step"},
+      {any,
+       Why::allocator,
        {on_gpu},
        {},
        "The caching allocator is going back to the driver for memory. Let its segments grow, "
-       "remove "
-       "any torch.cuda.empty_cache(), or use less memory.",
+       "remove any torch.cuda.empty_cache(), or use less memory.",
        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"},
       {any,
        Why::garbage_collection,
@@ -65,7 +71,7 @@ std::vector<AdviceRow> host_advice() {
        "gc.disable(), and gc.collect() every 100 steps"},
       {host,
        Why::optimizer,
-       {on_gpu, launches},
+       {optimizer_on_gpu},
        {},
        "The optimizer launches many small kernels. Use its fused form.",
        "torch.optim.AdamW(..., fused=True)"},
@@ -380,12 +386,13 @@ Evidence evidence_in(const JobModel& job, const CodePlace& place) {
   note(Fact::all_ranks, job.missing_ranks.empty());
   note(Fact::ddp, features.ddp);
   note(Fact::fsdp, features.fsdp);
+  note(Fact::empties_cache, features.empties_cache);
   note(Fact::cuda_graphs, features.cuda_graphs);
   note(Fact::python_stacks, features.python_stacks);
   note(Fact::unnamed, label.is_plain_host() && !label.users_code &&
                           (label.name == kNoRecordedCall || label.name == label.annotation));
   note(Fact::users_code, label.users_code);
-  note(Fact::launches, label.launches);
+  note(Fact::optimizer_on_gpu, features.optimizer_on_gpu && !features.streams_are_threads);
   note_signs(Fact::data_loader, {"dataloader"});
   note_signs(Fact::no_loader_workers, {"singleprocessdataloader"});
   note_signs(Fact::reads_a_value, {"aten::item", "aten::_local_scalar", "aten::is_nonzero"});

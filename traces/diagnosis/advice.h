@@ -20,7 +20,8 @@ enum class Fact : std::uint8_t {
   // Of the place that loses the time.
   unnamed,  ///< the trace has no name for it, or only that of a whole pass
   users_code,
-  launches,
+  optimizer_on_gpu,
+  empties_cache,
   data_loader,
   no_loader_workers,
   reads_a_value,   ///< as .item() does

@@ -23,29 +23,40 @@ constexpr double kMostOfTheBytes = 0.6, kMostOfThePass = 0.9;
 /// After more buckets than this, the cap is small already, and a large bucket is a single tensor.
 constexpr std::ptrdiff_t kMostOtherBuckets = 2;
 
+/// A forward pass has about half of a backward pass's work, and at least so many kernels.
+constexpr double kMostBetweenPasses = 0.2;
+constexpr int kFewestForwardKernels = 8;
+
 struct BackwardPass {
   double start = 0, end = 0, compute = 0;
+  int kernels = 0;
   double next_start = INFINITY;
   bool is_applied = false;  ///< an optimizer's step follows it
 };
 
-/// By step. Compute of another phase ends a pass, unless it is little beside it.
+/// By step. Compute of another phase ends a pass, unless it is little beside it, both in its time
+/// and in its kernels: one kernel that was held up says nothing about the work.
 std::vector<std::vector<BackwardPass>> backward_passes(const Graph& graph) {
   std::vector<std::vector<BackwardPass>> by_step(graph.steps.size());
-  double between = 0;
+  BackwardPass between;
   for (const Node& node : graph.nodes) {
     if (node.category != TimeCategory::compute || node.step < 0) continue;
     std::vector<BackwardPass>& passes = by_step[node.step];
     if (node.phase != StepPhase::backward) {
-      between += node.length();
+      between.compute += node.length();
+      ++between.kernels;
       if (node.phase == StepPhase::optimizer && !passes.empty()) passes.back().is_applied = true;
       continue;
     }
-    if (passes.empty() || between > 0.2 * passes.back().compute) passes.push_back({node.start});
+    if (passes.empty() || between.compute > kMostBetweenPasses * passes.back().compute ||
+        (between.kernels >= kFewestForwardKernels &&
+         between.kernels > kMostBetweenPasses * passes.back().kernels))
+      passes.push_back({node.start});
+    ++passes.back().kernels;
     passes.back().is_applied = false;
     passes.back().end = node.end;
     passes.back().compute += node.length();
-    between = 0;
+    between = {};
   }
   BackwardPass* previous = nullptr;
   for (std::vector<BackwardPass>& passes : by_step) {

@@ -88,7 +88,7 @@ Evidence evidence_of_calls(const JobModel& job, const WhatIfModel& model,
   return evidence;
 }
 
-std::string why_exposed(FindingReason reason, std::size_t calls) {
+std::string why_exposed(FindingReason reason, std::size_t calls, bool is_ddps) {
   switch (reason) {
     case FindingReason::one_bucket:
       return ", as one bucket that waits for the whole backward pass";
@@ -99,7 +99,7 @@ std::string why_exposed(FindingReason reason, std::size_t calls) {
     case FindingReason::after_backward:
       return ", which starts only after the backward pass";
     default:
-      return "";
+      return is_ddps ? ", which reduces DDP's gradients" : "";
   }
 }
 
@@ -146,7 +146,8 @@ Finding exposure_of(const JobModel& job, const WhatIfModel& model, const CallCla
     phases.push_back(show(phase.time_ns) + " in " + phase.name);
   finding.text = fmt::format(
       "Exposed {}{}{}{} {}{}.", collectives_at(job, places),
-      role.named ? " in group " + shortened(role.label, 60) : "", why_exposed(reason, count),
+      role.named ? " in group " + shortened(role.label, 60) : "",
+      why_exposed(reason, count, calls.is_ddps),
       can_be_hidden(reason) ? fmt::format(". It takes {}, and overlapping it would gain",
                                           show(Unit::nanoseconds, total_length(places)))
                             : ":",

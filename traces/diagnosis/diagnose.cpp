@@ -12,6 +12,7 @@
 #include "traces/diagnosis/summary.h"
 #include "traces/diagnosis/window.h"
 #include "traces/diagnosis/wording.h"
+#include "traces/replay/profiler_cost.h"
 
 namespace overlap::traces {
 namespace {
@@ -38,6 +39,17 @@ std::string missing_ranks_warning(const JobModel& job) {
       text, printable(job.ranks[job.unmatched_ranks.back()]->file));
 }
 
+/// Returns the job as it was traced.
+ReplayedJob take_out_profiler(const JobRanks& ranks, double untraced_step_ns) {
+  const JobModel traced(ranks);
+  ReplayedJob summary = summary_of(traced);
+  if (const double share = untraced_step_ns / traced.usual_step_ns();
+      share < 1 - kLeastShareOfProfiler) {
+    remove_profiler_cost(ranks, share, [&](auto& steps) { return traced.mean_usual_step(steps); });
+  }
+  return summary;
+}
+
 /// Largest first, and then the pauses.
 LocatedFindings findings_in(JobModel& job, const WhatIfModel& model, const ReplayedJob& summary) {
   const PipelineStages stages = find_stages(job.ranks);
@@ -57,6 +69,13 @@ LocatedFindings findings_in(JobModel& job, const WhatIfModel& model, const Repla
     if (summary.steps <= 1 &&
         (finding.cause == Cause::straggler || finding.cause == Cause::uneven_arrival))
       add_sentence(finding.caveat, "One step cannot show whether this lasts.");
+    if (finding.cause == Cause::host_bound && finding.reason == FindingReason::launches &&
+        !summary.profiler_ns.known()) {
+      add_sentence(
+          finding.caveat,
+          "Profiling slows the CPU. Give the time of a step without it to `overlap analyze "
+          "--untraced-step`, which takes that cost out.");
+    }
     add_sentence(finding.caveat, replay_caveat(summary));
   }
   std::ranges::stable_sort(found, {}, [](auto& each) { return -each.finding.gain_ns; });
@@ -83,7 +102,7 @@ std::string replay_warning(const ReplayedJob& job) {
 }
 
 Diagnosis diagnose(std::vector<JobRanks> jobs, const JobChanges& changes,
-                   std::vector<std::string>& warnings) {
+                   std::vector<std::string>& warnings, std::optional<double> untraced_step_s) {
   for (JobRanks& job : jobs)
     std::erase_if(job, [](const RankRecord* rank) { return recorded_steps(rank->graph).empty(); });
   std::erase_if(jobs, [](const JobRanks& job) { return job.empty(); });
@@ -97,8 +116,17 @@ Diagnosis diagnose(std::vector<JobRanks> jobs, const JobChanges& changes,
   Diagnosis diagnosis;
   std::map<std::string, std::vector<std::string>> jobs_by_warning;
   for (const JobRanks& ranks : jobs) {
+    std::optional<ReplayedJob> traced;
+    if (untraced_step_s && &ranks == jobs.data())
+      traced = take_out_profiler(ranks, *untraced_step_s * 1e9);
     JobModel job(ranks);
-    const ReplayedJob& summary = diagnosis.replays.emplace_back(summary_of(job));
+    ReplayedJob& summary = diagnosis.replays.emplace_back(summary_of(job));
+    if (traced) {
+      // How well the trace is understood shows only against the times that were recorded.
+      summary.recorded_step_ns = traced->recorded_step_ns;
+      summary.replayed_step_ns = traced->replayed_step_ns;
+      summary.profiler_ns = std::max(0.0, traced->usual_step_ns - summary.usual_step_ns);
+    }
     const WhatIfModel model(job);
     const LocatedFindings found = findings_in(job, model, summary);
     for (const LocatedFinding& each : found) {

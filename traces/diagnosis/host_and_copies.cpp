@@ -13,6 +13,9 @@ namespace {
 /// On CPUs the optimizer is compute, which every job needs some of. This share of a step is more.
 constexpr double kMostShareOfOptimizer = 0.25;
 
+/// Copies and the host, none of which is a cause by itself, are one from this share of a step on.
+constexpr double kLeastGainOfAllOverheads = 0.1;
+
 using LabelFilter = std::function<bool(const Label&)>;
 
 /// Asks once for each label.
@@ -51,6 +54,13 @@ class HostCauses {
                  return label.is_plain_host() && !(is_named && longest(label));
                })) {
       blame_synchronisation(found_.back());
+    } else if (found_.empty()) {
+      // Causes on paths of the same length hide each other, and must not add up to an all-clear.
+      add(
+          [](const Label& label) {
+            return label.category == TimeCategory::host || label.category == TimeCategory::copy;
+          },
+          kLeastGainOfAllOverheads);
     }
     return std::move(found_);
   }
@@ -87,8 +97,16 @@ class HostCauses {
     return true;
   }
 
+  /// Every job has some of these: Python, launches, and the copies that ops make on the device.
+  bool is_overhead(const Label& label) const {
+    if (label.reason == FindingReason::optimizer)
+      return label.launches || graph_.features.optimizer_on_gpu;
+    return label.is_plain_host() || label.name.starts_with("Memcpy DtoD") ||
+           label.name.starts_with("Memset");
+  }
+
   /// Returns whether these tasks are worth a finding.
-  bool add(const LabelFilter& wanted) {
+  bool add(const LabelFilter& wanted, double least_gain = kLeastGain) {
     const TaskFilter tasks = labelled(job_, wanted);
     const std::vector<Stretch> places = job_.stretches(tasks);
     if (!job_.is_notable(total_length(places))) return false;
@@ -98,10 +116,8 @@ class HostCauses {
     // Freeing memory also waits for the GPU.
     if (label.reason == FindingReason::allocator) scenario.skips_wait = tasks;
     const double gain = job_.gain_of(scenario);
-    const bool is_overhead =
-        label.is_plain_host() || (label.reason == FindingReason::optimizer && label.launches);
-    if (gain < (is_overhead ? kLeastGainBeyondNoise : kLeastGain) * job_.usual_step_ns())
-      return false;
+    if (is_overhead(label)) least_gain = std::max(least_gain, kLeastGainBeyondNoise);
+    if (gain < least_gain * job_.usual_step_ns()) return false;
     Finding finding{.cause = Cause::host_bound, .gain_ns = gain, .where = place.where};
     if (label.category == TimeCategory::copy) {
       finding.cause = Cause::copies;
@@ -114,13 +130,8 @@ class HostCauses {
                                  mostly_in(place), job_.of_each_step(gain));
       named_ = named_ ? *named_ + scenario : scenario;
     }
-    if (label.reason == FindingReason::launches) {
-      finding.caveat =
-          "Profiling slows the CPU, so hold this step's time against an unprofiled one.";
-    } else if (finding.cause == Cause::host_bound && !graph_.has_launches &&
-               !graph_.features.on_cpu) {
+    if (finding.cause == Cause::host_bound && !graph_.has_launches && !graph_.features.on_cpu)
       finding.caveat = "No launches were recorded.";
-    }
     advise(finding, evidence_in(job_, place));
     found_.push_back({finding, places});
     return true;

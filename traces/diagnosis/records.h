@@ -75,12 +75,15 @@ struct ReplayedJob {
   Nanoseconds usual_step_ns;
   Nanoseconds recorded_step_ns, replayed_step_ns;  ///< means over all steps and ranks
   Share unrecorded_share;  ///< of the time, where kernels seem to be missing from the trace
+  /// What was taken out of the usual step as the profiler's own. Known with an untraced step.
+  Nanoseconds profiler_ns;
   std::vector<Nanoseconds> steps_ns;
   Nanoseconds compute_ns;                ///< the median rank's
   std::vector<NamedTime> kernels;        ///< likewise
   std::vector<PathEntry> critical_path;  ///< longest first; they add up to `usual_step_ns`
   OVERLAP_KEYS(file, ranks, world_size, steps, usual_step, usual_step_ns, recorded_step_ns,
-               replayed_step_ns, unrecorded_share, steps_ns, compute_ns, kernels, critical_path)
+               replayed_step_ns, unrecorded_share, profiler_ns, steps_ns, compute_ns, kernels,
+               critical_path)
 
   /// Earlier releases wrote only the mean.
   double step_ns() const { return usual_step_ns.or_else(recorded_step_ns); }

@@ -67,14 +67,29 @@ double longest_launch(const HostMoments& host) {
   return std::max(kLongestLaunchNs, are_many ? 2 * median(times) : 0);
 }
 
-JobFeatures features_of(const DeviceTrace& trace) {
+/// One that is offloaded leaves the GPU nothing but copies, and the casts around them.
+bool is_optimizer_on_gpu(const Queue& queue) {
+  double compute = 0, copies = 0;
+  for (const Queue::Work& work : queue.work) {
+    if (work.phase != StepPhase::optimizer || work.span->kind == SpanKind::communication) continue;
+    (work.span->kind == SpanKind::compute ? compute : copies) += work.end - work.start;
+  }
+  return compute > copies;
+}
+
+JobFeatures features_of(const DeviceTrace& trace, const Queue& queue) {
   const Timeline& timeline = trace.timeline;
-  JobFeatures features{.on_cpu = timeline.on_cpu};
+  JobFeatures features{.on_cpu = timeline.on_cpu, .optimizer_on_gpu = is_optimizer_on_gpu(queue)};
   features.streams_are_threads =
       timeline.on_cpu || (trace.written_by_us && timeline.backend == "mpi");
   for (const std::string& name : timeline.names) {
     features.ddp |= name.starts_with("DistributedDataParallel");
     features.fsdp |= name.starts_with("FSDP::") || name.starts_with("FullyShardedDataParallel");
+    features.fused_optimizer |= name.starts_with("aten::_fused_ada") ||
+                                name.starts_with("aten::_fused_sgd") ||
+                                name.starts_with("Optimizer.step#Fused") ||
+                                name.find("FusedOptimizerTensorList") != name.npos;
+    features.empties_cache |= name.find("_cuda_emptyCache") != name.npos;
     features.cuda_graphs |= name.starts_with("cudaGraphLaunch") ||
                             name.starts_with("cuGraphLaunch") || name.starts_with("hipGraphLaunch");
   }
@@ -119,7 +134,7 @@ class GraphBuilder {
   Graph build() && {
     graph_.origin_ns = queue_.origin_ns;
     graph_.lanes = {"host"};
-    graph_.features = features_of(trace_);
+    graph_.features = features_of(trace_, queue_);
     graph_.has_steps = std::ranges::any_of(trace_.steps.steps, &Step::has_work);
     for (const KernelSlowdown& kernel : trace_.slowdowns) {
       if (!(kernel.interval.low > 1)) continue;
@@ -176,6 +191,11 @@ class GraphBuilder {
     if (graph_.features.on_cpu && site.in_op && !site.communicates &&
         (site.reason == FindingReason::unknown || site.reason == FindingReason::optimizer)) {
       label = {.category = TimeCategory::compute, .name = site.name, .callers = site.callers};
+    } else if (site.reason == FindingReason::optimizer && graph_.features.optimizer_on_gpu &&
+               graph_.features.fused_optimizer) {
+      // It already launches as little as it can, like any other op.
+      label.reason = FindingReason::launches;
+      label.launches = true;
     } else if (site.reason == FindingReason::unknown && (launches || !site.name.empty())) {
       const bool is_autograd = site.phase == StepPhase::backward && !site.users_code;
       label.launches = launches || is_autograd;
@@ -195,7 +215,7 @@ class GraphBuilder {
   /// The host's own time up to a moment, as a task for each site that it stayed in.
   void add_host_tasks(double start, const HostMoment& moment) {
     const bool on_cpu = graph_.features.on_cpu;
-    double begun = start, longest = -1;
+    double begun = start, longest = -1, calls = 0;
     const HostCode::Run* main = &code_.runs[code_.run_at(queue_.trace_time(start))];
     const auto close = [&](double end) {
       const CallSite& in = code_.sites[main->site];
@@ -208,8 +228,11 @@ class GraphBuilder {
                      .label = host_label(main->site, launches),
                      .step = moment.step,
                      .call = on_cpu && in.communicates ? moment.call : -1,
+                     .recorded_calls = static_cast<std::uint16_t>(
+                         std::min<double>(std::round(calls), UINT16_MAX)),
                      .phase = in.phase});
       begun = end;
+      calls = 0;
       longest = -1;
     };
     double now = start;
@@ -223,6 +246,7 @@ class GraphBuilder {
         longest = end - now;
         main = &run;
       }
+      calls += run.calls * (end - now) / (static_cast<double>(run.end_ns) - run.start_ns);
       now = end;
     }
     close(moment.time);

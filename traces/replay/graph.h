@@ -24,7 +24,8 @@ struct Node {
   std::int32_t call = -1;  ///< in Calls::calls: its own, or the one that gloo spends this task on
   std::int32_t gemm = -1;  ///< in Graph::gemms
   float slowed = 0;        ///< what communication beside it added to its length
-  std::uint16_t lane = kHostLane;  ///< in Graph::lanes
+  std::uint16_t recorded_calls = 0;  ///< of the host, each of which cost the profiler time
+  std::uint16_t lane = kHostLane;    ///< in Graph::lanes
   TimeCategory category = TimeCategory::host;
   StepPhase phase = StepPhase::other;
   bool opens_call = false;
@@ -51,6 +52,7 @@ struct IdleTimes {
 struct JobFeatures {
   bool on_cpu = false, ddp = false, fsdp = false, cuda_graphs = false, python_stacks = false;
   bool streams_are_threads = false;  ///< as gloo's are, and those of our own CPU back end
+  bool optimizer_on_gpu = false, fused_optimizer = false, empties_cache = false;
 };
 
 struct Graph {

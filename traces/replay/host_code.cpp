@@ -178,11 +178,12 @@ HostCode::HostCode(const Timeline& timeline, const std::vector<std::int32_t>& th
   runs.reserve(most_runs);
   for (std::int64_t now = INT64_MIN; now < INT64_MAX;) {
     std::int64_t until = INT64_MAX;
-    std::int32_t site = 0;
+    std::int32_t site = 0, calls = 0;
     for (std::span<const HostSlice>& slices : ahead) {
       while (!slices.empty() && slices[0].end_ns <= now) slices = slices.subspan(1);
       if (slices.empty()) continue;
       const bool is_open = slices[0].start_ns <= now;
+      if (slices[0].start_ns == now) calls += slices[0].calls;
       until = std::min(until, is_open ? slices[0].end_ns : slices[0].start_ns);
       const std::int32_t own = is_open ? site_of_frame[slices[0].frame] : 0;
       // Other threads have a phase only within autograd's ops.
@@ -190,6 +191,7 @@ HostCode::HostCode(const Timeline& timeline, const std::vector<std::int32_t>& th
       if (&slices == ahead.data() || (is_busy && !sites[site].in_op)) site = own;
     }
     if (runs.empty() || runs.back().site != site) runs.push_back({now, until, site});
+    runs.back().calls += calls;
     now = runs.back().end_ns = until;
   }
   const auto in_op = [&](const Run& run) { return sites[run.site].in_op; };

@@ -36,6 +36,7 @@ class HostCode {
     std::int64_t start_ns = 0, end_ns = 0;
     std::int32_t site = 0;     ///< in `sites`
     float between_ops_ns = 0;  ///< from the op before it to the op after it; 0 within one
+    std::int32_t calls = 0;    ///< that any of the threads recorded in it
   };
 
   /// `threads` are rows. The first speaks for the host, unless only another is in an op.

@@ -181,7 +181,9 @@ class MomentFinder {
     if (work.call >= 0) call_ = work.call;
     result_.of_work[index] = add(work.issued);
     result_.moments.back().launches = true;
-    if (blocking_copy && work.end <= end + kClockSlackNs) block(work.start, end, index);
+    // It returns once the last piece has been handed over, which is a little before the copy ends.
+    if (blocking_copy && work.end - end <= std::max(kClockSlackNs, end - work.start))
+      block(work.start, end, index);
   }
 
   void add_work(std::int32_t index) {

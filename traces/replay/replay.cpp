@@ -50,9 +50,6 @@ class Replay {
         if (call.match >= 0) ++rendezvous_[call.match].expected;
       }
     }
-  }
-
-  std::vector<StepSpans> run() && {
     while (!runnable_.empty() || !blocking_.empty()) {
       if (runnable_.empty()) {
         // Only calls that were matched wrongly wait for each other.
@@ -64,6 +61,9 @@ class Replay {
         advance(rank);
       }
     }
+  }
+
+  std::vector<StepSpans> steps() const {
     std::vector<StepSpans> steps;
     for (std::size_t rank = 0; rank < job_.size(); ++rank) {
       steps.push_back(
@@ -72,7 +72,44 @@ class Replay {
     return steps;
   }
 
+  /// It needs nothing of other ranks, so they may be moved one by one.
+  void move_rank(std::size_t rank) const {
+    Graph& graph = job_[rank]->graph;
+    auto gradient = graph.gradients.begin();
+    double ready = -INFINITY;
+    for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+      Node& node = graph.nodes[index];
+      const Call* matched = matched_call(rank, node);
+      const double end = end_of(rank, index);
+      const double start =
+          matched != nullptr ? times_[rank][index] : end - scale_of(rank, node) * node.length();
+      if (node.opens_call) move_call(job_[rank]->calls.calls[node.call], node, start, end);
+      if (node.category == TimeCategory::compute) {
+        // A gradient is ready when its kernel has ended, or when the host has come to it.
+        for (; gradient != graph.gradients.end() && gradient->ready <= node.start; ++gradient)
+          gradient->ready = std::isinf(ready) ? start : std::min(ready, start);
+        ready = std::max(ready, end);
+      }
+      node.start = start;
+      node.end = end;
+    }
+    for (; gradient != graph.gradients.end() && !std::isinf(ready); ++gradient)
+      gradient->ready = ready;
+  }
+
  private:
+  /// Its transfer stays, so what it has grown by is waiting.
+  static void move_call(Call& call, const Node& first, double start, double end) {
+    const std::int64_t later = std::llround(start - first.start);
+    const std::int64_t longer = std::llround(end - start - first.length());
+    call.start_ns += later;
+    call.end_ns += later + longer;
+    call.time_ns += longer;
+    if (call.match < 0) return;
+    call.early_ns = std::max<std::int64_t>(call.early_ns + longer, 0);
+    call.waiting_ns = std::clamp<std::int64_t>(call.waiting_ns + longer, 0, call.early_ns);
+  }
+
   /// The arrivals at one matched collective.
   struct Rendezvous {
     int expected = 0, arrived = 0;
@@ -196,7 +233,12 @@ ReplayScenario operator+(const ReplayScenario& a, const ReplayScenario& b) {
 }
 
 std::vector<StepSpans> replay(const JobRanks& job, const ReplayScenario& scenario) {
-  return Replay(job, scenario).run();
+  return Replay(job, scenario).steps();
+}
+
+void move_as_replayed(const JobRanks& job, const ReplayScenario& scenario) {
+  const Replay replayed(job, scenario);
+  for (std::size_t rank = 0; rank < job.size(); ++rank) replayed.move_rank(rank);
 }
 
 }  // namespace overlap::traces

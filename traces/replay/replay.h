@@ -43,4 +43,7 @@ ReplayScenario operator+(const ReplayScenario& a, const ReplayScenario& b);
 /// Each rank's steps.
 std::vector<StepSpans> replay(const JobRanks& job, const ReplayScenario& scenario);
 
+/// Gives the graphs and their calls the times of a replay, as if the job had been recorded so.
+void move_as_replayed(const JobRanks& job, const ReplayScenario& scenario);
+
 }  // namespace overlap::traces

@@ -29,6 +29,7 @@ FOLDER = HOOKS.parent
 OLDEST_PYTORCH = (2, 4)
 # How long tracing waits for the job's own profiler to end.
 MOST_STEPS_OF_WAITING = 30
+MOST_TIMED_STEPS_BEFORE_TRACE = 8
 
 
 def hide_traceback_of_stop() -> None:
@@ -65,7 +66,7 @@ class Recorder:
 
     def restart(self) -> None:
         self.tracer.stop()
-        self.timer = StepTimer()
+        self.timer, self.timer_before_trace = StepTimer(), StepTimer()
         self.steps = 0  # that have ended, and so the number of the one that is running
         self.observing = False
         self.step_began_s = time.perf_counter()
@@ -101,9 +102,7 @@ class Recorder:
 
     def follow_plan(self) -> Iterator[None]:
         """Each `yield` lets the job take one step."""
-        while self.steps < self.settings["skip"] - 1:
-            self.save()
-            yield
+        yield from self.skip_steps(self.settings["skip"] - 1)
         self.interpose(False)
         for _ in range(MOST_STEPS_OF_WAITING):
             self.log["job_profiles"] = self.tracer.job_is_profiling
@@ -118,6 +117,17 @@ class Recorder:
         self.log["done"] = True
         self.save()
         yield from self.watch_steps()
+
+    def skip_steps(self, until: int) -> Iterator[None]:
+        """On a GPU the last of them are timed, since launches stay slower after a trace."""
+        timer = self.timer_before_trace
+        while self.steps < until:
+            self.save()
+            if self.log["on_gpu"] and until - self.steps <= MOST_TIMED_STEPS_BEFORE_TRACE:
+                timer.clock = clock_for(self.finder.device)
+                timer.begin_step(self.steps, in_turn=False)
+            yield
+            timer.end_step()
 
     def watch_steps(self) -> Iterator[None]:
         step_log = self.watch.begin_step_log(self.log["rank"])
@@ -189,6 +199,8 @@ class Recorder:
             "started_s": time.time(),
             "pytorch": str(torch.__version__),
             "steps_marked_by": self.finder.marked_by,
+            "on_gpu": self.finder.device is not None and self.finder.device.type == "cuda",
+            "steps_before_trace": [],
             "timed_steps": [],
         }
 
@@ -196,6 +208,7 @@ class Recorder:
         return FOLDER / ".ranks" / f"{socket.gethostname()}.{os.getpid()}.json"
 
     def save(self) -> None:
+        self.log["steps_before_trace"] += self.timer_before_trace.finished_steps()
         self.log["timed_steps"] += self.timer.finished_steps()
         self.log.update(steps=self.steps, left_out=sorted(self.timer.left_out))
         unfinished = self.path().with_suffix(".part")
