@@ -137,7 +137,7 @@ def test_with_the_untraced_step_gains_are_those_of_the_job_without_the_profiler(
     healthy = replace(healthy, gemm_us=draw.uniform(16, 20), transfer_us=3)
     cause, job = [
         ("host_bound", replace(healthy, input_us=draw.uniform(500, 900))),
-        ("exposed_communication", replace(healthy, style="ddp", transfer_us=draw.uniform(46, 48))),
+        ("exposed_communication", replace(healthy, style="ddp", transfer_us=draw.uniform(42, 44))),
     ][seed % 2]
     healthy = replace(job, transfer_us=0) if seed % 2 else healthy
     traces = Simulation(replace(job, launch_us=draw.uniform(15, 17))).save(Path("job"))
