@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "reports/formats/ticks.h"
@@ -33,6 +34,73 @@ std::pair<const Launch*, const Json*> median_case(const Cells& cells) {
   if (cells.timed.empty()) return {cells.launch, cells.result};
   const auto& [run, sample] = cells.timed[cells.timed.size() / 2];
   return {run->launch, sample->result};
+}
+
+/// The slow or failed hosts, links and groups, with those that have since recovered.
+class KnownFaults {
+ public:
+  explicit KnownFaults(const results::Health& health) {
+    using results::RemarkKind;
+    const auto is_bad = [](const results::HealthEntry& entry) {
+      return entry.verdict == results::State::slow || entry.verdict == results::State::failed;
+    };
+    for (const results::HostHealth& host : health.hosts) {
+      if (is_bad(host)) add({host.host});
+    }
+    for (const results::LinkHealth& link : health.links) {
+      if (is_bad(link)) add(link.hosts);
+    }
+    for (const results::GroupHealth& group : health.groups) groups_.insert(group.hosts);
+    for (const results::Remark& remark : health.remarks) {
+      if (remark.kind == RemarkKind::slow_set || remark.kind == RemarkKind::failed_set)
+        add(remark.hosts);
+      if (remark.kind != RemarkKind::recovered) continue;
+      for (const std::string& host : remark.hosts) add({host});
+    }
+  }
+
+  /// Whether a launch on these sorted hosts uses a faulty host or link, or leaves a faulty group.
+  bool affect(const results::Hosts& hosts) const {
+    for (const std::string& host : hosts) {
+      const auto found = by_first_host_.find(host);
+      if (found != by_first_host_.end() && std::ranges::any_of(found->second, [&](auto& set) {
+            return std::ranges::includes(hosts, set);
+          }))
+        return true;
+    }
+    return std::ranges::any_of(groups_, [&](const results::Hosts& group) {
+      const auto inside = std::ranges::count_if(
+          hosts, [&](auto& host) { return std::ranges::binary_search(group, host); });
+      return inside > 0 && inside < std::ssize(hosts);
+    });
+  }
+
+ private:
+  void add(const results::Hosts& set) {
+    if (!set.empty()) by_first_host_[set[0]].insert(set);
+  }
+
+  std::map<std::string, std::set<results::Hosts>> by_first_host_;
+  std::set<results::Hosts> groups_;
+};
+
+/// One slow host of four is in half of the pairs, so the median of all pairs can be a slow one.
+/// Returns whether any launch was left out. A case that no healthy launch has keeps all of its own.
+bool keep_healthy_launches(std::vector<SweepCases>& sweeps, const KnownFaults& faults) {
+  std::map<const results::Run*, bool> affected;
+  const auto is_affected = [&](const auto& cell) {
+    const auto [entry, is_new] = affected.try_emplace(cell.first);
+    if (is_new) entry->second = faults.affect(cell.first->hosts);
+    return entry->second;
+  };
+  std::size_t left_out = 0;
+  for (SweepCases& sweep : sweeps) {
+    for (auto& [column, cells] : sweep) {
+      if (!std::ranges::all_of(cells.timed, is_affected))
+        left_out += std::erase_if(cells.timed, is_affected);
+    }
+  }
+  return left_out > 0;
 }
 
 /// All, or of very many sizes the outline of each half, which has its best and its worst.
@@ -147,8 +215,8 @@ Json median_launch(const Launch& latest, const std::vector<SweepCases>& sweeps, 
 
 }  // namespace
 
-Report pooled_report(std::span<const Launch> launches, ReportOfLaunch reporter,
-                     const Options& options) {
+Report pooled_report(std::span<const Launch> launches, const results::Health& health,
+                     ReportOfLaunch reporter, const Options& options) {
   constexpr std::size_t brief_rows = 24;
   const std::vector<results::Experiment> experiments = results::tabulate(launches);
   std::vector<SweepCases> sweeps;
@@ -157,6 +225,8 @@ Report pooled_report(std::span<const Launch> launches, ReportOfLaunch reporter,
     cases += sweeps.emplace_back(results::columns_of(experiment)).size();
   std::erase_if(sweeps, std::mem_fn(&SweepCases::empty));
   const bool thinned = cases > kMostPooledCases && !launches[0].kind->rate.empty();
+  Section trend = cases > 0 ? trend_section(sweeps, options.unit) : Section();
+  const bool only_healthy = keep_healthy_launches(sweeps, KnownFaults(health));
   Json pooled = median_launch(launches.back(), sweeps,
                               thinned ? kMostPooledCases / 2 / sweeps.size() : cases);
   if (cases > 0) results::add_verdicts(pooled);
@@ -167,13 +237,14 @@ Report pooled_report(std::span<const Launch> launches, ReportOfLaunch reporter,
   }
   if (std::ranges::any_of(experiments, [](auto& one) { return one.runs.size() > 1; })) {
     report.answer.emplace_back(
-        fmt::format("Each case is shown as the {} with the median time measured it.",
-                    launches[0].by_pairs() ? "pair" : "launch"));
+        fmt::format("Each figure is from the {} with the median time{}.",
+                    launches[0].by_pairs() ? "pair" : "launch",
+                    only_healthy ? ", leaving out faulty hosts and links" : ""));
   }
   if (thinned)
     report.answer.emplace_back(fmt::format(
         "Of {} cases, the fastest and slowest of each range of sizes are shown.", cases));
-  report.sections.push_back(trend_section(sweeps, options.unit));
+  report.sections.push_back(std::move(trend));
   return report;
 }
 

@@ -174,7 +174,7 @@ Report report_of(std::span<const Launch> launches, const results::Health& health
     append_report(whole,
                   group.size() == 1 && !group[0].by_pairs()
                       ? report_of_one(group[0], options)
-                      : pooled_report(group, report_of_one, options),
+                      : pooled_report(group, health, report_of_one, options),
                   group.size() < launches.size() ? group[0].command + ": " : "");
   };
   if (one_kind) add_group(launches);

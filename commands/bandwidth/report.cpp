@@ -18,6 +18,7 @@ using results::BandwidthCase;
 /// A log may have millions of rows, so only this much is kept of each.
 struct SweepPoint {
   double bytes, busbw_GBps, time_s;
+  bool in_place;
 };
 
 std::vector<std::vector<SweepPoint>> points_by(const results::CaseLabels& labels,
@@ -26,7 +27,8 @@ std::vector<std::vector<SweepPoint>> points_by(const results::CaseLabels& labels
   for (std::size_t i = 0; i < cases.size(); ++i) {
     const auto half = read<BandwidthCase>(cases[i]);
     if (half.bytes > 0 && half.busbw_GBps.known() && half.group_size != 1)
-      sweeps[labels.of_case[i]].push_back({half.bytes, half.busbw_GBps, half.time_s});
+      sweeps[labels.of_case[i]].push_back(
+          {half.bytes, half.busbw_GBps, half.time_s, half.in_place});
   }
   return sweeps;
 }
@@ -45,9 +47,9 @@ std::vector<Line> peak_lines(const results::Launch& launch, const BandwidthUnit&
       break;
     }
     const SweepPoint peak = std::ranges::max(sweeps[i], {}, &SweepPoint::busbw_GBps);
-    lines.emplace_back(fmt::format("{} reaches {} {} busbw, at {}.", labels.distinct[i],
+    lines.emplace_back(fmt::format("{} reaches {} {} busbw, at {}{}.", labels.distinct[i],
                                    unit.format(peak.busbw_GBps), unit.name,
-                                   format_bytes(peak.bytes)));
+                                   format_bytes(peak.bytes), peak.in_place ? " in place" : ""));
   }
   return lines;
 }
@@ -89,7 +91,7 @@ std::vector<Chart> sweep_charts(const results::Launch& launch, const BandwidthUn
       return std::pair(std::log(sweep[at].bytes), sweep[at].busbw_GBps);
     };
     for (const std::size_t at : outline(sweep.size(), kMostPoints / sweeps.size(), place)) {
-      const auto [bytes, busbw, time] = sweep[at];
+      const auto [bytes, busbw, time, in_place] = sweep[at];
       const std::string tooltip = fmt::format("{}, {}: {} {} busbw, {}", name, format_bytes(bytes),
                                               unit.format(busbw), unit.name, format_seconds(time));
       rates.series.back().points.push_back({bytes, busbw * unit.per_GBps, tooltip});

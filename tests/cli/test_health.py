@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from harness import overlap, results, shared
+from harness import ROOT, overlap, results, shared
 from launches import FIXTURES, save, sweep, table
 
 HOSTS = [f"n{i}" for i in range(64)]
@@ -265,6 +265,44 @@ def save_cycles(tags):
         for cycle in range(1, 6)
     ]
     save("a.json", "bandwidth", cases, HOSTS[:4], {"ranks": 4}, sweep={"pair_rounds": 3})
+
+
+def words_of(*arguments, status=1):
+    return " ".join(overlap("report", *arguments, "--check", status=status).stdout.split())
+
+
+def test_the_example_cluster_shows_its_healthy_pairs_bandwidth():
+    """Their logs have 47.61, 47.65 and 48.00 GB/s, and in place 47.55, 47.95 and 48.33."""
+    text = words_of(ROOT / "examples/pair_logs")
+    assert "1 GiB no 22.5 ms 47.6 47.6" in text
+    assert "all_reduce reaches 48.0 GB/s busbw, at 1 GiB in place." in text
+
+
+@pytest.mark.parametrize(
+    ("sets", "slow"),
+    [
+        (all_pairs(4), ["n2"]),
+        (all_pairs(6), ["n1", "n4"]),
+        (neighbours(HOSTS[:4]), [("n2", "n3")]),
+        (all_pairs(6), list(itertools.product(HOSTS[:3], HOSTS[3:6]))),
+        (list(itertools.combinations(HOSTS[:5], 3)), ["n0"]),
+    ],
+    ids=["a host", "two hosts", "a lone pair", "a switch", "sets of three"],
+)
+def test_the_bandwidth_shown_is_a_healthy_one_where_half_the_launches_are_slow(sets, slow):
+    text = words_of(night("a", sets, dict.fromkeys(slow, 0.5), noise=0))
+    assert "all_reduce reaches 40.0 GB/s" in text and "leaving out faulty hosts" in text
+
+
+def test_the_bandwidth_shown_leaves_out_a_fault_that_has_gone():
+    for day, speeds in enumerate([{"n1": 0.5, "n4": 0.5}] * 6 + [{}], 1):
+        night(f"a/2026-03-0{day}", all_pairs(6), speeds, noise=0)
+    assert "all_reduce reaches 40.0 GB/s" in words_of("a", status=0)
+
+
+def test_a_cluster_with_no_healthy_launch_still_shows_its_bandwidth():
+    text = words_of(night("a", all_pairs(4), noise=0), "--min-busbw", 100)
+    assert "all_reduce reaches 40.0 GB/s" in text and "leaving out" not in text
 
 
 def test_the_usual_busbw_is_the_median_pairs_and_not_the_median_cycles():
