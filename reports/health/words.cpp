@@ -158,7 +158,7 @@ void add_advice(std::vector<Line>& lines, const Health& health) {
   if (!health.groups.empty()) {
     lines.emplace_back("WHERE",
                        "Look at the switch that those hosts share, and its uplinks. Draining them "
-                       "would mend nothing." +
+                       "would not help." +
                            std::string(health.groups[0].name.empty()
                                            ? " If the fabric has tiers by design, give --topology."
                                            : ""));
@@ -260,16 +260,67 @@ std::string remark_sentence(const results::Remark& remark) {
   }
 }
 
-void add_unjudged(std::vector<Line>& lines, const Health& health) {
+constexpr const char* kOnlyBadPartners = "ran only with slow or failed hosts";
+constexpr const char* kShortSweep = "did not reach the largest size that the other hosts ran";
+
+/// Why unjudged hosts have no verdict, for those whose pairs show it.
+std::map<std::string, std::string> causes_shown_by_links(const Health& health) {
+  std::set<std::pair<std::string_view, std::string_view>> judged;
+  for (const results::HostHealth& host : health.hosts) judged.emplace(host.host, host.sweep);
+  std::map<std::string, std::string> causes;
+  for (const results::LinkHealth& link : health.links) {
+    for (const std::string& host : link.hosts) {
+      if (link.verdict == State::missing || judged.contains({host, link.sweep})) continue;
+      if (link.verdict == State::ok && !link.explained_by) {
+        causes[host] = kShortSweep;
+      } else {
+        causes.try_emplace(host, kOnlyBadPartners);
+      }
+    }
+  }
+  return causes;
+}
+
+/// For the other unjudged hosts: every cause that the verdicts leave possible.
+std::string possible_causes(const Health& health) {
+  std::vector<std::string> causes;
+  if (health.least_busbw_GBps.known()) {
+    causes.emplace_back("had no usable busbw figure");
+  } else if (health.judged_sets == 0 ||
+             std::ranges::count(health.unjudged_launches, Reason::no_peer,
+                                &results::UnjudgedLaunch::reason) > 0) {
+    causes.emplace_back("ran a test that no other set of hosts ran with the same settings");
+  }
+  if (health.any_fault()) causes.emplace_back(kOnlyBadPartners);
+  if (health.judged_sets > 0) causes.emplace_back(kShortSweep);
+  return join(causes, ", or ");
+}
+
+void add_unjudged_hosts(std::vector<Line>& lines, const Health& health) {
+  if (health.unjudged.empty()) return;
+  const std::map<std::string, std::string> known = causes_shown_by_links(health);
+  const std::string otherwise = possible_causes(health);
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const std::string& host : health.unjudged)
+    by_cause[known.contains(host) ? known.at(host) : otherwise].push_back(host);
   const bool has_least = health.least_busbw_GBps.known();
-  if (!health.unjudged.empty()) {
+  for (const auto& [cause, hosts] : by_cause) {
+    const bool one = hosts.size() == 1;
+    const char* advice = cause == kOnlyBadPartners ? "Measure again with a healthy partner."
+                         : cause == kShortSweep    ? "Run the same sizes on every host."
+                         : has_least               ? "Measure again."
+                                     : "Run the same test on more hosts, or give --min-busbw.";
     lines.emplace_back(
         "NOT JUDGED",
-        shortened(some_of(health.unjudged), 300) +
-            (has_least ? " had no busbw that is known to be their own, or no sound partner."
-                       : " had no like launch on other hosts to be held against, no sound partner, "
-                         "or a shorter sweep. Measure more pairs, or give --min-busbw."));
+        fmt::format("{} could not be compared with {}, because {} {}. {}",
+                    shortened(some_of(hosts), 300), has_least ? "--min-busbw" : "other hosts",
+                    one ? "it" : "they", cause, advice));
   }
+}
+
+void add_unjudged(std::vector<Line>& lines, const Health& health) {
+  const bool has_least = health.least_busbw_GBps.known();
+  add_unjudged_hosts(lines, health);
   for (const Reason reason : {Reason::no_peer, Reason::sizes_without_peer}) {
     std::vector<std::string> files;
     for (const results::UnjudgedLaunch& launch : health.unjudged_launches) {
@@ -281,7 +332,7 @@ void add_unjudged(std::vector<Line>& lines, const Health& health) {
     lines.emplace_back("NOT JUDGED",
                        fmt::format("{} had {}. Run the same on other hosts, or give --min-busbw.",
                                    some_of(files, 3),
-                                   reason == Reason::no_peer ? "nothing to be held against"
+                                   reason == Reason::no_peer ? "no other launch to be compared with"
                                                              : "sizes that no other launch ran"));
   }
   if (lines.empty())

@@ -305,6 +305,22 @@ def test_a_cluster_with_no_healthy_launch_still_shows_its_bandwidth():
     assert "all_reduce reaches 40.0 GB/s" in text and "leaving out" not in text
 
 
+def test_a_host_that_could_not_be_compared_is_told_why():
+    assert (
+        "n0, n1 could not be compared with other hosts, because they ran a test that no other "
+        "set of hosts ran with the same settings. Run"
+    ) in words_of(night("lone", all_pairs(2)))
+    assert (
+        "n9 could not be compared with other hosts, because it ran only with slow or failed hosts. "
+        "Measure again with a healthy partner."
+    ) in words_of(night("partner", [*all_pairs(5), ("n0", "n9")], {"n0": 0.5}))
+    for i, pair in enumerate([*all_pairs(4), ("n0", "n9")]):
+        save(f"short/{i}.json", "bandwidth", sweep([10] * (2 if "n9" in pair else 3)), pair)
+    assert (
+        "n9 could not be compared with other hosts, because it did not reach the largest size"
+    ) in words_of("short")
+
+
 def test_the_usual_busbw_is_the_median_pairs_and_not_the_median_cycles():
     save_cycles([(pair, 1, 5 if pair == ("n0", "n1") else 2) for pair in all_pairs(4)])
     assert "all_reduce reaches 40.0 GB/s" in overlap("report", "a.json").stdout
