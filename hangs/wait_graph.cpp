@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kMostPossibleMembers = 64;
 constexpr std::int64_t kTimeToDumpNs = 1'000'000'000;
 
-/// The calls of a dump that its rank stands at: one, or a batch of sends and receives.
+/// The calls of a dump that its rank is blocked in: one, or a batch of sends and receives.
 struct Front {
   std::span<const Call> calls;
   bool is_in_background = false;

@@ -208,7 +208,7 @@ class HangWriter {
     if (rank.ended(Ending::raised))
       return fmt::format("raised {}{}.", rank.note->exception, at_line(line));
     if (rank.note != nullptr && !rank.note->line.empty())
-      return fmt::format("{} at {}.", rank.ended(Ending::exited) ? "exited" : "stands", line);
+      return fmt::format("{} at {}.", rank.ended(Ending::exited) ? "exited" : "is", line);
     const std::string state = rank.ended(Ending::exited) ? "exited." : "waits for no one.";
     const Call* last = last_call_of(number);
     if (last == nullptr) return state + " Its dump has no entries, so it gives no line.";
@@ -321,16 +321,25 @@ class HangWriter {
                "The members of a group must make the same calls in the same order.";
       case RootKind::device_stopped:
         return "Look for a device error in that rank's log, and for Xid lines in its host's dmesg.";
-      case RootKind::ended:
-        return "Read the end of that rank's log, and its host's dmesg for the out-of-memory "
-               "killer.";
+      case RootKind::ended: {
+        const bool may_be_mismatch =
+            !first_.calls.empty() && first_.calls[0]->channel->group->on_host &&
+            std::ranges::any_of(first_.ranks,
+                                [&](int rank) { return job_.ranks[rank].ended(Ending::silent); });
+        return std::string(
+                   "Read the end of that rank's log, and its host's dmesg for the out-of-memory "
+                   "killer.") +
+               (may_be_mismatch ? " If gloo aborted it (SIGABRT), look for a collective that only "
+                                  "some ranks call, or call with another size."
+                                : "");
+      }
       case RootKind::absent:
         if (!first_.is_proven)
           return "Some of these may be waiting in a call that is not recorded, as gloo's sends and "
-                 "receives are not. Their Python stacks tell.";
+                 "receives are not. Check their Python stacks.";
         return job_.has_notes
                    ? ""
-                   : "Its Python stack shows what holds it. `overlap record` collects that.";
+                   : "Its Python stack shows where it is. `overlap record` collects that.";
       case RootKind::no_dump:
         return "Collect the dumps from all hosts. A rank that wrote none was most likely killed, "
                "so "

@@ -37,6 +37,7 @@ def test_the_manuals_example_names_the_rank_and_its_line():
     done = overlap(*shlex.split(command.replace("torchrun", torchrun)), env=GLOO, status=1)
     assert "hung the job: it never arrived at all_reduce" in done.stdout
     hang = saved_results()["hang"]
+    assert re.search(r"Rank 1 \(.*?\) is at \S*train.py:", hang["text"])
     assert hang["culprits"] == [1] and "its worker has died" in source_line(hang)
     assert results("analyze", "overlap-runs")["hang"] == hang
 
@@ -66,6 +67,7 @@ def test_a_fault_in_the_warm_up_gives_the_culprit_alone(arguments, reason, line)
     hang = record(*job(*arguments), status=1)["hang"]
     assert (hang["culprits"], hang["reason"]) == ([arguments[2]], reason), hang["text"]
     assert line is None or line in source_line(hang)
+    assert arguments[0] != "dies" or "If gloo aborted it (SIGABRT)" in hang["text"]
 
 
 @pytest.mark.long
