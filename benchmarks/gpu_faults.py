@@ -96,7 +96,7 @@ def empty_cache(_: nn.Module, fixed: bool) -> None:
         torch.cuda.empty_cache()
 
 
-class Images(torch.utils.data.Dataset[torch.Tensor]):
+class Images:
     def __len__(self) -> int:
         return 10**6
 

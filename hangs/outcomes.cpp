@@ -71,12 +71,16 @@ void leave_out_late_calls(Job& job, Channel& channel) {
 }
 
 /// A process can end while its device still has calls to run, and it waits for none of them.
+/// Nor does it wait for a call that gloo's thread has yet to mark as over.
 void leave_out_abandoned_calls(Job& job, const RankState& rank) {
   if (!(rank.ended(Ending::exited) || rank.ended(Ending::raised)) || rank.note->has_stalled) return;
   for (Dump* dump : rank.dumps) {
     const auto first = std::ranges::find_if(dump->calls, [&](const Call& call) {
       return call.is_open() && !dump->groups[call.group].on_host;
     });
+    for (auto call = dump->calls.begin(); call != first; ++call) {
+      if (call->is_open() && !dump->is_of_messages) call->state = CallState::ended;
+    }
     leave_out_from(job, *dump, first - dump->calls.begin());
   }
 }

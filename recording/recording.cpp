@@ -66,9 +66,9 @@ class Diagnostician {
         take(conclusion.get());
         save(watch_.so_far());
         if (!error_) {
-          request_.notice(
-              fmt::format("the trace is over, and the job goes on, watched. The diagnosis is in {}",
-                          printable((folder_.path() / "report.html").string())));
+          request_.notice(fmt::format(
+              "tracing is done, and the job is still watched for hangs. The diagnosis is in {}",
+              printable((folder_.path() / "report.html").string())));
         }
       }
       if (watch_.look()) save(watch_.so_far());

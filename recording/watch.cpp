@@ -130,7 +130,7 @@ bool Watch::look_at_stall() {
     for (const hangs::HangDetail& detail : verdict.hang->details) {
       if (detail.topic != "NEXT") evidence += " " + detail.text;
     }
-    notice_(printable(fmt::format("the job stands still, and is left running.{} See {}", evidence,
+    notice_(printable(fmt::format("the job seems to hang, and is left running.{} See {}", evidence,
                                   (recording_ / "report.html").string())));
   }
   static_cast<hangs::DumpVerdict&>(found_) = verdict;

@@ -8,6 +8,7 @@ target_compile_options(test_main PUBLIC -O0)
 set(in_bundle COMPONENT tests EXCLUDE_FROM_ALL)
 install(PROGRAMS gpu DESTINATION tests ${in_bundle})
 install(FILES ../benchmarks/common.py ../benchmarks/gpu.py ../benchmarks/gpu_job.py ../benchmarks/gpu_peer.py
+              ../benchmarks/gpu_advice.py ../benchmarks/gpu_faults.py
         DESTINATION benchmarks ${in_bundle})
 
 # One test program per source folder, from the files of the same name here.

@@ -52,13 +52,13 @@ Report analysis_answer(const traces::Analysis& analysis, bool any_work) {
   Report report{
       format_share(all.timeline_overlap, 1) + " of communication is overlapped with compute" +
           (uncertainty.empty() ? "." : uncertainty),
-      {fmt::format("{}{} is exposed, {} of the recorded time.",
+      {fmt::format("{}{} is exposed in the whole trace, {} of its time.",
                    all.files > 1 ? fmt::format("Per rank, over {} ranks, ", show(all.files)) : "",
                    show(all.exposed_ns), format_share(all.exposed_share, 1))}};
   if (all.net_overlap.known()) {
     report.answer.emplace_back(
         all.net_overlap > 0
-            ? fmt::format("Less the time that compute is measured to lose beside it, that is {}.",
+            ? fmt::format("Counting the compute that it slows, {} is hidden.",
                           format_share(all.net_overlap, 1))
             : "Compute is measured to lose more time beside it than is overlapped.");
   }

@@ -187,3 +187,30 @@ def test_a_file_that_is_no_plain_dump_is_refused_with_the_cause(content, words):
     Path("rank_0").write_bytes(content)
     (message,) = messages(overlap("analyze", "rank_0", status=2, timeout=20))
     assert words in message and not Path("made").exists()
+
+
+@pytest.mark.parametrize("marked_as_over", [True, False])
+def test_a_rank_that_raises_is_the_culprit_whether_or_not_gloo_has_retired_its_call(marked_as_over):
+    Path("dumps").mkdir()
+    for rank, (calls, ending) in enumerate([(22, "communication_error"), (21, "raised")]):
+        entries = [
+            {
+                "record_id": number - 1,
+                "process_group": ["0", "default_pg"],
+                "collective_seq_id": number,
+                "profiling_name": "gloo:all_reduce",
+                "time_created_ns": 10**18 + number * 10**7,
+                "input_sizes": [[72]],
+                "state": "scheduled",
+                "retired": marked_as_over or (rank, number) != (1, 21),
+            }
+            for number in range(1, calls + 1)
+        ]
+        Path(f"dumps/gloo_rank{rank}").write_text(
+            json.dumps({"version": "2.10", "entries": entries})
+        )
+        note = {"rank": rank, "world_size": 2, "ending": ending, "stalled": False}
+        note |= {"exception": "ValueError", "ended_ns": 10**18 + (2 - rank) * 10**9}
+        Path(f"dumps/rank{rank}.note.json").write_text(json.dumps(note))
+    hang = results("analyze", "dumps")["hang"]
+    assert (hang["culprits"], hang["reason"]) == ([1], "never_arrived")

@@ -285,7 +285,7 @@ def test_the_gpu_suite_passes_a_rehearsal_on_one_gpu_and_counts_its_targets(bund
         "pass"
     }
     missed = done.stdout.count("MISSED]")
-    assert steps["benchmarks"] == ("MISS" if missed else "pass")
+    assert ("MISS" in (steps["benchmarks"], steps["advice"])) == (missed > 0)
     assert f"Of {done.stdout.count('[target')} speed targets, {missed} were missed" in done.stdout
     assert done.stdout.count("attention by cuDNN") == 2
 

@@ -78,7 +78,7 @@ def test_a_stall_is_told_while_the_job_lives_and_is_no_hang_once_it_goes_on():
         hang = wait_for(lambda: saved_results().get("hang"))
         assert hang["culprits"] == [2] and "time.sleep" in source_line(hang)
         done = outcome(running, 60)
-    assert done.returncode == 0 and "the job stands still" in done.stderr
+    assert done.returncode == 0 and "the job seems to hang" in done.stderr
     assert (
         saved_results()["hang"] is None
         and results("analyze", "overlap-runs", status=2)["hang"] is None

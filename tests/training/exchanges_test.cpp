@@ -2,8 +2,9 @@
 
 #include "tests/training/bench.h"
 
+// NCCL needs all ranks to issue their calls in one order, so tests/gpu leaves this out.
 TEST_CASE("streams pass large messages round rings at once, in whichever order ranks issue them",
-          "[ranks]") {
+          "[ranks][any-order]") {
   const int rank = bench().job.rank, ranks = bench().job.size;
   const int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
   std::vector<int> all(ranks);
