@@ -29,6 +29,7 @@ class _Block:
 
     name: str
     copies_inputs: bool
+    owners: list[nn.Module] = field(repr=False)  # the modules around it, the nearest first
     segments: list[range] = field(default_factory=list)  # of blocks, the outermost first
     changing_buffers: set[tuple[str, str]] | None = None  # not known until it has run once
 
@@ -68,6 +69,36 @@ class _Input:
             )
         tensor = self.held.detach().requires_grad_(self.requires_grad)
         return tensor.clone() if self.copies else tensor
+
+
+class _GatheredWeights:
+    """A block that lies inside one of FSDP's modules runs again without that module's hooks."""
+
+    def __init__(self) -> None:
+        self._owners: list[Any] = []
+
+    def enter(self, module: nn.Module, owners: list[nn.Module]) -> None:
+        self.close(but=owners)
+        for owner in (each for each in owners if hasattr(each, "unshard")):
+            shards = [*map(id, _shards_in(module))]
+            if not shards:
+                return
+            owner.unshard()
+            if shards != [*map(id, _shards_in(module))]:
+                self._owners.append(owner)
+
+    def close(self, but: Sequence[nn.Module] = ()) -> None:
+        for owner in [each for each in self._owners if each not in but]:
+            self._owners.remove(owner)
+            owner.reshard()
+
+
+def _shards_in(module: nn.Module) -> Iterator[torch.Tensor]:
+    """Those that no hook will gather when `module` is called."""
+    if not hasattr(module, "unshard"):
+        yield from (each for each in module.parameters(False) if hasattr(each, "to_local"))
+        for child in module.children():
+            yield from _shards_in(child)
 
 
 class _AllFilled(Exception):
@@ -183,8 +214,9 @@ class _Call:
             calls.append(calls[-1].before)
         uses = collections.Counter(each.source for call in calls for each in {*call.inputs})
         outputs: dict[tuple[int, int] | None, torch.Tensor] = {}
-        with torch.enable_grad():
+        with torch.enable_grad(), contextlib.closing(_GatheredWeights()) as gathered:
             for call in reversed(calls):
+                gathered.enter(call.module, call.block.owners)
                 call._run_again(depth, outputs, uses, is_last=call is self)
 
     def _run_again(self, depth: int, outputs: Any, uses: Any, is_last: bool) -> None:
@@ -320,7 +352,11 @@ def apply(model: nn.Module, case: Mapping[str, Any]) -> None:
             f" modules or parameters than this {type(root).__name__}. Capture this one, and plan"
             " again."
         )
-    blocks = [_Block(each["module"], each["copies_inputs"]) for each in workload["blocks"]]
+    blocks = []
+    for each in workload["blocks"]:
+        path = each["module"].split(".")
+        owners = [root.get_submodule(".".join(path[:end])) for end in reversed(range(len(path)))]
+        blocks.append(_Block(each["module"], each["copies_inputs"], owners))
     for segment in sorted(case["plan"], key=lambda each: each["depth"]):
         members = range(segment["first_block"], segment["last_block"] + 1)
         for index in members:

@@ -5,14 +5,14 @@ import copy
 import overlap_harness as overlap
 import torch
 from capture_checks import assert_same, planned, trained
-from small_models import LanguageModel, UNet
+from small_models import LanguageModel, UNet, mlp
 from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 
 
 def sharded(model):
     mesh = distributed.device_mesh.init_device_mesh("cpu", (distributed.get_world_size(),))
-    for module in [*model.layers, model]:
+    for module in [*getattr(model, "layers", model.children()), model]:
         fully_shard(module, mesh=mesh)
     return model
 
@@ -31,11 +31,12 @@ def outcome(model, x):
 
 distributed.init_process_group("gloo")
 torch.manual_seed(0)
-unet, language = UNet(), LanguageModel(dropout=0.1)
+unet, language, sequence = UNet(), LanguageModel(dropout=0.1), mlp(depth=8, dropout=0.1)
 torch.manual_seed(distributed.get_rank())
 for model, x, wrap in [
     (unet, torch.randn(2, 3, 16, 16), nn.parallel.DistributedDataParallel),
     (language, torch.randint(50, (4, 32)), sharded),
+    (sequence, torch.randn(512, 64), sharded),
 ]:
     workload = overlap.capture(model, x)
     # With the default hardware too, every rank gets an answer, and the same one.
@@ -45,7 +46,13 @@ for model, x, wrap in [
     )
     assert plans[0] == plans[1] != []
     expected, plain_runs = outcome(wrap(copy.deepcopy(model)), x)
-    for plan in (planned(workload, 0), planned(workload, 0.3)):
+    plans = [planned(workload, 0), planned(workload, 0.3)]
+    if model is sequence:  # one stretch that starts and ends inside two of FSDP's modules
+        names = [f"{layer}.{part}" for layer in range(8) for part in range(3)]
+        case = plans[1].document["cases"][0]
+        case["workload"]["blocks"] = [{"module": name, "copies_inputs": False} for name in names]
+        case["plan"] = [{"depth": 0, "first_block": 1, "last_block": 16}]
+    for plan in plans:
         for applied in (
             wrap(plan.apply(copy.deepcopy(model))),
             plan.apply(wrap(copy.deepcopy(model))),
