@@ -159,4 +159,17 @@ Chain captured_chain(const workloads::Training& training, const Program& program
   return chain;
 }
 
+std::int64_t reserve_bytes(const CapturedStep& step, std::int64_t transient_bytes) {
+  // Scalars, and a copy of the random state.
+  constexpr std::int64_t small_things = 12 << 10;
+  // A GPU's allocator rounds sizes up, and these kernels' workspaces are only estimated.
+  const bool is_rough = step.on_gpu || std::ranges::any_of(step.ops, [](const auto& op) {
+                          const op::Kernel& kernel = *op.kernel;
+                          return kernel.kind == op::KernelKind::convolution ||
+                                 kernel.kind == op::KernelKind::unknown ||
+                                 kernel.products.size() > 1;
+                        });
+  return small_things + transient_bytes * (is_rough ? 15 : 1) / 1000;
+}
+
 }  // namespace overlap::planner

@@ -11,4 +11,7 @@ namespace overlap::planner {
 Chain captured_chain(const workloads::Training& training, const Program& program,
                      const OpCost& cost);
 
+/// What a plan that has so many `transient_bytes` leaves free for allocations that no capture sees.
+std::int64_t reserve_bytes(const workloads::CapturedStep& step, std::int64_t transient_bytes);
+
 }  // namespace overlap::planner

@@ -16,10 +16,9 @@ namespace {
 
 constexpr int kMostSublayers = 402;
 constexpr int kSampledPlans = 9;
-/// Where a chain is a likeness, an evenly spaced plan is built if this share of its memory fits.
-constexpr double kLeastOfLikeness = 0.85;
-/// Of a captured step's transient memory: what a plan leaves for kernels' unseen temporaries.
-constexpr double kKernelReserve = 0.01;
+/// A captured model's chain is inexact, so an evenly spaced plan is built if this share of its
+/// memory fits.
+constexpr double kLeastOfChain = 0.85;
 
 /// As fine as the solver's cubic work allows, and a whole fraction of a sublayer's output, so that
 /// the commonest size is not rounded at all.
@@ -37,7 +36,7 @@ CheckpointPlanner::CheckpointPlanner(std::function<Program(const Schedule&)> bui
     : build_(std::move(build)),
       costs_(std::move(costs)),
       chain_index_(captured ? captured->chain : 0),
-      is_likeness_(captured != nullptr) {
+      captured_(captured ? captured->captured : nullptr) {
   const Program program = build_({});
   chain_ =
       captured ? captured_chain(*captured, program, costs_.local) : chain_of(program, costs_.local);
@@ -78,9 +77,9 @@ const Plan& CheckpointPlanner::built(const Schedule& schedule) {
   replay(chain_, schedule);  // throws where the solver has erred
   const Program program = build_(schedule);
   std::int64_t bytes = plan_memory(program).arena_bytes + costs_.workspace_bytes;
-  if (is_likeness_) bytes += std::llround(kKernelReserve * (bytes - fixed_bytes_));
-  return plans_.emplace_back(Plan{schedule, bytes,
-                                  Simulator(task_graph(program), costs_).step_s(), chain_index_});
+  if (captured_) bytes += reserve_bytes(*captured_, bytes - fixed_bytes_);
+  return plans_.emplace_back(
+      Plan{schedule, bytes, Simulator(task_graph(program), costs_).step_s(), chain_index_});
 }
 
 const Plan& CheckpointPlanner::smallest() {
@@ -101,8 +100,7 @@ const Plan* CheckpointPlanner::periodic(std::int64_t budget_bytes) {
     // The order is by compute alone, which is the least that a plan can take.
     if (fastest && (!communicates_ || unchained_s_ + replayed.seconds >= fastest->predicted_s))
       break;
-    if (fixed_bytes_ + replayed.peak * (is_likeness_ ? kLeastOfLikeness : 1) > budget_bytes)
-      continue;
+    if (fixed_bytes_ + replayed.peak * (captured_ ? kLeastOfChain : 1) > budget_bytes) continue;
     const Plan& plan = built(schedule);
     if (plan.peak_bytes <= budget_bytes && (!fastest || plan.predicted_s < fastest->predicted_s))
       fastest = &plan;
@@ -128,7 +126,7 @@ const Plan* CheckpointPlanner::best(std::int64_t budget_bytes) {
     if (plan != nullptr && plan->predicted_s < fastest->predicted_s) fastest = plan;
   };
   consider(periodic(budget_bytes));
-  if (communicates_ && !is_likeness_) consider(blockwise(budget_bytes));
+  if (communicates_ && !captured_) consider(blockwise(budget_bytes));
   for (const Plan* plan : sampled()) consider(plan->peak_bytes <= budget_bytes ? plan : nullptr);
   consider(solved(budget_bytes));
   return fastest;
@@ -141,7 +139,7 @@ const Plan* CheckpointPlanner::solved(std::int64_t budget_bytes) {
   };
   const std::int64_t least = rotor().least_bytes().value();
   std::int64_t room = budget_bytes - fixed_bytes_;
-  if (!is_likeness_) {
+  if (!captured_) {
     // Where packing leaves a plan too large, ask again for less.
     while (room >= least && !fitting(room)) {
       const std::int64_t excess = built(rotor().schedule(room).value()).peak_bytes - budget_bytes;
@@ -162,7 +160,7 @@ const Plan* CheckpointPlanner::solved(std::int64_t budget_bytes) {
 
 std::vector<const Plan*> CheckpointPlanner::sampled() {
   std::vector<const Plan*> plans;
-  if (!is_likeness_) return plans;
+  if (!captured_) return plans;
   const std::int64_t least = rotor().least_bytes().value();
   for (const std::int64_t room : even_budgets(least, most_room_, kSampledPlans))
     plans.push_back(&built(rotor().schedule(room).value()));

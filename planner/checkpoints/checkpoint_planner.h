@@ -43,14 +43,15 @@ class CheckpointPlanner {
   const Plan* blockwise(std::int64_t budget_bytes);
   /// The solver's plan for the most room at which the plan fits, or null.
   const Plan* solved(std::int64_t budget_bytes);
-  /// Where the chain is only a likeness: the solver's plans for evenly spaced amounts of room.
+  /// For a captured model: the solver's plans for evenly spaced amounts of room.
   std::vector<const Plan*> sampled();
 
   std::function<Program(const Schedule&)> build_;
   CostModel costs_;
   Chain chain_;
   int chain_index_ = 0;
-  bool is_likeness_ = false;      ///< the chain may be off either way in what a plan needs
+  /// Where set, the chain may be off either way in what a plan needs.
+  std::shared_ptr<const workloads::CapturedStep> captured_;
   std::int64_t fixed_bytes_ = 0;  ///< what lives through the whole step
   double unchained_s_ = 0;        ///< compute that the chain leaves out, such as the optimizer's
   bool communicates_ = false;

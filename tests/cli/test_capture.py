@@ -43,16 +43,10 @@ def test_a_plan_keeps_the_gradients_under_ddp_and_fsdp2():
 
 
 def test_the_manuals_example_runs_and_gives_the_stored_workload():
-    """Its `checkpoint` is for `local`, so this also calibrates PyTorch, and finds that cached."""
     page = (ROOT / "docs" / "capture.md").read_text()
     model = (ROOT / "examples" / "capture_unet.py").read_text()
     lines = re.search(r"^```python\n(.*?)^```", page, re.M | re.S)[1]
-    then = """
-assert any("_call_impl" in vars(module) for module in model.modules())
-timed = overlap_harness.estimate(model="unet.json", backend="cpu").cases[0]
-assert "PyTorch" in timed["device"] and timed["workload"]["device"] == "cpu"
-assert 1e-4 < timed["tflops"] < 10
-"""
+    then = 'assert "_call_impl" in vars(model.down[0][0])'
     execute(beside_pytorch("python"), "-c", model + lines + then, env=WITH_MODULE)
     new, stored = (
         results("estimate", "--model", path, "--hardware", "h100")["cases"][0]

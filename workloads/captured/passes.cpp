@@ -86,7 +86,6 @@ void CapturedPasses::add(int index, Pass pass, const std::function<View&(int)>& 
                          double share) {
   const CapturedOp& captured = step_.ops[index];
   op::Captured work{.kernel = captured.kernel,
-                    .held = std::exchange(pending_, {}),
                     .host_calls = captured.host_calls + std::exchange(host_calls_, 0),
                     .share = share};
   for (const int tensor : captured.writes) {
@@ -104,14 +103,6 @@ void CapturedPasses::add(int index, Pass pass, const std::function<View&(int)>& 
   Op op{std::move(work), Side::compute, pass, std::move(module), sublayer_};
   op.schedule_entry = entry_;
   ops_.push_back({std::move(op), captured.call});
-}
-
-/// Each recomputed block keeps the CPU generator's state.
-View CapturedPasses::random_state() {
-  constexpr std::int64_t bytes = 5056;
-  const View state = transient_buffer(program_, DType::uint8, bytes, Role::workspace);
-  pending_.push_back(state);
-  return state;
 }
 
 View CapturedPasses::copy_of(int tensor, int block, Pass pass) {
@@ -146,7 +137,6 @@ void CapturedPasses::enter(int block) {
   own.held.clear();
   if (own.segments.empty()) return;
   host_calls_ += kHostCallsForABlock;
-  if (!step_.on_gpu) hold_until(own.freed, random_state());
   const std::vector<PassedTensor>& inputs = chain_.call(block).inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (chain_.sources(block)[i] < own.segments[0].first)
@@ -182,7 +172,6 @@ void CapturedPasses::run_again(int block, std::size_t depth, bool is_last, Views
   // Nothing after the segment's last saved tensor runs again.
   const int end = is_last ? std::min(own.saved.back()->saved, call.end_op) : call.end_op;
   std::multimap<int, View> temporaries;  // by when Python lets go of them
-  if (!step_.on_gpu) temporaries.emplace(end, random_state());
   for (int index = call.first_op; index < end; ++index) {
     add(index, Pass::recompute, [&](int tensor) -> View& { return made[tensor]; });
     for (const int tensor : step_.ops[index].writes) {

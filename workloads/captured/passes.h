@@ -51,7 +51,6 @@ class CapturedPasses {
   bool is_dropped(const SavedTensor& saved) const;
   View new_buffer(int tensor, double share = 1);
   void add(int index, Pass pass, const std::function<View&(int)>& view_of, double share = 1);
-  View random_state();
   View copy_of(int tensor, int block, Pass pass);
   void hold(const View& view);
   void hold_until(int time, const View& view);
@@ -71,7 +70,6 @@ class CapturedPasses {
   std::vector<PlacedOp> ops_;
   std::vector<View> views_;              // by tensor, as forward and backward made them
   std::vector<std::vector<View>> ends_;  // by time
-  std::vector<View> pending_;            // made before the next op
   int now_ = 0, sublayer_ = 0, entry_ = 0, host_calls_ = 0;
 };
 

@@ -277,12 +277,12 @@ def _differs(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 def _random_state(devices: Sequence[torch.device]) -> tuple[Any, Any, dict[torch.device, Any]]:
     of_devices = {each: torch.get_device_module(each).get_rng_state(each) for each in devices}
-    return random.getstate(), torch.get_rng_state(), of_devices
+    return random.getstate(), torch.default_generator.clone_state(), of_devices
 
 
 def _set_random_state(state: tuple[Any, Any, dict[torch.device, Any]]) -> None:
     random.setstate(state[0])
-    torch.set_rng_state(state[1])
+    torch.set_rng_state(state[1].get_state())
     for device, own in state[2].items():
         torch.get_device_module(device).set_rng_state(own, device)
 

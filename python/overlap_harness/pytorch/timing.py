@@ -35,7 +35,7 @@ _MOST_KEPT_BYTES = 2**32
 _MOST_LIST_BYTES = 2**30  # of a foreach op, which is timed on part of its tensors beyond this
 _RECENT_OPS = 3
 _ROUND_S = 2.0  # a step that takes longer is timed on the first few runs of each kernel
-_MOST_CALIBRATION_S = 60.0
+_MOST_CALIBRATION_S = 15.0  # for a dtype other than fp32, which a CPU may only emulate
 _NEVER_RUN = re.compile(r"(prim|debugprims|_?c10d\w*)\..*|aten\.(from_file|save)\..*")
 
 
@@ -331,7 +331,7 @@ def _calibrate(device: torch.device, dtype: torch.dtype) -> Record:
         step = _reference_step(model, given, device)
         kernels += [{**each, "args": [], "kwargs": {}} for each in step["kernels"]]
         seconds += _Replay(step, pool).seconds(0.2)
-        if time.perf_counter() - start > _MOST_CALIBRATION_S:
+        if dtype != torch.float32 and time.perf_counter() - start > _MOST_CALIBRATION_S:
             break
     return {"op_s": _op_seconds(pool), "kernels": kernels, "seconds": seconds}
 

@@ -303,6 +303,20 @@ def check_an_op_with_no_formula_is_named_until_it_is_timed():
     assert "PyTorch" in timed["device"] and timed["step_s"] > timed["matmul_flops"] / 1e13
 
 
+def check_local_is_fitted_to_this_pytorch():
+    model, x = mlp(256, 8), torch.randn(1024, 256)
+    workload = overlap.capture(model, (x,))
+    plain = estimate(workload)["peak_bytes"]
+    result = overlap.checkpoint(model=workload.calibrate("cpu"), budget=f"{plain * 3 // 4}B")
+    assert real_peak(result.apply(model), x) <= plain * 3 // 4
+    fitted, timed = (
+        estimate(workload, "local", mode=mode, backend="cpu")
+        for mode in ("cost-model", "benchmark")
+    )
+    assert "PyTorch" in fitted["device"] and fitted["workload"]["device"] == "cpu"
+    assert 0.1 < fitted["step_s"] / timed["step_s"] < 10  # its accuracy is a benchmark's matter
+
+
 def check_a_models_own_checkpoints_are_counted_and_not_planned_again():
     class Own(nn.Sequential):
         def forward(self, x):
@@ -363,8 +377,8 @@ def check_a_plan_uses_its_budget_and_recomputes_no_more_than_checkpoint_sequenti
         rival.segments = segments
         budget = real_peak(rival, x)
         overlap.checkpoint(model=workload, hardware=CPU, budget=f"{budget}B").apply(model)
-        assert 0.8 * budget < real_peak(model, x) <= budget
-        assert flops(lambda: model(x)) <= flops(lambda: rival(x))
+        assert 0.8 * budget < real_peak(model, x) <= budget, segments
+        assert flops(lambda: model(x)) <= flops(lambda: rival(x)), segments
 
 
 def check_a_plan_outlasts_copies_and_gives_way_to_the_next():
