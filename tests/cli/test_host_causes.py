@@ -168,3 +168,21 @@ def test_an_untraced_step_that_no_profiler_explains_hides_no_cause(share):
     document = results("analyze", traces, "--untraced-step", share * step_ns / 1e9)
     assert document["findings"][0]["gain_ns"] == pytest.approx(30e6, rel=0.02)
     assert document["replays"][0]["usual_step_ns"] == pytest.approx(step_ns, rel=0.02)
+
+
+@pytest.mark.parametrize("on_gpu", [True, False])
+def test_a_recording_on_a_gpu_gives_its_own_untraced_step(on_gpu):
+    job = Job(ranks=1, layers=40, launch_us=4, gemm_us=18, transfer_us=3, input_us=700)
+    traced = Simulation(replace(job, launch_us=16))
+    traced.save(Path("recording/traces"))
+    step_s = Simulation(job).step_ns / 1e9
+    log = {"rank": 0, "world_size": 1, "on_gpu": on_gpu}
+    # Launches stay slower after a trace, so the steps before it are the ones to go by.
+    for key, time_s in (("steps_before_trace", step_s), ("timed_steps", 1.2 * step_s)):
+        log[key] = [{"step": number, "time_s": time_s} for number in range(3)]
+    for folder in (".ranks", ".watch"):
+        Path("recording", folder).mkdir()
+    Path("recording/.ranks/host.1.json").write_text(json.dumps(log))
+    (replay,) = results("analyze", "recording")["replays"]
+    expected_ns = 1e9 * step_s if on_gpu else traced.step_ns
+    assert replay["usual_step_ns"] == pytest.approx(expected_ns, rel=0.03)
