@@ -94,7 +94,11 @@ Error unknown_name(std::string_view what, std::string_view name,
                    const std::vector<std::string>& known) {
   const std::string typed = folded(name.substr(0, 200));
   const auto distance = [&](const std::string& other) {
-    return edit_distance(typed, folded(other));
+    // A name that only lacks its last word, as a100 for a100-80, is nearer than any slip.
+    const std::string whole = folded(other);
+    return whole.starts_with(typed + "-") || whole.starts_with(typed + "_")
+               ? 0
+               : edit_distance(typed, whole);
   };
   auto nearest = std::min_element(known.begin(), known.end(),
                                   [&](auto& a, auto& b) { return distance(a) < distance(b); });

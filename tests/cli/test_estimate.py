@@ -328,6 +328,7 @@ def test_attention_is_timed_over_its_causal_half_at_its_own_rate():
     ("flags", "words"),
     [
         (("--hardware", "h10"), "Did you mean h100?"),
+        (("--hardware", "a100"), "Did you mean a100-"),
         (("--trainer", "megatorn"), "Did you mean megatron?"),
         (("--hardware", "a100-80", "--dtype", "fp8"), "no rates for fp8"),
         (
