@@ -81,7 +81,7 @@ def reference_models(dtype: torch.dtype, on_gpu: bool) -> Iterator[tuple[Any, Te
         (Convolutions, (40 * wider,), (3 * more, 3, 40, 40)),
         (Transformer, (144 * wider, 3 * wider, 800), (5 * more, 112)),
         (Convolutions, (160 * wider,), (5 * more, 3, 20, 20)),
-        (Convolutions, (12 * wider,), (6 * more, 3, 144, 144)),
+        (Convolutions, (24 * wider,), (3 * more, 3, 144, 144)),
         (Convolutions, (56 * wider,), (5 * more, 3, 72, 72)),
         (Recurrent, (320 * wider, 384 * wider), (48, 24 * more, 320 * wider)),
         (Transformer, (320 * wider, 5 * wider, 5000), (2 * more, 480)),

@@ -35,7 +35,7 @@ _MOST_KEPT_BYTES = 2**32
 _MOST_LIST_BYTES = 2**30  # of a foreach op, which is timed on part of its tensors beyond this
 _RECENT_OPS = 3
 _ROUND_S = 2.0  # a step that takes longer is timed on the first few runs of each kernel
-_MOST_CALIBRATION_S = 15.0  # for a dtype other than fp32, which a CPU may only emulate
+_MOST_WARM_UP_S = 8.0  # for a dtype other than fp32, which a CPU may only emulate
 _NEVER_RUN = re.compile(r"(prim|debugprims|_?c10d\w*)\..*|aten\.(from_file|save)\..*")
 
 
@@ -175,6 +175,7 @@ class _Replay:
         for kernel in self.kernels:
             if 8 * kernel.bytes > _memory_bytes(self.device):
                 kernel.failure = "its tensors are too large for this device"
+        self.most_runs = 1.0
         self._state: list[torch.Tensor] | None = None
         self.ends = [tensor.get("freed", math.inf) for tensor in step["tensors"]]
         for saved in step["saved"]:
@@ -196,6 +197,7 @@ class _Replay:
             fits = sum(sizes) < _MOST_KEPT_BYTES
             self._state = [torch.empty(size, dtype=torch.uint8) for size in sizes * fits]
 
+    @torch.no_grad()  # type: ignore[untyped-decorator]
     def round(self, most_runs: float) -> dict[_Kernel, float]:
         """Each kernel's mean time, over its first `most_runs` in the step."""
         times: dict[_Kernel, list[float]] = collections.defaultdict(list)
@@ -243,18 +245,24 @@ class _Replay:
                 room += size
         return {kernel: statistics.fmean(own) for kernel, own in times.items() if own}
 
-    def seconds(self, least_s: float) -> list[float | None]:
-        """By kernel, the median of several rounds."""
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            first = self.round(1)  # libraries choose and build their kernels
-            step_s = sum(first.get(self.kernels[op["kernel"]], 0) for op in self.step["ops"])
-            most_runs = 1 if self.device.type == "cuda" else math.inf if step_s < _ROUND_S else 3
-            start, rounds = time.perf_counter(), 0
-            while rounds < 3 or (rounds < 15 and time.perf_counter() - start < least_s):
-                for kernel, seconds in self.round(most_runs).items():
-                    kernel.samples.append(seconds)
-                rounds += 1
-        return [statistics.median(each.samples) if each.samples else None for each in self.kernels]
+    def warm_up(self) -> _Replay:
+        """Libraries choose and build their kernels."""
+        first = self.round(1)
+        step_s = sum(first.get(self.kernels[op["kernel"]], 0) for op in self.step["ops"])
+        self.most_runs = 1 if self.device.type == "cuda" else math.inf if step_s < _ROUND_S else 3
+        return self
+
+
+def _seconds(replays: list[_Replay], least_s: float) -> list[float | None]:
+    """By kernel, the median of several rounds. The steps take turns, in case the speed drifts."""
+    start, rounds = time.perf_counter(), 0
+    while rounds < 3 or (rounds < 15 and time.perf_counter() - start < least_s):
+        for replay in replays:
+            for kernel, seconds in replay.round(replay.most_runs).items():
+                kernel.samples.append(seconds)
+        rounds += 1
+    kernels = [kernel for replay in replays for kernel in replay.kernels]
+    return [statistics.median(each.samples) if each.samples else None for each in kernels]
 
 
 def _reference_step(model: Any, given: Any, device: torch.device) -> Record:
@@ -279,7 +287,7 @@ def _op_seconds(pool: _Pool) -> float:
     step_s, others = statistics.median(samples), sum(op["host_calls"] for op in step["ops"])
     if device.type == "cuda":
         return step_s / (len(step["ops"]) + others / 4)
-    seconds = _Replay(step, pool).seconds(0.2)
+    seconds = _seconds([_Replay(step, pool).warm_up()], 0.2)
     kernels_s = sum(seconds[op["kernel"]] or 0 for op in step["ops"])
     return float(max(step_s - kernels_s, 0) / (len(step["ops"]) + others))
 
@@ -318,7 +326,7 @@ def _about(device: torch.device) -> Record:
 def add_times(document: Record, wanted: str | None) -> None:
     with _timing_for(document, wanted) as (step, device):
         replay = _Replay(step, _Pool(device))
-        seconds = replay.seconds(8.0 if device.type == "cpu" else 0.5)
+        seconds = _seconds([replay.warm_up()], 8.0 if device.type == "cpu" else 0.5)
         failures = {each.name: each.failure for each in replay.kernels if not each.samples}
         step["benchmark"] = {**_about(device), "op_s": _op_seconds(replay.pool), "seconds": seconds}
     for name, failure in failures.items():
@@ -326,13 +334,15 @@ def add_times(document: Record, wanted: str | None) -> None:
 
 
 def _calibrate(device: torch.device, dtype: torch.dtype) -> Record:
-    kernels, seconds, start, pool = [], [], time.perf_counter(), _Pool(device)
+    replays, start, pool = [], time.perf_counter(), _Pool(device)
     for model, given in reference_models.reference_models(dtype, device.type == "cuda"):
-        step = _reference_step(model, given, device)
-        kernels += [{**each, "args": [], "kwargs": {}} for each in step["kernels"]]
-        seconds += _Replay(step, pool).seconds(0.2)
-        if dtype != torch.float32 and time.perf_counter() - start > _MOST_CALIBRATION_S:
+        replays.append(_Replay(_reference_step(model, given, device), pool).warm_up())
+        if dtype != torch.float32 and time.perf_counter() - start > _MOST_WARM_UP_S:
             break
+    kernels = [
+        {**each, "args": [], "kwargs": {}} for one in replays for each in one.step["kernels"]
+    ]
+    seconds = _seconds(replays, 10.0 if device.type == "cpu" else 0)
     return {"op_s": _op_seconds(pool), "kernels": kernels, "seconds": seconds}
 
 
