@@ -102,7 +102,8 @@ void warn_of_capture(Session& session, const workloads::CapturedStep& step) {
     session.warn(fmt::format(
         "{} got no gradient in the captured step, such as {}. A step that uses them takes more, "
         "so switch off any LayerDrop while capturing.",
-        plural(std::ssize(step.unused_parameters), "trainable tensor"), printable(step.unused_parameters[0])));
+        plural(std::ssize(step.unused_parameters), "trainable tensor"),
+        printable(step.unused_parameters[0])));
   if (step.fills_kv_cache)
     session.warn(
         "the model fills a KV cache, which training does not use and no checkpoint frees. Set "

@@ -12,8 +12,9 @@ constexpr std::size_t kMostCapturedNames = 6;
 std::string first_few(std::vector<std::string> words) {
   const std::size_t count = words.size();
   words.resize(std::min(count, kMostCapturedNames));
-  return join(words, ", ") +
-         (count > kMostCapturedNames ? fmt::format(" and {} more", count - kMostCapturedNames) : "");
+  return join(words, ", ") + (count > kMostCapturedNames
+                                  ? fmt::format(" and {} more", count - kMostCapturedNames)
+                                  : "");
 }
 
 }  // namespace

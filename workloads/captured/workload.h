@@ -79,7 +79,7 @@ struct CapturedStep {
   bool tf32 = false;
   bool fills_kv_cache = false, in_eval_mode = false;
   std::vector<std::string> unused_parameters;  ///< they need a gradient, and got none
-  std::vector<int> branches_on_inputs;  ///< calls
+  std::vector<int> branches_on_inputs;         ///< calls
 
   std::vector<CapturedTensor> tensors;
   std::vector<CapturedParameter> parameters;

@@ -172,7 +172,7 @@ def _convolution(name: str, args: Sequence[Any], made: list[torch.Tensor], on_gp
     channels_last = any(t.stride(1) == 1 and not t.is_contiguous() for t in (x, weight))
     sizes = x_bytes, y_bytes, weight_bytes = [_dense_bytes(each) for each in (x, y, weight)]
     kinds = ["depthwise" if depthwise else "1x1" if taps == 1 else "narrow" * (channels < 8)]
-    kinds += ["transposed" * transposed, "nhwc" * channels_last]
+    kinds += ["strided" * (max(strides) > 1), "transposed" * transposed, "nhwc" * channels_last]
     # cuDNN's tensor-core kernels and oneDNN's have layouts of their own, and copy into them.
     copies = not channels_last
     if on_gpu:
