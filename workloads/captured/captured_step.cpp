@@ -269,11 +269,11 @@ void share_updates(ProgramBuilder& program, const CapturedStep& step, const Grou
 
 }  // namespace
 
-Training training_of(std::shared_ptr<const CapturedStep> step) {
+Training training_of(const std::shared_ptr<const CapturedStep>& step) {
   return {.model = {.name = step->name, .layers = 1},
           .dtype = step->dtype,
           .batch = step->batch,
-          .captured = std::move(step)};
+          .captured = step};
 }
 
 void require_data_parallel(const Layout& layout) {

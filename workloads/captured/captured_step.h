@@ -8,7 +8,7 @@
 namespace overlap::workloads {
 
 /// For one micro-batch on one rank, with no checkpoints.
-Training training_of(std::shared_ptr<const CapturedStep> step);
+Training training_of(const std::shared_ptr<const CapturedStep>& step);
 
 /// Refuses a layout that needs to know more of a model than its ops.
 void require_data_parallel(const Layout& layout);
