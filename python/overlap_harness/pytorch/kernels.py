@@ -85,7 +85,7 @@ def _copied_bytes(name: str, inputs: list[torch.Tensor], on_gpu: bool) -> int:
         )
     if name in ("roll", "_safe_softmax"):  # a dimension at a time, and a mask of a byte each
         return _dense_bytes(inputs[0]) if name == "roll" else int(inputs[0].numel())
-    if not _NEEDS_DENSE.fullmatch(name):
+    if not (_NEEDS_DENSE.fullmatch(name) or (name == "gelu_backward" and not on_gpu)):
         return 0
     copied = [t for t in inputs if not t.is_contiguous() and not (t.dim() > 3 and t.stride(1) == 1)]
     if name == "native_batch_norm_backward" and not on_gpu:

@@ -117,6 +117,7 @@ def check_peak_memory_is_the_allocators():
     for model, x, autocast in [
         (LanguageModel(), torch.randint(50, (8, 128)), None),
         (mlp(128, dropout=0.1), torch.randn(256, 128), torch.bfloat16),
+        (mlp(32, 2), torch.randn(4096, 32), None),  # a kernel copies the sum's broadcast gradient
         (mlp(512), torch.randn(4, 512), None),  # its peak is in the optimizer
         (UNet(16), torch.randn(4, 3, 64, 64), None),
         (Tangle(0), torch.randn(2048, 32), None),
