@@ -108,7 +108,16 @@ void add_memory(results::StepCase& step, const StepModel& model, const CostInput
   step.fits = step.memory_verdict != MemoryVerdict::does_not_fit;
 }
 
-void add_interval(results::StepCase& step, const CostInputs& inputs) {
+/// A data sheet prices a captured op at its best: the fewest bytes that it must move, and a launch
+/// on a fast host. PyTorch's general kernels and a slower host can take several times as long.
+double slow_captured_step_s(const StepModel& model, CostInputs inputs) {
+  constexpr double kTimesAsSlow = 3;
+  inputs.hardware.memory_GBps /= kTimesAsSlow;
+  inputs.software.trainer.op_s *= kTimesAsSlow;
+  return Simulator(model.graph(), inputs.cost_model()).step_s();
+}
+
+void add_interval(results::StepCase& step, const StepModel& model, const CostInputs& inputs) {
   const Trainer& trainer = inputs.software.trainer;
   const std::optional<MeasuredStep>& measured = inputs.hardware.measured_step;
   step.traits = traits_of(step, inputs);
@@ -118,8 +127,11 @@ void add_interval(results::StepCase& step, const CostInputs& inputs) {
       measured && measured->trainer == trainer.name ? &*measured : nullptr, step.parameters);
   if (step.workload) uncertainty.unchecked = step.traits->features;
   if (inputs.has_own_times && step.groups.empty()) uncertainty = {Checked().after_measured_step};
-  step.step_interval_s = Interval{step.step_s * uncertainty.measured_over_predicted.low,
-                                  step.step_s * uncertainty.measured_over_predicted.high};
+  Interval range{step.step_s * uncertainty.measured_over_predicted.low,
+                 step.step_s * uncertainty.measured_over_predicted.high};
+  if (step.workload && !inputs.hardware.is_cpu && !inputs.benchmarked && !measured)
+    range.high = std::max(range.high, slow_captured_step_s(model, inputs));
+  step.step_interval_s = range;
   step.unchecked = uncertainty.unchecked;
   if (uncertainty.coverage > 0) step.step_interval_coverage = uncertainty.coverage;
   step.difference_error = trainer.checked.difference_error;
@@ -166,7 +178,7 @@ results::StepCase forecast(const StepModel& model, const CostInputs& inputs,
     step.sensitivities = sensitivities(
         inputs, [&](const CostModel& costs) { return Simulator(model.graph(), costs).step_s(); });
   }
-  add_interval(step, inputs);
+  add_interval(step, model, inputs);
   return step;
 }
 

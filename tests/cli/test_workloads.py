@@ -195,3 +195,13 @@ def test_no_changed_number_ends_in_a_crash():
         words = draw.choice([("checkpoint", "--sample-points", 2), ("plan", "--world-size", 16)])
         done = overlap(*words, *edited(change), status=None)
         assert done.returncode in (0, 2), done.stderr
+
+
+def test_the_interval_allows_for_a_host_that_launches_three_times_as_slowly():
+    def many_calls(document):
+        for op in document["steps"]["gpu"]["ops"]:
+            op["host_calls"] = 4000
+
+    (case,) = results("estimate", *edited(many_calls))["cases"]
+    assert case["workload"]["host_wait_s"] > 0.8 * case["step_s"]
+    assert case["step_interval_s"][1] == pytest.approx(3 * case["step_s"], rel=0.05)
