@@ -38,6 +38,8 @@ for model, x, wrap in [
     (language, torch.randint(50, (4, 32)), sharded),
     (sequence, torch.randn(512, 64), sharded),
 ]:
+    if wrap is sharded and torch.__version__ < "2.7":  # whose FSDP2 cannot run on a CPU
+        continue
     workload = overlap.capture(model, x)
     # With the default hardware too, every rank gets an answer, and the same one.
     plans = [None, None]
