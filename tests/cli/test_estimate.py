@@ -397,3 +397,14 @@ def test_a_group_that_straddles_two_nodes_sets_the_pace():
         return {group["name"]: group["comm_s"] for group in case["groups"]}["tp"]
 
     assert alone_s(6) > 5 * alone_s(4)
+
+
+def test_timed_ops_are_not_said_to_follow_the_rate_of_gemms():
+    tiny = ("--layers", 1, "--d-model", 32, "--heads", 2, "--vocab", 64, "--seq-len", 16)
+
+    def assumptions(*flags):
+        (case,) = results("estimate", *flags)["cases"]
+        return [entry["key"] for entry in case["sensitivities"]]
+
+    assert "sustained_share" not in assumptions(*tiny, "--mode", "benchmark", "--backend", "cpu")
+    assert "sustained_share" in assumptions("--model", "llama-3-8b", "--hardware", "h100")
